@@ -4,7 +4,7 @@ use calve_core::iceberg::spec::PartitionSpec;
 use calve_core::manifest::{ManifestFile, read_manifest, read_manifest_list};
 use calve_core::text::json_rows;
 use calve_core::{ErrorKind, Result};
-use calve_decode::{Decoder, Format, Inference, Options, Splitter};
+use calve_decode::{DecimalSeparator, Decoder, Format, Inference, Options, Splitter};
 
 pub fn csv(data: &[u8]) -> bool {
     text(data, Format::Csv)
@@ -16,19 +16,36 @@ pub fn json(data: &[u8]) -> bool {
 
 /// Text is loaded or refused as bad input, and has the same rows wherever it is cut.
 fn text(data: &[u8], format: Format) -> bool {
-    let whole = rows(data, format, data.len());
+    agrees(data, format, &unusual_options(data.len()));
+    agrees(data, format, &Options::default())
+}
+
+/// The bits of `choice` turn on each option that changes how text is read.
+fn unusual_options(choice: usize) -> Options {
+    let (is_on, mut options) = (|bit: usize| choice >> bit & 1 == 1, Options::default());
+    options.decimal_separator = is_on(0).then_some(DecimalSeparator::Comma);
+    let formats = ["%d.%m.%y %H:%M", "%I:%M %p", "epoch-ms"].iter().filter(|_| is_on(1));
+    options.time_formats = formats.map(|format| format.parse().unwrap()).collect();
+    options.timezone = is_on(2).then(|| "Europe/Oslo".parse().unwrap());
+    options.nulls.extend(is_on(3).then(|| "\\N".to_owned()));
+    options.header = is_on(4).then_some(false);
+    options.skip_rows = is_on(5).into();
+    options
+}
+
+fn agrees(data: &[u8], format: Format, options: &Options) -> bool {
+    let whole = rows(data, format, options, data.len());
     match &whole {
         Err(error) => assert_ne!(error.kind(), ErrorKind::Internal, "{error}"),
         // The first bytes of CSV settle its layout, so there a cut can rightly change the reading.
         Ok(_) if format == Format::Csv => {}
-        Ok(whole) => assert_eq!(&rows(data, format, 7).unwrap(), whole),
+        Ok(whole) => assert_eq!(&rows(data, format, options, 7).unwrap(), whole),
     }
     whole.is_ok()
 }
 
-fn rows(data: &[u8], format: Format, step: usize) -> Result<Vec<String>> {
-    let options = Options::default();
-    let mut splitter = Splitter::new("input", format, &options, None);
+fn rows(data: &[u8], format: Format, options: &Options, step: usize) -> Result<Vec<String>> {
+    let mut splitter = Splitter::new("input", format, options, None);
     let (mut buffer, mut chunks) = (Vec::new(), Vec::new());
     for piece in data.chunks(step.max(1)) {
         buffer.extend_from_slice(piece);
@@ -38,10 +55,10 @@ fn rows(data: &[u8], format: Format, step: usize) -> Result<Vec<String>> {
 
     let mut inference = Inference::default();
     for chunk in &chunks {
-        inference.merge(Inference::of(chunk, &options)?)?;
+        inference.merge(Inference::of(chunk, options)?)?;
     }
-    let inferred = inference.finish(&options)?;
-    let (decoder, mut rows) = (Decoder::inferred(&inferred, &options)?, Vec::new());
+    let inferred = inference.finish(options)?;
+    let (decoder, mut rows) = (Decoder::inferred(&inferred, options)?, Vec::new());
     for chunk in &chunks {
         rows.extend(json_rows(&decoder.decode(chunk)?.batch, inferred.schema().as_struct())?);
     }

@@ -44,6 +44,31 @@ def test_null_may_be_repeated(calve):
     assert rows == [{"a": None, "b": None}, {"a": 1, "b": "x"}]
 
 
+@pytest.mark.parametrize("text", [r'"\\N"', r'"N\/A"'])
+def test_null_is_compared_with_the_text_and_not_its_escapes(calve, text):
+    lines = f'{{"n":1,"s":"x","l":[1]}}\n{{"n":{text},"s":{text},"l":{text}}}\n'
+    rows = load(calve, lines, "--null", r"\N", "--null", "N/A")
+    assert rows[1] == {"n": None, "s": None, "l": None}
+
+
+def test_decimal_separator_leaves_the_numbers_of_json_alone(calve):
+    calve.run("create", "t", "--schema", "p double, d decimal(9, 3), l list<float>")
+    comma = ["--decimal-separator", ","]
+    load(calve, "p;d;l\n1,25;1,25;[1.250]\n", *comma)
+    rows = load(calve, '{"p": 1.250, "d": 1.250, "l": ["1,25"]}', *comma)
+    assert [(row["p"], float(row["d"]), row["l"]) for row in rows] == [(1.25, 1.25, [1.25])] * 2
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text"),
+    [("%H:%M%z", "10:00+0200"), ("%Y-%m %H:%M", "2026-03 10:00"), ("%j %H:%M", "060 10:00")],
+)
+def test_time_of_day_drops_no_part_of_a_pattern(calve, pattern, text):
+    assert load(calve, f"v\n{text}\n", "--time-format", pattern) == [{"v": text}]
+    flags = ["--time-format", pattern, "--schema", "v time"]
+    assert "is not a time" in calve.fails("ingest", "-", "u", *flags, stdin=f"v\n{text}\n")
+
+
 def test_empty_field_is_null_and_empty_quotes_are_a_string(calve):
     assert load(calve, 'id,a,b\n1,,""\n') == [{"id": 1, "a": None, "b": ""}]
 

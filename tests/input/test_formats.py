@@ -154,3 +154,9 @@ def test_parquet_value_that_would_change_is_refused(calve, values, ty):
 
 def test_damaged_parquet_is_refused(calve):
     assert "a.parquet" in calve.fails("ingest", calve.write("a.parquet", b"PAR1 and no more"), "t")
+
+
+def test_a_huge_record_whose_objects_start_lines_stays_whole(calve):
+    record = {"id": 1, "items": [{"n": n} for n in range(140_000)]}
+    calve.run("ingest", calve.write("a.json", json.dumps(record, indent=0)), "t")
+    assert calve.rows("t") == [record]

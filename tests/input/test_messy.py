@@ -28,6 +28,7 @@ SAVED = {
     "spaces after delimiters": CLEAN.replace(",", ", "),
     "capitals": CLEAN.replace("true", "TRUE").replace("false", "False"),
     "title": "Sales, March\n\n" + CLEAN,
+    "title on the line above": "Sales, March\n" + CLEAN,
     "spreadsheet title": "Sales,,,\n,,,\n" + CLEAN,
 }
 
@@ -76,6 +77,9 @@ def test_quoted_line_breaks_survive_chunk_boundaries(calve):
         ('id,v\n1,"1,500"\n', ['"1,500"', "--decimal-separator"]),
         ("a,b;c\nx,y;z\n", ["--delimiter"]),
         ("Staff\nname,city\nAl,Oslo\nBo,Rome\n", ["title", "--skip-rows 1"]),
+        ("name,age\nAl,unknown,x\nBo,3,y\nCy,4,z\n", ["title or the header", "--skip-rows 1"]),
+        ("name,age\nAl,n/a,-\nBo,3,5\nCy,4,6\n", ["title or the header"]),
+        pytest.param("sep=,\n" * 80_000 + CLEAN, ["a.csv line"], id="many sep lines"),
         ("1,a\n2,b\n", ["--no-header"]),
         ("Item,,Sale,\n" + CLEAN, ["a.csv line 2", "second header", "--skip-rows 1"]),
         (CLEAN.replace("ok\n", "ok\n,,$,\n"), ["a.csv line 2", "units", "--header"]),

@@ -93,6 +93,7 @@ BAD = {
     "not an op": event("x", {"id": 1}),
     'no "op"': {"id": 1, "v": "a", "ts_ms": 1},
     "not a Debezium event": {"id": 2, "status": "END", "ddl": "x"},
+    "already flattened": {"payload": None, "id": 2},
     'no "after"': event("u", before={"id": 1}),
     'no "before"': event("d"),
     'no value for column "id"': event("d", before={"id": None, "v": "a"}),

@@ -77,6 +77,22 @@ def test_broken_json_line_spares_its_neighbours(calve, start, broken):
     assert [(letter["position"], letter["record"]) for letter in letters(calve)] == [(2, broken)]
 
 
+@pytest.mark.parametrize(
+    "bad",
+    [
+        '{"id":"x","items":[\n{"id":201},\n{"id":202}\n]}',
+        '{"id":1 x,"items":[\n{"id":201},\n{"id":202}\n]}',
+        '{\n  "s": "a\nb",\n  "items": [\n    {\n      "id": 201\n    }\n  ]\n}',
+        '{\n  "s": "a,\n  "items": [\n    {\n      "id": 201\n    }\n  ]\n}',
+    ],
+)
+def test_objects_inside_a_bad_record_are_not_rows(calve, bad):
+    flags = ("--schema", "id long, s string, items list<struct<id long>>", *ASIDE)
+    calve.run("ingest", "-", "t", *flags, stdin=f'{{"id":1}}\n{bad}\n{{"id":3}}\n')
+    assert ids(calve) == [1, 3]
+    assert [letter["record_text"] for letter in letters(calve)] == [bad]
+
+
 def test_text_after_a_whole_object_is_a_record_of_its_own(calve):
     calve.run("ingest", "-", "t", "--schema", "id long", *ASIDE, stdin='{"id": 1}}\n{"id": 2}\n')
     assert ids(calve) == [1, 2]

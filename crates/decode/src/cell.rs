@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::Options;
 use crate::fault::Fault;
 
 /// How a value was written.
@@ -75,6 +76,14 @@ impl Cell {
         }
         let mut plain = Vec::with_capacity(self.len());
         self.unescape(text, syntax, &mut plain).map(|()| plain.into())
+    }
+
+    /// Whether it is null, or holds a text that the user has named as null.
+    #[inline]
+    pub fn means_null(self, text: &[u8], syntax: Syntax, options: &Options) -> bool {
+        self.form() == Form::Null
+            || (!options.nulls.is_empty()
+                && self.text(text, syntax).is_ok_and(|own| options.is_null(&own)))
     }
 
     pub fn unescape(self, text: &[u8], syntax: Syntax, out: &mut Vec<u8>) -> Result<(), Fault> {

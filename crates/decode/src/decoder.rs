@@ -356,7 +356,7 @@ pub(crate) fn set_twice(name: &str) -> Error {
 
 /// A top-level column from CSV cells. A nested one is read from JSON in each cell.
 fn column(node: &Node, text: &[u8], cells: &mut [Cell], rules: &Rules) -> Result<ArrayRef, Fault> {
-    convert::mark_nulls(text, cells, &rules.options);
+    convert::mark_nulls(text, cells, Syntax::Csv, &rules.options);
     let array = match &node.kind {
         Kind::Leaf(ty) => convert::leaf(node, ty, text, cells, Syntax::Csv, rules),
         _ => json::read_embedded(node, text, cells, rules),

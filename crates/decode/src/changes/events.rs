@@ -56,6 +56,7 @@ struct Seen {
     op: Option<Range<usize>>,
     before: Option<usize>,
     after: Option<usize>,
+    /// Whether it has only a null `payload`, and perhaps a `schema`.
     is_null: bool,
     /// Whether it has each of two keys that together make a transaction's marker.
     marker: [bool; 2],
@@ -106,13 +107,13 @@ impl<'a> Schemas<'a> {
                 b"op" => seen.op = Some(value.start()..value.start() + value.len()),
                 b"before" => seen.before = (!is_null).then_some(start),
                 b"after" => seen.after = (!is_null).then_some(start),
-                b"payload" => seen.is_null |= is_null && depth == 0 && !seen.has_content,
                 b"ddl" | b"tableChanges" => seen.alteration[0] = true,
                 b"source" | b"databaseName" => seen.alteration[1] = true,
                 b"status" => seen.marker[0] = matches!(raw, b"BEGIN" | b"END"),
                 b"event_count" | b"data_collections" => seen.marker[1] = true,
                 _ => {}
             }
+            seen.is_null = key == b"payload" && is_null && depth == 0 && !seen.has_content;
             let is_time = matches!(key, b"ts_ms" | b"ts_us" | b"ts_ns");
             (seen.has_time, seen.has_content) =
                 (seen.has_time || is_time, seen.has_content || !is_time);

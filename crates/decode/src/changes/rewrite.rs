@@ -134,7 +134,7 @@ impl<'a> Rewriter<'a> {
             return Ok(());
         }
         let (cell, text) = (lexer.value(0)?, self.text);
-        if cell.form() == Form::Null || self.options.is_null(cell.raw(text)) {
+        if cell.means_null(text, crate::cell::Syntax::Json, self.options) {
             self.json.extend_from_slice(b"null");
             return Ok(());
         }

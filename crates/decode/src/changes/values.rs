@@ -7,9 +7,11 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use calve_core::Value;
 use calve_core::iceberg::spec::PrimitiveType;
 use calve_core::text::{format_value, parse_date_time, parse_double, parse_long};
+use num_bigint::{BigInt, Sign};
 
 use super::envelope::Encoding;
 use crate::cell::{Cell, Form, Syntax};
+use crate::convert::WRITTEN_SECONDS;
 use crate::fault::{Fault, excerpt};
 use crate::json::Lexer;
 use crate::options::TimeSyntax;
@@ -148,14 +150,14 @@ pub(super) fn convert(
             let Some(power) = power.checked_sub(3) else {
                 return Ok(Some(quoted(count, T::TimestampNs)));
             };
-            let years = -62_167_219_200_000_000..253_402_300_800_000_000;
-            let micros = count.checked_mul(10_i64.pow(power)).filter(|us| years.contains(us));
+            let micros = count.checked_mul(10_i64.pow(power));
+            let micros = micros.filter(|us| WRITTEN_SECONDS.contains(&us.div_euclid(1_000_000)));
             quoted(micros.ok_or_else(|| out_of_range(wrong("a time"), raw))?, T::Timestamp)
         }
         // The converter's `decimal.format=NUMERIC` writes a number.
         (Encoding::Decimal { .. }, _) if cell.form() == Form::Bare => return Ok(None),
         (Encoding::Decimal { scale, .. }, _) => bytes(cell)
-            .and_then(|bytes| decimal(bytes, (*scale).into()))
+            .and_then(|bytes| decimal(&bytes, (*scale).into()))
             .ok_or_else(|| wrong("a decimal in base64"))?,
         (Encoding::VariableDecimal, _) => {
             let (mut scale, mut unscaled) = (None, None);
@@ -169,7 +171,7 @@ pub(super) fn convert(
                     Ok(())
                 })?;
             }
-            let number = unscaled.zip(scale).and_then(|(bytes, scale)| decimal(bytes, scale));
+            let number = unscaled.zip(scale).and_then(|(bytes, scale)| decimal(&bytes, scale));
             number.ok_or_else(|| wrong("a decimal's scale and value"))?
         }
         (Encoding::Base64, Some(T::String)) => return Ok(None),
@@ -193,36 +195,15 @@ fn clock(nanos: i64) -> String {
 }
 
 /// The digits of a big-endian two's complement number of any length, with a point for `scale`.
-fn decimal(mut bytes: Vec<u8>, scale: i64) -> Option<String> {
-    let is_negative = *bytes.first()? >= 0x80;
+fn decimal(bytes: &[u8], scale: i64) -> Option<String> {
     let shift = usize::try_from(scale.unsigned_abs()).ok().filter(|shift| *shift <= MOST_DIGITS)?;
-    if bytes.len() > MOST_DIGITS {
-        return None;
+    let number =
+        (1..=MOST_DIGITS).contains(&bytes.len()).then(|| BigInt::from_signed_bytes_be(bytes))?;
+    if scale <= 0 {
+        return Some((number * BigInt::from(10).pow(shift as u32)).to_string());
     }
-    if is_negative {
-        bytes.iter_mut().rev().skip_while(|byte| **byte == 0).enumerate().for_each(|(at, byte)| {
-            *byte = if at == 0 { byte.wrapping_neg() } else { !*byte };
-        });
-    }
-    // The digits come last first, as the remainders of long divisions by ten.
-    let mut digits = Vec::with_capacity(3 * bytes.len() + shift + 3);
-    while bytes.iter().any(|byte| *byte != 0) {
-        if digits.is_empty() && scale < 0 {
-            digits.resize(shift, b'0');
-        }
-        let remainder = bytes.iter_mut().fold(0_u16, |carry, byte| {
-            let value = carry << 8 | u16::from(*byte);
-            *byte = (value / 10) as u8;
-            value % 10
-        });
-        digits.push(b'0' + remainder as u8);
-    }
-    let fraction = if scale > 0 { shift } else { 0 };
-    digits.resize(digits.len().max(fraction + 1), b'0');
-    if fraction > 0 {
-        digits.insert(fraction, b'.');
-    }
-    digits.extend(is_negative.then_some(b'-'));
-    digits.reverse();
-    String::from_utf8(digits).ok()
+    let sign = if number.sign() == Sign::Minus { "-" } else { "" };
+    let mut text = format!("{sign}{:01$}", number.magnitude(), shift + 1);
+    text.insert(text.len() - shift, '.');
+    Some(text)
 }

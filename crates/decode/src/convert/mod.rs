@@ -7,6 +7,7 @@ mod fits;
 mod number;
 mod time;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow_array::types::{
@@ -26,7 +27,7 @@ use calve_core::text::{
 use calve_core::{Error, Value};
 pub(crate) use fits::Fits;
 pub(crate) use number::non_digits;
-pub(crate) use time::DayOrder;
+pub(crate) use time::{DayOrder, WRITTEN_SECONDS};
 
 use crate::cell::{Cell, Form, Syntax};
 use crate::fault::{Fault, excerpt};
@@ -44,11 +45,11 @@ pub(crate) struct Rules {
 }
 
 /// Makes null each cell whose text means null.
-pub(crate) fn mark_nulls(text: &[u8], cells: &mut [Cell], options: &Options) {
+pub(crate) fn mark_nulls(text: &[u8], cells: &mut [Cell], syntax: Syntax, options: &Options) {
     if !options.nulls.is_empty() {
         cells
             .iter_mut()
-            .filter(|cell| options.is_null(cell.raw(text)))
+            .filter(|cell| cell.means_null(text, syntax, options))
             .for_each(|cell| *cell = Cell::null(cell.start()));
     }
 }
@@ -99,7 +100,6 @@ impl Column<'_> {
         let (rules, text) = (self.rules, self.text);
         let has_point = rules.options.decimal_separator != Some(DecimalSeparator::Comma);
         let is_iso = rules.options.time_formats.is_empty();
-        let long = |v: &[u8]| parse_long(&rules.plain_number(v)?);
         match self.ty {
             T::String => self.strings(),
             T::Boolean => {
@@ -116,20 +116,22 @@ impl Column<'_> {
             }
             T::Int => self.primitives::<Int32Type>(
                 |c| number::fast_long(text, c)?.try_into().ok(),
-                |v| long(v)?.try_into().ok(),
+                |v| parse_long(v)?.try_into().ok(),
             ),
-            T::Long => self.primitives::<Int64Type>(|cell| number::fast_long(text, cell), long),
+            T::Long => {
+                self.primitives::<Int64Type>(|cell| number::fast_long(text, cell), parse_long)
+            }
             T::Float => self.primitives::<Float32Type>(
                 |cell| parse_float(cell.raw(text)).filter(|_| has_point),
-                |v| parse_float(&rules.plain_number(v)?),
+                parse_float,
             ),
             T::Double => self.primitives::<Float64Type>(
                 |cell| number::fast_double(text, cell).filter(|_| has_point),
-                |v| parse_double(&rules.plain_number(v)?),
+                parse_double,
             ),
             T::Decimal { precision, scale } => self.primitives::<Decimal128Type>(
                 |cell| number::fast_decimal(text, cell, *precision, *scale).filter(|_| has_point),
-                |v| parse_decimal(&rules.plain_number(v)?, *precision, *scale),
+                |v| parse_decimal(v, *precision, *scale),
             ),
             T::Date => self.primitives::<Date32Type>(
                 |cell| parse_date(cell.raw(text)).filter(|_| is_iso),
@@ -174,7 +176,7 @@ impl Column<'_> {
         ))
     }
 
-    /// `fast` is given every cell, and must refuse an empty one. `slow` is given trimmed text.
+    /// `fast` is given every cell, and must refuse an empty one. `slow` is given plain text.
     #[inline]
     fn values<T: Clone + Default>(
         &self,
@@ -219,7 +221,23 @@ impl Column<'_> {
                 format!("{} does not fit the inferred type, {}", excerpt(&text), self.ty),
             ));
         }
-        parse(trimmed).map(Some).ok_or_else(|| self.misfit(cell, trimmed))
+        let value = self.plain(cell, trimmed).and_then(|plain| parse(&plain));
+        value.map(Some).ok_or_else(|| self.misfit(cell, trimmed))
+    }
+
+    /// The text of `cell` without the user's separators, which JSON's own numbers never have.
+    fn plain<'t>(&self, cell: Cell, text: &'t [u8]) -> Option<Cow<'t, [u8]>> {
+        use PrimitiveType as T;
+        let is_number =
+            matches!(self.ty, T::Int | T::Long | T::Float | T::Double | T::Decimal { .. });
+        match self.rules.options.decimal_separator {
+            Some(separator)
+                if is_number && (self.syntax, cell.form()) != (Syntax::Json, Form::Bare) =>
+            {
+                number::plain_number(text, separator)
+            }
+            _ => Some(text.into()),
+        }
     }
 
     #[cold]
@@ -227,7 +245,7 @@ impl Column<'_> {
         let article = if *self.ty == PrimitiveType::Int { "an" } else { "a" };
         let fault =
             Fault::new(cell.start(), format!("{} is not {article} {}", excerpt(text), self.ty));
-        let wider = self.wider_type(text).map(|ty| Growth::Wider(self.node.path.clone(), ty));
+        let wider = self.wider_type(cell, text).map(|ty| Growth::Wider(self.node.path.clone(), ty));
         if wider.is_some() {
             return fault.asking(wider).with_hint("Pass --evolve to widen the column.");
         }
@@ -238,8 +256,8 @@ impl Column<'_> {
     }
 
     /// The promotion of the column's type that holds `text`, if one does.
-    fn wider_type(&self, text: &[u8]) -> Option<PrimitiveType> {
-        let text = self.rules.plain_number(text)?;
+    fn wider_type(&self, cell: Cell, text: &[u8]) -> Option<PrimitiveType> {
+        let text = self.plain(cell, text)?;
         match *self.ty {
             PrimitiveType::Int => parse_long(&text).map(|_| PrimitiveType::Long),
             PrimitiveType::Float => parse_double(&text).map(|_| PrimitiveType::Double),

@@ -4,7 +4,6 @@
 
 use std::borrow::Cow;
 
-use super::Rules;
 use crate::DecimalSeparator;
 use crate::cell::Cell;
 
@@ -146,12 +145,4 @@ pub(super) fn plain_number(text: &[u8], separator: DecimalSeparator) -> Option<C
         plain.extend_from_slice(digits);
     }
     Some(plain.into())
-}
-
-impl Rules {
-    pub(super) fn plain_number<'a>(&self, text: &'a [u8]) -> Option<Cow<'a, [u8]>> {
-        self.options
-            .decimal_separator
-            .map_or(Some(text.into()), |separator| plain_number(text, separator))
-    }
 }

@@ -14,6 +14,9 @@ pub(crate) enum DayOrder {
     MonthFirst,
 }
 
+/// The years 0 to 9999, in seconds since 1970.
+pub(crate) const WRITTEN_SECONDS: std::ops::Range<i64> = -62_167_219_200..253_402_300_800;
+
 /// A date and time, and whether the text gave a time of day at all.
 pub(super) type Written = (DateTime, bool);
 
@@ -33,6 +36,26 @@ fn parse_items(text: &[u8], items: &[Item<'_>]) -> Option<Parsed> {
     Some(parsed)
 }
 
+/// Whether a time of day would hold all of `parsed`.
+fn is_only_clock(parsed: &Parsed) -> bool {
+    let signed = [
+        parsed.year(),
+        parsed.year_mod_100(),
+        parsed.isoyear(),
+        parsed.isoyear_mod_100(),
+        parsed.offset(),
+    ];
+    let counted = [
+        parsed.month(),
+        parsed.day(),
+        parsed.ordinal(),
+        parsed.isoweek(),
+        parsed.week_from_mon(),
+        parsed.week_from_sun(),
+    ];
+    signed == [None; 5] && counted == [None; 6] && parsed.weekday().is_none()
+}
+
 fn by_pattern(text: &[u8], items: &[Item<'_>]) -> Option<Written> {
     let parsed = parse_items(text, items)?;
     if parsed.timestamp().is_some() {
@@ -48,10 +71,10 @@ fn by_pattern(text: &[u8], items: &[Item<'_>]) -> Option<Written> {
 
 fn by_epoch(text: &[u8], power: u32) -> Option<DateTime> {
     let nanos = parse_decimal(text, 30, power)?;
-    // A count in the wrong unit lands far outside the years 0 to 9999.
+    // A count in the wrong unit lands far outside those years.
     let seconds = i64::try_from(nanos.div_euclid(1_000_000_000))
         .ok()
-        .filter(|seconds| (-62_167_219_200..253_402_300_800).contains(seconds))?;
+        .filter(|seconds| WRITTEN_SECONDS.contains(seconds))?;
     Some(DateTime { seconds, nanos: nanos.rem_euclid(1_000_000_000) as u32, offset: Some(0) })
 }
 
@@ -154,10 +177,9 @@ impl Rules {
     /// A time of day, by one of the user's patterns.
     pub(super) fn time_by_pattern(&self, text: &[u8]) -> Option<NaiveTime> {
         self.options.time_formats.iter().find_map(|format| match &format.0 {
-            TimeSyntax::Pattern(items) => parse_items(text, items)
-                .filter(|parsed| parsed.day().is_none())?
-                .to_naive_time()
-                .ok(),
+            TimeSyntax::Pattern(items) => {
+                parse_items(text, items).filter(is_only_clock)?.to_naive_time().ok()
+            }
             TimeSyntax::Epoch(_) => None,
         })
     }

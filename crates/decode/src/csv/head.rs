@@ -43,17 +43,26 @@ pub(crate) fn read_head(
             .with_hint("Pass --encoding utf-16le if it is UTF-16, or --format if it is not CSV."));
     }
     // Excel reads and writes a first line that names the delimiter.
-    if let ([b's', b'e', b'p', b'=', named, b'\r' | b'\n', ..], Some(len)) =
-        (text, first_line_len(text))
-    {
-        let head =
-            read_head(&text[len..], is_last, format, delimiter.or(Some(*named)), options, expected);
-        let head = head.map_err(|fault| {
-            let offset = fault.offset() + len;
-            fault.moved_to(offset)
-        })?;
-        return Ok(head.map(|head| Head { len: head.len + len, ..head }));
-    }
+    let (len, named) = match (text, first_line_len(text)) {
+        ([b's', b'e', b'p', b'=', named, b'\r' | b'\n', ..], Some(len)) => (len, Some(*named)),
+        _ => (0, None),
+    };
+    let head = find_head(&text[len..], is_last, format, delimiter.or(named), options, expected);
+    let head = head.map_err(|fault| {
+        let offset = fault.offset() + len;
+        fault.moved_to(offset)
+    })?;
+    Ok(head.map(|head| Head { len: head.len + len, ..head }))
+}
+
+fn find_head(
+    text: &[u8],
+    is_last: bool,
+    format: Format,
+    delimiter: Option<u8>,
+    options: &Options,
+    expected: Option<&[String]>,
+) -> Result<Option<Head>, Fault> {
     let candidates = delimiter.as_ref().map_or(&CANDIDATES[..], std::slice::from_ref);
     let mut samples: Vec<Sample<'_>> =
         candidates.iter().map(|delimiter| Sample::new(text, is_last, *delimiter)).collect();

@@ -222,7 +222,7 @@ impl<'p> Builder<'p> {
             })?,
             (kind, _, _) => {
                 let cell = lexer.value(depth)?;
-                if cell.form() == Form::Null || rules.options.is_null(cell.raw(lexer.text)) {
+                if cell.means_null(lexer.text, Syntax::Json, &rules.options) {
                     self.push_null(start);
                     return Ok(());
                 }
@@ -279,7 +279,7 @@ impl<'p> Builder<'p> {
         let node = self.node;
         let array = match &node.kind {
             Kind::Leaf(ty) => {
-                convert::mark_nulls(text, &mut self.cells, &rules.options);
+                convert::mark_nulls(text, &mut self.cells, Syntax::Json, &rules.options);
                 convert::leaf(node, ty, text, &self.cells, Syntax::Json, rules)?
             }
             kind => {

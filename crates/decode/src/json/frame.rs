@@ -73,16 +73,18 @@ impl Framer {
     }
 }
 
-/// The end of the last whole record, among records that stand on their own.
+/// Where the lines start that open with `{` after one that ends with `}`.
 ///
 /// Inside a record a comma always comes between `}` and `{`, and a string holds no line break. So
-/// a line that starts with `{` after one that ends with `}` is a record's start, whatever came
-/// before, and only the bytes after the last such line need to be followed.
+/// each is a record's start, whatever came before.
+fn certain_starts(text: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
+    let lines = memchr::memchr_iter(b'\n', text).map(|at| at + 1);
+    lines.filter(|at| text.get(*at) == Some(&b'{') && text[..*at].trim_ascii_end().ends_with(b"}"))
+}
+
+/// The end of the last whole record, among records that stand on their own.
 pub(crate) fn standalone_records(text: &[u8]) -> usize {
-    let starts_record = |at: &usize| {
-        text.get(at + 1) == Some(&b'{') && text[..*at].trim_ascii_end().ends_with(b"}")
-    };
-    let mut end = memchr::memrchr_iter(b'\n', text).find(starts_record).map_or(0, |at| at + 1);
+    let mut end = certain_starts(text).next_back().unwrap_or(0);
     loop {
         let rest = text[end..].trim_ascii_start();
         end = text.len() - rest.len();
@@ -98,22 +100,24 @@ pub(crate) fn standalone_records(text: &[u8]) -> usize {
     }
 }
 
-/// The length of the first record, which may be broken. A line that starts with `{` ends it.
+/// The length of the first record, which may be broken. If its braces do not close, a line that
+/// starts with `{` ends it.
 pub(crate) fn first_record(text: &[u8]) -> Option<usize> {
     let padding = text.len() - text.trim_ascii_start().len();
     let text = &text[padding..];
-    let next_record = memchr::memmem::find(text, b"\n{").map(|at| at + 1);
-    let own = &text[..next_record.unwrap_or(text.len())];
-    let len = if own.starts_with(b"{") {
-        object_len(own)
+    let len = if text.starts_with(b"{") {
+        object_len(&text[..certain_starts(text).next().unwrap_or(text.len())])
+            .or_else(|| memchr::memmem::find(text, b"\n{").map(|at| at + 1))
     } else {
-        memchr::memchr(b'\n', own).map(|at| at + 1)
+        memchr::memchr(b'\n', text).map(|at| at + 1)
     };
-    len.or(next_record).map(|len| padding + len)
+    len.map(|len| padding + len)
 }
 
-/// The length of the object that `text` starts with, if all of it is there. A string that meets
-/// the end of its line ends the object, and the parser will refuse it.
+/// The length of the object that `text` starts with, if all of it is there.
+///
+/// A string that is not closed ends with its line, and the parser will refuse it. On the object's
+/// first line it ends the object too, as that is a JSON line cut short.
 fn object_len(text: &[u8]) -> Option<usize> {
     let (mut at, mut depth) = (0, 0_usize);
     loop {
@@ -126,6 +130,7 @@ fn object_len(text: &[u8]) -> Option<usize> {
                 at = super::lexer::plain_run_end(text, at) + 1;
                 match text.get(at - 1)? {
                     b'"' => break,
+                    b'\n' if text[..at - 1].contains(&b'\n') => break,
                     b'\n' => return Some(at),
                     b'\\' => at = text.len().min(at + 1),
                     _ => {}

@@ -102,6 +102,18 @@ impl<'a> Sample<'a> {
         self.texts(row).is_ok_and(|texts| texts[1..].iter().all(String::is_empty))
     }
 
+    /// Whether the title ends in a single cell, or a blank line follows it.
+    fn has_title_apart(&self) -> bool {
+        let (last, next) = (self.records.span(self.titles - 1), self.records.span(self.titles));
+        self.is_one_cell(self.titles - 1) || count_lines(&self.text[last.end..next.start]) > 1
+    }
+
+    /// Whether several fields of `row` hold a word for a missing value.
+    fn has_missing(&self, row: usize) -> bool {
+        let is_missing = |text: &&String| Fits::like_null(text.as_bytes()).is_some();
+        self.texts(row).is_ok_and(|texts| texts.iter().filter(is_missing).count() > 1)
+    }
+
     pub fn names_columns(&self, row: usize, expected: &[String]) -> bool {
         let exact: foldhash::HashSet<&String> = expected.iter().collect();
         let is_known = |name: &String| {
@@ -144,12 +156,14 @@ impl<'a> Sample<'a> {
             let is_plain = self.texts(self.titles).is_ok_and(|names| {
                 names.iter().all(|name| !rules.fits(name.as_bytes()).is_typed())
             });
-            if names_columns(self.titles)
-                || (is_plain && !like_data.is_empty() && !like_data.contains(&true))
+            let is_wordy = is_plain && !like_data.is_empty() && !like_data.contains(&true);
+            // One word above numbers may be a first row's `n/a`, below a header that lacks a name.
+            let is_sure = like_data.len() > 1 || self.has_title_apart();
+            if names_columns(self.titles) || (is_wordy && is_sure && !self.has_missing(self.titles))
             {
                 return Ok(self.titles);
             }
-            if self.is_one_cell(0) {
+            if is_wordy || self.is_one_cell(0) {
                 let lines = count_lines(&self.text[..self.records.span(self.titles).start])
                     + rules.options.skip_rows;
                 return Err(Fault::new(first.start, format!("{line} could be a title or the header, as the rows below it have {} fields", self.width))
