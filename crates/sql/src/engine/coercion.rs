@@ -61,6 +61,36 @@ fn unify(expr: &mut Expr, type_of: &dyn Fn(&Expr) -> DataType) {
     }
 }
 
+/// A division of which one side is a decimal, and the other no float.
+///
+/// Arrow cuts a quotient off four places after those of the dividend, which is too few. It first
+/// shifts the dividend by those and the divisor's places, which may not fit in 128 bits.
+fn quotient(
+    (left, dividend): (&Expr, DataType),
+    (right, divisor): (&Expr, DataType),
+) -> Option<Expr> {
+    use DataType::{Decimal128, Decimal256};
+    let (digits, places) = match (dividend, &divisor) {
+        (_, divisor) if divisor.is_floating() => return None,
+        (Decimal128(digits, places @ ..=10), _) => (digits + 8, places + 8),
+        (Decimal128(digits, places), _) => (digits, places),
+        (whole, Decimal128(..)) if whole.is_integer() => (28, 8),
+        _ => return None,
+    };
+    let (shift, wide) = match divisor {
+        Decimal128(digits, places) => (places, cast(right.clone(), Decimal256(digits, places))),
+        _ => (0, right.clone()),
+    };
+    Some(if digits as i8 + 4 + shift <= 38 {
+        cast(left.clone(), Decimal128(digits, places)) / right.clone()
+    } else {
+        cast(
+            cast(left.clone(), Decimal256(digits, places)) / wide,
+            Decimal128(38, 38.min(places + 4)),
+        )
+    })
+}
+
 impl FunctionRewrite for Coercion {
     fn name(&self) -> &str {
         "coercion"
@@ -96,21 +126,10 @@ impl FunctionRewrite for Coercion {
             Expr::BinaryExpr(own) if own.op.is_logic_operator() => {
                 return Ok(Transformed::no(expr));
             }
-            // Arrow cuts a quotient off four places after those of the dividend.
             Expr::BinaryExpr(own) if own.op == Operator::Divide => {
-                match (type_of(&own.left), type_of(&own.right)) {
-                    (DataType::Decimal128(digits, places @ ..=10), right)
-                        if !right.is_floating() =>
-                    {
-                        *own.left = cast(
-                            Expr::clone(&own.left),
-                            DataType::Decimal128(38.min(digits + 8), places + 8),
-                        );
-                    }
-                    (left, DataType::Decimal128(..)) if left.is_integer() => {
-                        *own.left = cast(Expr::clone(&own.left), DataType::Decimal128(28, 8));
-                    }
-                    _ => unify(&mut expr, &type_of),
+                match quotient((&own.left, type_of(&own.left)), (&own.right, type_of(&own.right))) {
+                    Some(exact) => expr = exact,
+                    None => unify(&mut expr, &type_of),
                 }
             }
             Expr::ScalarFunction(call) if call.name() == "concat_ws" && !call.args.is_empty() => {

@@ -1,5 +1,6 @@
 //! DataFusion, as Calve sets it up, and the ways in and out of it.
 
+mod assign;
 mod clock;
 mod coercion;
 mod feed;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use calve_core::Result;
 use calve_core::iceberg::spec::{PrimitiveType, Schema, Type};
-use calve_core::schema::arrow_schema;
+use calve_core::schema::{arrow_schema, children};
 use calve_core::text::cells;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, RecordBatchOptions, StringArray,
@@ -19,29 +19,32 @@ use datafusion::arrow::error::ArrowError;
 
 use crate::error::of_arrow;
 
+pub(super) const UUID: Type = Type::Primitive(PrimitiveType::Uuid);
+
 pub(crate) fn view_of(schema: &Schema) -> Result<SchemaRef> {
     let arrow = arrow_schema(schema)?;
     let fields = schema.as_struct().fields().iter().zip(arrow.fields()).map(|(own, field)| {
-        let is_uuid = *own.field_type == Type::Primitive(PrimitiveType::Uuid);
-        let ty = if is_uuid { DataType::Utf8 } else { loose(field.data_type()) };
-        Field::new(field.name(), ty, field.is_nullable())
+        Field::new(field.name(), loose(field.data_type(), &own.field_type), field.is_nullable())
     });
     Ok(Arc::new(datatypes::Schema::new(Vec::from_iter(fields))))
 }
 
-/// `ty` with no field ids, and with all but a map's keys optional.
-fn loose(ty: &DataType) -> DataType {
-    let field = |own: &FieldRef| Arc::new(Field::new(own.name(), loose(own.data_type()), true));
-    match ty {
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(field).collect()),
-        DataType::List(item) => DataType::List(field(item)),
-        DataType::Map(entry, sorted) if let DataType::Struct(pair) = entry.data_type() => {
-            let key = Arc::new(Field::clone(&field(&pair[0])).with_nullable(false));
-            DataType::Map(
-                Field::new_struct(entry.name(), [key, field(&pair[1])], false).into(),
-                *sorted,
-            )
+/// `arrow`, which holds `ty`, with no field ids, and with all but a map's keys optional.
+fn loose(arrow: &DataType, ty: &Type) -> DataType {
+    let inner = children(ty);
+    let field = |(at, own): (usize, &FieldRef)| {
+        Field::new(own.name(), loose(own.data_type(), &inner[at].field_type), true)
+    };
+    match arrow {
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().enumerate().map(field).collect())
         }
+        DataType::List(item) => DataType::List(field((0, item)).into()),
+        DataType::Map(entry, sorted) if let DataType::Struct(pair) = entry.data_type() => {
+            let pair = [field((0, &pair[0])).with_nullable(false), field((1, &pair[1]))];
+            DataType::Map(Field::new_struct(entry.name(), pair.to_vec(), false).into(), *sorted)
+        }
+        _ if *ty == UUID => DataType::Utf8,
         other => other.clone(),
     }
 }
@@ -73,6 +76,11 @@ fn loosen(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
             let (offsets, entries) = (map.offsets().clone(), entries.as_struct().clone());
             Arc::new(MapArray::try_new(entry.clone(), offsets, entries, nulls, *sorted)?)
         }
+        DataType::Utf8 if *array.data_type() == DataType::FixedSizeBinary(16) => {
+            let texts =
+                cells(array, &UUID).map_err(|error| ArrowError::ExternalError(error.into()))?;
+            Arc::new(StringArray::from(texts))
+        }
         _ => array.clone(),
     })
 }
@@ -81,12 +89,7 @@ fn loosen(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
 pub(super) fn viewed(batch: RecordBatch, view: &SchemaRef) -> Result<RecordBatch> {
     let (_, mut columns, rows) = batch.into_parts();
     for (column, field) in columns.iter_mut().zip(view.fields()) {
-        *column = match (column.data_type(), field.data_type()) {
-            (DataType::FixedSizeBinary(16), DataType::Utf8) => {
-                Arc::new(StringArray::from(cells(column, &Type::Primitive(PrimitiveType::Uuid))?))
-            }
-            (_, ty) => loosen(column, ty).map_err(|error| of_arrow(&error))?,
-        };
+        *column = loosen(column, field.data_type()).map_err(|error| of_arrow(&error))?;
     }
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     RecordBatch::try_new_with_options(view.clone(), columns, &options).map_err(|e| of_arrow(&e))
