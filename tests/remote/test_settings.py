@@ -267,6 +267,11 @@ def test_a_jdbc_urls_parameters_are_honoured_and_never_shown(place, server):
     assert "password" in table.but({"uri": jdbc.replace("=calve&", "=me@srv&")}).append([1], code=1)
 
 
+def test_a_sql_catalog_refuses_a_namespace_that_it_could_not_find_again(place, calve):
+    flags = ["--catalog", place("sqlite").properties["uri"]]
+    assert "a dot separates" in calve.fails("sql", *flags, "create database `x.y`")
+
+
 def test_a_location_is_absolute_and_holds_no_secret(place, calve):
     table = place("sqlite")
     assert "password" in table.append([1], "--location", "s3a://k:calve-secret@lake/t", code=2)

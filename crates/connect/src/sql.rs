@@ -195,8 +195,19 @@ impl SqlPointers {
     }
 }
 
+/// A namespace as it is stored.
+fn joined(levels: &[String]) -> Result<String> {
+    match levels.iter().find(|level| level.contains('.')) {
+        Some(level) => Err(Error::invalid(format!(
+            "{level:?} cannot be a namespace in a SQL catalog, where a dot separates levels"
+        ))),
+        None => Ok(levels.join(".")),
+    }
+}
+
 fn parts(name: &TableName) -> Result<(String, &str)> {
-    name.split().map(|(namespace, table)| (namespace.join("."), table))
+    let (namespace, table) = name.split()?;
+    Ok((joined(namespace)?, table))
 }
 
 #[async_trait]
@@ -275,7 +286,7 @@ impl Namespaces for SqlPointers {
     }
 
     async fn create(&self, name: &TableName, properties: &BTreeMap<String, String>) -> Result<()> {
-        let name = name.to_string();
+        let name = joined(name.levels())?;
         self.add_namespace(&name).await?;
         for (key, value) in properties {
             self.rows(ADD_PROPERTY, &[&self.catalog, &name, key, value]).await?;
@@ -284,6 +295,6 @@ impl Namespaces for SqlPointers {
     }
 
     async fn remove(&self, name: &TableName) -> Result<()> {
-        self.rows(REMOVE_NAMESPACE, &[&self.catalog, &name.to_string()]).await.map(drop)
+        self.rows(REMOVE_NAMESPACE, &[&self.catalog, &joined(name.levels())?]).await.map(drop)
     }
 }
