@@ -109,8 +109,9 @@ pub fn plan_merges(table: &TableMetadata, manifests: Vec<ManifestFile>) -> Resul
     for manifest in manifests.into_iter().rev() {
         let bins = kinds.entry((!manifest.has_deletes, manifest.spec_id)).or_default();
         let size = |bin: &[ManifestFile]| bin.iter().map(|m| m.length).sum::<u64>();
+        let may_merge = policy.enabled && table.can_write_manifests(manifest.spec_id);
         match bins.last_mut() {
-            Some(bin) if policy.enabled && size(bin) + manifest.length <= policy.target_bytes => {
+            Some(bin) if may_merge && size(bin) + manifest.length <= policy.target_bytes => {
                 bin.insert(0, manifest);
             }
             _ => bins.push(vec![manifest]),

@@ -122,5 +122,11 @@ fn upgrade(table: &TableMetadata, format_version: FormatVersion) -> Result<Table
     if format_version < table.format_version() {
         return Err(Error::invalid("a table's format version cannot be lowered"));
     }
+    if table.uuid().is_none() && format_version > FormatVersion::V1 {
+        return Err(Error::unsupported(
+            "the table has no UUID, which every format version after 1 needs",
+        )
+        .with_hint("Spark or Flink gives it one at their next commit."));
+    }
     Ok(TableUpdate::UpgradeFormatVersion { format_version })
 }

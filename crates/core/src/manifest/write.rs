@@ -22,6 +22,11 @@ pub fn write_manifest(
     let kind = |entry: &ManifestEntry| (entry.file.spec_id, entry.file.content != Content::Data);
     let (spec_id, has_deletes) = entries.first().map_or((table.spec().spec_id(), false), kind);
     let spec = table.spec_by_id(spec_id)?;
+    if !table.can_write_manifests(spec_id) {
+        return Err(Error::unsupported(format!(
+            "partition spec {spec_id} has a transform that Calve does not know, so it cannot change which of those files the table has"
+        )));
+    }
     let types = table.partition_types(spec)?;
     if entries
         .iter()

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use iceberg::spec::{Literal, NestedField, NestedFieldRef, Schema, Type};
+use iceberg::spec::{Literal, NestedField, NestedFieldRef, PrimitiveType, Schema, Type};
 use serde::Deserialize;
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
@@ -81,7 +81,14 @@ pub(super) fn read_schema(json: &RawValue) -> Result<ReadableSchema> {
         fields: Vec<Json>,
     }
     fn is_supported(ty: &Type) -> bool {
-        !ty.is_variant() && children(ty).iter().all(|child| is_supported(&child.field_type))
+        match ty {
+            Type::Variant(_) | Type::Primitive(PrimitiveType::Fixed(0)) => false,
+            Type::Primitive(PrimitiveType::Fixed(len)) => i32::try_from(*len).is_ok(),
+            Type::Primitive(PrimitiveType::Decimal { precision, scale }) => {
+                (1..=38).contains(precision) && scale <= precision
+            }
+            _ => children(ty).iter().all(|child| is_supported(&child.field_type)),
+        }
     }
     let json: SchemaJson = serde_json::from_str(json.get()).map_err(Error::corrupt)?;
     let (mut fields, mut unsupported, mut unknown) = (Vec::new(), Vec::new(), Vec::new());

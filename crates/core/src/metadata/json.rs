@@ -112,7 +112,6 @@ impl TableMetadata {
         let only =
             doc.optional::<Json>("partition-spec")?.map(|f| json!({"spec-id": 0, "fields": f}));
         let specs = doc.list("partition-specs", only, read_spec)?;
-        let highest_partition_id = specs.iter().filter_map(|s| s.value.highest_field_id()).max();
         let unsorted = json!({"order-id": 0, "fields": []});
         let sort_orders = doc.list("sort-orders", Some(unsorted), read_sort_order)?;
         let mut refs: BTreeMap<_, _> = doc.optional("refs")?.unwrap_or_default();
@@ -120,17 +119,14 @@ impl TableMetadata {
             let main = SnapshotReference::new(id, SnapshotRetention::branch(None, None, None));
             refs.entry(MAIN_BRANCH.to_owned()).or_insert(main).snapshot_id = id;
         }
-        let metadata = Self {
+        let mut metadata = Self {
             format_version,
             uuid: doc.optional("table-uuid")?,
             location: doc.required("location")?,
             last_sequence_number: doc.optional("last-sequence-number")?.unwrap_or(0),
             last_updated_ms: doc.required("last-updated-ms")?,
             last_column_id: doc.required("last-column-id")?,
-            last_partition_id: doc
-                .optional("last-partition-id")?
-                .or(highest_partition_id)
-                .unwrap_or(999),
+            last_partition_id: doc.optional("last-partition-id")?.unwrap_or(999),
             next_row_id: doc.optional("next-row-id")?,
             schemas: doc.versions("current-schema-id", schemas, |s| s.schema.schema_id().into())?,
             specs: doc.versions("default-spec-id", specs, |spec| spec.spec_id().into())?,
@@ -144,9 +140,24 @@ impl TableMetadata {
             refs,
             other: doc.0,
         };
+        metadata.raise_counters();
         match metadata.refs.keys().find(|name| metadata.head(name).is_none()) {
             Some(name) => Err(Error::corrupt(format!("ref {name:?} names a missing snapshot"))),
             None => Ok(metadata),
+        }
+    }
+
+    /// A counter that is missing or behind would give out a number that is in use.
+    fn raise_counters(&mut self) {
+        for schema in self.schemas.all.values() {
+            self.last_column_id = self.last_column_id.max(schema.value.schema.highest_field_id());
+        }
+        let ids = self.specs.all.values().filter_map(|spec| spec.value.highest_field_id());
+        self.last_partition_id = ids.fold(self.last_partition_id, i32::max);
+        for Stored { value: snapshot, .. } in &self.snapshots {
+            self.last_sequence_number = self.last_sequence_number.max(snapshot.sequence_number());
+            let end = snapshot.row_range().map(|(first, added)| first.saturating_add(added));
+            self.next_row_id = self.next_row_id.max(end);
         }
     }
 

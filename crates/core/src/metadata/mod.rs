@@ -6,6 +6,7 @@
 mod columns;
 mod create;
 mod json;
+mod statistics;
 mod update;
 
 use std::collections::BTreeMap;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 
 use iceberg::spec::{
     FormatVersion, MAIN_BRANCH, MetadataLog, PartitionSpec, PrimitiveType, Schema, Snapshot,
-    SnapshotLog, SnapshotReference, SortOrder,
+    SnapshotLog, SnapshotReference, SortOrder, Transform,
 };
 use serde_json::value::RawValue;
 use uuid::Uuid;
@@ -152,6 +153,15 @@ impl TableMetadata {
             })
         });
         types.collect()
+    }
+
+    /// Whether the types of a spec's values are known, as they are not under an unknown transform.
+    #[doc(hidden)]
+    pub fn can_write_manifests(&self, spec_id: i32) -> bool {
+        let spec = self.spec_by_id(spec_id);
+        spec.is_ok_and(|spec| {
+            spec.fields().iter().all(|field| field.transform != Transform::Unknown)
+        })
     }
 
     /// Whether `file` is an equality delete that applies to every partition.

@@ -14,9 +14,6 @@ use super::json::{read_spec, store_snapshot};
 use super::{ReadableSchema, Stored, TableMetadata, Versions};
 use crate::{Error, ErrorKind, Result};
 
-/// The fields of the document that list statistics files, each for one snapshot.
-const STATISTICS: [&str; 2] = ["statistics", "partition-statistics"];
-
 impl<T> Versions<T> {
     /// No versions yet. `placeholder` stands in until one is chosen.
     fn empty(placeholder: T) -> Result<Self> {
@@ -219,45 +216,7 @@ impl TableMetadata {
         let last_gone =
             self.snapshot_log.iter().rposition(|entry| ids.contains(&entry.snapshot_id));
         self.snapshot_log.drain(..last_gone.map_or(0, |at| at + 1));
-        for (_, json) in
-            self.other.iter_mut().filter(|(name, _)| STATISTICS.contains(&name.as_str()))
-        {
-            let Ok(mut files) = serde_json::from_str::<Vec<serde_json::Value>>(json.get()) else {
-                continue;
-            };
-            files.retain(|file| file["snapshot-id"].as_i64().is_none_or(|id| !ids.contains(&id)));
-            *json = serde_json::value::to_raw_value(&files).map_err(Error::internal)?;
-        }
-        Ok(())
-    }
-
-    /// The locations of the table's statistics files and partition statistics files.
-    #[doc(hidden)]
-    pub fn statistics_files(&self) -> Result<Vec<String>> {
-        Ok(self.statistics_sizes()?.into_iter().map(|(path, _)| path).collect())
-    }
-
-    /// The same locations, each with the size that the table states.
-    #[doc(hidden)]
-    pub fn statistics_sizes(&self) -> Result<Vec<(String, Option<u64>)>> {
-        #[derive(serde::Deserialize)]
-        #[serde(rename_all = "kebab-case")]
-        struct Statistics {
-            statistics_path: String,
-            file_size_in_bytes: Option<u64>,
-        }
-        let mut paths = Vec::new();
-        for (name, json) in STATISTICS.iter().filter_map(|name| self.other.get_key_value(*name)) {
-            let files: Option<Vec<Statistics>> = serde_json::from_str(json.get())
-                .map_err(|error| Error::corrupt(error).at(format!("field {name:?}")))?;
-            paths.extend(
-                files
-                    .into_iter()
-                    .flatten()
-                    .map(|file| (file.statistics_path, file.file_size_in_bytes)),
-            );
-        }
-        Ok(paths)
+        self.remove_statistics(&ids)
     }
 
     fn set_ref(&mut self, name: &str, reference: &SnapshotReference, base: &Self) -> Result<()> {

@@ -137,7 +137,12 @@ impl Positions {
             oldest = Some(snapshot);
         }
         // History that reaches back to the first snapshot is whole, and shows that there are none.
-        let Some(oldest) = oldest.filter(|oldest| !is_first(oldest)) else {
+        // With no sequence numbers, a snapshot that refilled an emptied table looks like the first.
+        let follows_copy = |oldest: &Snapshot| {
+            oldest.sequence_number() == 0
+                && matches!(Copy::serving(table, branch), Ok(Some(copy)) if copy.may_be_ancestor_of(oldest))
+        };
+        let Some(oldest) = oldest.filter(|oldest| !is_first(oldest) || follows_copy(oldest)) else {
             return Ok(Self::default());
         };
         passed.extend(oldest.parent_snapshot_id());

@@ -87,7 +87,9 @@ impl Listing {
         let (mut entries, mut kept) = (Vec::new(), Vec::new());
         for (manifest, own) in live.0.iter().rev() {
             let is_removed = Vec::from_iter(own.iter().map(|entry| ids.contains(&entry.file.id())));
-            let is_merged = *merges_all && own.len() < MOST_ENTRIES / 2;
+            let is_merged = *merges_all
+                && own.len() < MOST_ENTRIES / 2
+                && table.metadata().can_write_manifests(manifest.spec_id);
             if !is_merged
                 && !is_removed.contains(&true)
                 && manifest.file_count(Status::Added).is_some()
