@@ -6,18 +6,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parquet::basic::{Encoding, PageType};
-use parquet::file::metadata::{
-    ColumnChunkMetaData, FileMetaData, PageEncodingStats, ParquetMetaData, ParquetMetaDataWriter,
-    RowGroupMetaData,
-};
+use parquet::file::metadata::{ColumnChunkMetaData, PageEncodingStats, RowGroupMetaData};
 
 use super::column::ColumnChunk;
+use super::footer::{MAGIC, write_footer};
 use super::layout::ParquetLayout;
 use super::stats::ColumnStats;
-use crate::manifest::{DataFile, FileFormat, Metrics};
+use crate::manifest::{DataFile, Metrics};
 use crate::{Error, Result};
-
-const MAGIC: &[u8] = b"PAR1";
 
 /// A Parquet file whose row groups are being written.
 pub struct FileAssembler {
@@ -77,28 +73,12 @@ impl FileAssembler {
 
     /// Gives the footer, and fills in what `file` says of its content.
     pub fn finish(self, file: &mut DataFile) -> Result<Bytes> {
-        let rows = self.row_groups.iter().map(RowGroupMetaData::num_rows).sum();
         let leaves = self.layout.leaves.iter().zip(&self.stats);
-        file.format = FileFormat::Parquet;
-        file.record_count = rows as u64;
         file.metrics = Metrics::new(
             &leaves.map(|(leaf, stats)| (leaf.id, stats.for_manifest(leaf))).collect(),
         );
-        file.split_offsets =
-            self.row_groups.iter().filter_map(RowGroupMetaData::file_offset).collect();
-        let about =
-            FileMetaData::new(1, rows, Some(writer_name()), None, self.layout.schema.clone(), None);
-        let mut footer = if self.size == 0 { MAGIC.to_vec() } else { Vec::new() };
-        let metadata = ParquetMetaData::new(about, self.row_groups);
-        ParquetMetaDataWriter::new(&mut footer, &metadata).finish().map_err(Error::internal)?;
-        file.size = self.size + footer.len() as u64;
-        Ok(footer.into())
+        write_footer(&self.layout, self.row_groups, self.size, file).map(Bytes::from)
     }
-}
-
-/// Java trusts the statistics of strings only from a writer named in this form.
-pub(super) fn writer_name() -> String {
-    format!("calve version {} (build release)", env!("CARGO_PKG_VERSION"))
 }
 
 fn describe(chunk: &ColumnChunk, start: i64) -> Result<ColumnChunkMetaData> {

@@ -8,6 +8,7 @@
 mod column;
 mod compress;
 mod file;
+mod footer;
 mod hybrid;
 mod layout;
 mod splice;
@@ -15,18 +16,7 @@ mod stats;
 
 pub(crate) use column::{ColumnChunk, ColumnEncoder};
 pub(crate) use file::FileAssembler;
+pub use footer::footer_len;
+pub(crate) use footer::{dictionary_offset, read_footer};
 pub(crate) use layout::ParquetLayout;
 pub use splice::{Piece, Splicer};
-
-use crate::{Error, Result};
-
-/// The length of the footer of the file that ends in `tail`, with its last eight bytes.
-pub(crate) fn footer_len(tail: &[u8]) -> Result<u64> {
-    match tail.last_chunk() {
-        Some(&[a, b, c, d, b'P', b'A', b'R', b'1']) => {
-            Ok(u64::from(u32::from_le_bytes([a, b, c, d])) + 8)
-        }
-        Some([.., b'P', b'A', b'R', b'E']) => Err(Error::unsupported("the file is encrypted")),
-        _ => Err(Error::corrupt("the file is not Parquet, or is cut short")),
-    }
-}

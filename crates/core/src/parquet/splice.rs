@@ -6,18 +6,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use iceberg::spec::{PrimitiveType, Schema, SortOrder};
-use parquet::file::metadata::{
-    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader,
-    ParquetMetaDataWriter, RowGroupMetaData,
-};
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
-use super::{ParquetLayout, footer_len};
+use super::ParquetLayout;
+use super::footer::{MAGIC, dictionary_offset, read_footer, write_footer};
 use crate::lineage::{LAST_UPDATED, ROW_ID};
-use crate::manifest::{ColumnMetrics, DataFile, FileFormat, Metrics};
+use crate::manifest::{ColumnMetrics, DataFile, Metrics};
 use crate::properties::Properties;
 use crate::{Error, Result, Value};
-
-const MAGIC: &[u8] = b"PAR1";
 
 /// Joins files of one schema.
 pub struct Splicer(ParquetLayout);
@@ -39,8 +35,7 @@ impl Piece {
 
 /// The bytes of a row group, if its columns follow one another inside a file of `size` bytes.
 fn span(group: &RowGroupMetaData, size: u64) -> Option<Range<u64>> {
-    let start_of =
-        |c: &ColumnChunkMetaData| c.dictionary_page_offset().unwrap_or(c.data_page_offset());
+    let start_of = |c: &ColumnChunkMetaData| dictionary_offset(c).unwrap_or(c.data_page_offset());
     let start = start_of(group.columns().first()?);
     let end = group.columns().iter().try_fold(start, |at, column| {
         let is_next =
@@ -66,15 +61,9 @@ impl Splicer {
         ParquetLayout::new(schema, &SortOrder::unsorted_order(), properties).map(Self)
     }
 
-    /// How many of a file's last bytes [`piece`](Self::piece) needs, given its last eight.
-    pub fn tail_len(end: &[u8]) -> Result<u64> {
-        footer_len(end)
-    }
-
     /// The Parquet file that ends in `tail`, or `None` if its rows must be decoded to be moved.
     pub fn piece(&self, file: &DataFile, tail: &[u8]) -> Option<Piece> {
-        let start = tail.len().checked_sub(footer_len(tail).ok()?.try_into().ok()?)?;
-        let footer = ParquetMetaDataReader::decode_metadata(&tail[start..tail.len() - 8]).ok()?;
+        let footer = read_footer(tail, None).ok()??;
         let (about, groups) = (footer.file_metadata(), footer.row_groups());
         let rows =
             groups.iter().try_fold(0_u64, |rows, g| rows.checked_add_signed(g.num_rows()))?;
@@ -104,23 +93,8 @@ impl Splicer {
             let all = pieces.iter().map(|piece| piece.file.metrics.column(leaf.id));
             (leaf.id, all.reduce(|a, b| merged(a, b, &leaf.ty)).unwrap_or_default())
         });
-        entry.format = FileFormat::Parquet;
         entry.metrics = Metrics::new(&BTreeMap::from_iter(columns));
-        entry.record_count = pieces.iter().map(|piece| piece.file.record_count).sum();
-        entry.split_offsets = groups.iter().filter_map(RowGroupMetaData::file_offset).collect();
-        let (rows, mut footer) = (entry.record_count as i64, Vec::new());
-        let about = FileMetaData::new(
-            1,
-            rows,
-            Some(super::file::writer_name()),
-            None,
-            self.0.schema.clone(),
-            None,
-        );
-        ParquetMetaDataWriter::new(&mut footer, &ParquetMetaData::new(about, groups))
-            .finish()
-            .map_err(Error::internal)?;
-        entry.size = size as u64 + footer.len() as u64;
+        let footer = write_footer(&self.0, groups, size as u64, entry)?;
         Ok((Bytes::from_static(MAGIC), footer.into()))
     }
 
@@ -136,7 +110,7 @@ impl Splicer {
             let builder = column
                 .clone()
                 .into_builder()
-                .set_dictionary_page_offset(column.dictionary_page_offset().map(|at| at + shift))
+                .set_dictionary_page_offset(dictionary_offset(column).map(|at| at + shift))
                 .set_data_page_offset(column.data_page_offset() + shift)
                 .set_index_page_offset(None)
                 .set_bloom_filter_offset(None)

@@ -4,8 +4,8 @@ use iceberg::spec::Schema;
 use parquet::file::metadata::ColumnChunkMetaData;
 use serde::{Deserialize, Serialize};
 
-use super::guarded;
-use super::parquet::{bounds, read_footer};
+use super::parquet::bounds;
+use crate::parquet::read_footer;
 use crate::text::format_value;
 use crate::{Error, Result};
 
@@ -43,14 +43,9 @@ pub struct ChunkInfo {
     pub upper: Option<String>,
 }
 
-/// How many of a Parquet file's last bytes [`describe_parquet`] needs, given eight or more.
-pub fn parquet_tail_len(tail: &[u8]) -> Result<u64> {
-    crate::parquet::footer_len(tail)
-}
-
 /// The row groups of the file that ends in `tail`. Bounds are decoded for columns of `schema`.
 pub fn describe_parquet(tail: &[u8], schema: &Schema) -> Result<Vec<RowGroupInfo>> {
-    let footer = guarded(|| read_footer(tail))?;
+    let footer = read_footer(tail, None)?;
     let footer = footer.ok_or_else(|| Error::corrupt("the footer is longer than the file"))?;
     let groups = footer.row_groups().iter().map(|group| RowGroupInfo {
         rows: group.num_rows(),

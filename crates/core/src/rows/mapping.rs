@@ -126,7 +126,7 @@ impl Mapping {
     pub fn new(table: &TableMetadata) -> Self {
         Self {
             json: table.properties().get(NAME_MAPPING).map(str::to_owned),
-            schemas: [table.schema()].into_iter().chain(table.schemas().rev()).cloned().collect(),
+            schemas: table.schemas_newest_first().cloned().collect(),
             names: OnceLock::new(),
         }
     }

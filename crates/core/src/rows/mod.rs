@@ -22,7 +22,7 @@ use arrow_schema::SchemaRef;
 use bytes::Bytes;
 use iceberg::spec::{PrimitiveType, Schema, Transform};
 
-pub use self::footer::{ChunkInfo, RowGroupInfo, describe_parquet, parquet_tail_len};
+pub use self::footer::{ChunkInfo, RowGroupInfo, describe_parquet};
 use self::mapping::Mapping;
 use self::plan::{Origin, Plan};
 use crate::filter::{Bounds, Filter};
@@ -31,10 +31,10 @@ use crate::schema::arrow_schema;
 use crate::{Error, Partition, Result, TableMetadata};
 
 /// The most rows in a batch.
-const BATCH_ROWS: usize = 8192;
+pub(crate) const BATCH_ROWS: usize = 8192;
 
 /// About the most bytes in a batch.
-const BATCH_BYTES: usize = 4 << 20;
+pub(crate) const BATCH_BYTES: usize = 4 << 20;
 
 /// How much of a file's end to fetch in the hope that it holds the whole footer.
 const FOOTER_GUESS: u64 = 64 << 10;
@@ -243,7 +243,7 @@ fn outside() -> Error {
 }
 
 /// The `parquet` crate can panic on damaged pages.
-fn guarded<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn guarded<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(job))
         .unwrap_or_else(|_| Err(Error::corrupt("the file cannot be decoded")))
 }

@@ -14,8 +14,8 @@ use parquet::basic::{Compression, ConvertedType, LogicalType, TimeUnit, Type as 
 use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{
-    ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
-    ParquetStatisticsPolicy, RowGroupMetaData,
+    ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetStatisticsPolicy,
+    RowGroupMetaData,
 };
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
@@ -26,7 +26,7 @@ use super::plan::{Plan, Skips};
 use super::{BATCH_BYTES, BATCH_ROWS, Batches, Blocks, FileReader, Opened, Projection, outside};
 use crate::filter::Bounds;
 use crate::manifest::{Content, DataFile};
-use crate::parquet::footer_len;
+use crate::parquet::{dictionary_offset, footer_len, read_footer};
 use crate::{Error, Result, Value};
 
 /// How many layouts a scan remembers.
@@ -104,18 +104,12 @@ struct ParquetFile {
     layout: Arc<Layout>,
 }
 
-/// The footer of the file that ends in `tail`, if all of it is there.
-pub(super) fn read_footer(tail: &[u8]) -> Result<Option<ParquetMetaData>> {
-    let Some(start) = (tail.len() as u64).checked_sub(footer_len(tail)?) else { return Ok(None) };
-    let footer = &tail[start as usize..tail.len() - 8];
+pub(super) fn open(tail: &[u8], file: &DataFile, projection: &Projection) -> Result<Opened> {
     let options =
         ParquetMetaDataOptions::new().with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll);
-    let footer = ParquetMetaDataReader::decode_metadata_with_options(footer, Some(&options));
-    footer.map(Some).map_err(Error::corrupt)
-}
-
-pub(super) fn open(tail: &[u8], file: &DataFile, projection: &Projection) -> Result<Opened> {
-    let Some(footer) = read_footer(tail)? else { return footer_len(tail).map(Opened::NeedsTail) };
+    let Some(footer) = read_footer(tail, Some(&options))? else {
+        return footer_len(tail).map(Opened::NeedsTail);
+    };
     let layout = |skips| Layout::of(footer.file_metadata().schema_descr(), file, projection, skips);
     let whole = layout(Skips::Leaves)?;
     // A short string is quicker to repeat than to decode, where the footer shows it in every row.
@@ -178,11 +172,6 @@ impl Blocks for ParquetFile {
         );
         Ok(Box::new(batches.map_err(Error::corrupt)?.map(|batch| batch.map_err(Error::corrupt))))
     }
-}
-
-/// Some writers state 0 where there is no dictionary.
-fn dictionary_offset(chunk: &ColumnChunkMetaData) -> Option<i64> {
-    chunk.dictionary_page_offset().filter(|offset| *offset != 0)
 }
 
 /// A row group, with the bytes of its wanted leaves.

@@ -3,7 +3,7 @@
 use calve_core::Result;
 use calve_core::encode::FileLayout;
 use calve_core::manifest::{DataFile, FileFormat};
-use calve_core::parquet::{Piece, Splicer};
+use calve_core::parquet::{Piece, Splicer, footer_len};
 
 use super::plan::{RewriteTask, is_small, is_too_large};
 use crate::Table;
@@ -69,7 +69,7 @@ impl Table {
 
     async fn piece(&self, splicer: &Splicer, file: &DataFile) -> Result<Option<Piece>> {
         let tail = |len: u64| self.fetch(&file.path, file.size.saturating_sub(len)..file.size);
-        let len = Splicer::tail_len(&tail(8).await?).map_err(|error| error.at(&file.path))?;
+        let len = footer_len(&tail(8).await?).map_err(|error| error.at(&file.path))?;
         Ok(splicer.piece(file, &tail(len).await?))
     }
 }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use calve_core::deletes::DeleteIndex;
 use calve_core::iceberg::spec::Schema;
 use calve_core::manifest::{Content, DataFile, FileFormat, ManifestEntry};
-use calve_core::rows::{RowGroupInfo, describe_parquet, parquet_tail_len};
+use calve_core::parquet::footer_len;
+use calve_core::rows::{RowGroupInfo, describe_parquet};
 use calve_core::{Error, ErrorKind, Result};
 use futures::StreamExt;
 
@@ -110,7 +111,7 @@ impl Contents {
             return Ok(Vec::new());
         }
         let tail = |len: u64| self.table.fetch(path, size.saturating_sub(len)..*size);
-        let len = parquet_tail_len(&tail(8).await?).map_err(|error| error.at(path))?;
+        let len = footer_len(&tail(8).await?).map_err(|error| error.at(path))?;
         describe_parquet(&tail(len).await?, &self.schema).map_err(|error| error.at(path))
     }
 

@@ -15,11 +15,8 @@ use super::{OrcFile, Stripe, check_fetched};
 use crate::orc::compress::Expander;
 use crate::orc::proto::{Encoding, StreamKind, StripeFooter};
 use crate::orc::types::{self, Node};
+use crate::rows::{BATCH_BYTES, BATCH_ROWS};
 use crate::{Error, Result};
-
-/// About the most bytes, and the most rows, of a batch.
-const BATCH_BYTES: u64 = 4 << 20;
-const BATCH_ROWS: u64 = 8192;
 
 /// A stream's column number and kind.
 type Name = (usize, i32);
@@ -80,7 +77,8 @@ impl OrcFile {
             columns: nodes.iter().map(column).collect::<Result<_>>()?,
             schema: Arc::new(Schema::new(types::fields(nodes))),
             rows_left: stripe.rows,
-            batch_rows: (BATCH_BYTES / (decoded / stripe.rows.max(1)).max(1)).clamp(1, BATCH_ROWS),
+            batch_rows: (BATCH_BYTES as u64 / (decoded / stripe.rows.max(1)).max(1))
+                .clamp(1, BATCH_ROWS as u64),
         })
     }
 
