@@ -177,8 +177,8 @@ def test_it_reads_what_the_binary_reads_of_other_engines_tables(js, calve):
         ours = read(calve.folder / name)
         native = calve.run("read", folder / name, "--format", "arrow").stdout
         native = pa.ipc.open_stream(native).read_all()
-        # Only the binary marks a UUID as one.
-        assert repr(ours.cast(native.schema).to_pylist()) == repr(native.to_pylist()), name
+        assert ours.schema == native.schema
+        assert repr(ours.to_pylist()) == repr(native.to_pylist()), name
 
 
 def test_a_wrong_call_says_what_is_wrong(js):

@@ -7,13 +7,13 @@ use arrow_array::RecordBatch;
 use arrow_ipc::writer::{
     DictionaryTracker, EncodedData, IpcDataGenerator, IpcWriteOptions, write_message,
 };
-use arrow_schema::{ArrowError, DataType, Field, FieldRef, SchemaRef};
+use arrow_schema::{ArrowError, SchemaRef};
 use calve_core::conform::{Matching, conform};
 use calve_core::encode::{ColumnEncoder, FileAssembler, FileLayout, LeafRows, Scratch};
-use calve_core::iceberg::spec::{NestedFieldRef, PrimitiveType, Schema, SortOrder, Type};
+use calve_core::iceberg::spec::{Schema, SortOrder};
 use calve_core::manifest::DataFile;
 use calve_core::properties::Properties;
-use calve_core::schema::{arrow_schema, children};
+use calve_core::schema::marked_schema;
 use calve_core::{Error, Result};
 
 use crate::Failure;
@@ -90,8 +90,7 @@ pub struct ArrowStream {
 
 impl ArrowStream {
     pub fn new(schema: &Schema) -> Result<Self> {
-        let fields = mark_uuids(arrow_schema(schema)?.fields(), schema.as_struct().fields());
-        let schema = Arc::new(arrow_schema::Schema::new(fields));
+        let schema = marked_schema(schema)?;
         let mut dictionaries = DictionaryTracker::new(false);
         let header = IpcDataGenerator::default().schema_to_bytes_with_dictionary_tracker(
             &schema,
@@ -125,30 +124,4 @@ impl ArrowStream {
         }
         Ok(())
     }
-}
-
-/// `fields` with Arrow's extension type on each UUID, which is otherwise just 16 bytes.
-fn mark_uuids(fields: &[FieldRef], types: &[NestedFieldRef]) -> Vec<FieldRef> {
-    let mark = |(field, own): (&FieldRef, &NestedFieldRef)| {
-        let (mut field, inner) = (Field::clone(field), children(&own.field_type));
-        let within = |field: &FieldRef| match field.data_type() {
-            DataType::Struct(pair) => Field::clone(field)
-                .with_data_type(DataType::Struct(mark_uuids(pair, &inner).into()))
-                .into(),
-            _ => field.clone(),
-        };
-        if *own.field_type == Type::Primitive(PrimitiveType::Uuid) {
-            field.metadata_mut().insert("ARROW:extension:name".to_owned(), "arrow.uuid".to_owned());
-        }
-        let ty = match field.data_type() {
-            DataType::Struct(members) => DataType::Struct(mark_uuids(members, &inner).into()),
-            DataType::List(item) => {
-                DataType::List(mark_uuids(std::slice::from_ref(item), &inner).swap_remove(0))
-            }
-            DataType::Map(entry, sorted) => DataType::Map(within(entry), *sorted),
-            other => other.clone(),
-        };
-        Arc::new(field.with_data_type(ty))
-    };
-    fields.iter().zip(types).map(mark).collect()
 }

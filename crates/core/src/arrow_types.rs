@@ -1,10 +1,13 @@
-//! The Iceberg types that hold Arrow columns.
+//! The Iceberg types that hold Arrow columns, and the mark by which Arrow knows a UUID.
 
-use arrow_schema::{DataType, Field, Fields};
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, FieldRef, Fields, SchemaRef};
 use iceberg::spec::{
-    ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, StructType, Type,
+    ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, Type,
 };
 
+use crate::schema::{arrow_schema, children};
 use crate::{Error, Result};
 
 /// The fields that hold `columns`, all optional and with no ids yet. `uuids` says of each leaf in
@@ -80,4 +83,36 @@ fn primitive(ty: &DataType) -> Option<PrimitiveType> {
         A::Dictionary(_, values) => return primitive(values),
         _ => return None,
     })
+}
+
+/// The Arrow schema in which rows leave Calve. [`conform`](crate::conform::conform) gives it to them.
+pub fn marked_schema(schema: &Schema) -> Result<SchemaRef> {
+    let fields = mark_uuids(arrow_schema(schema)?.fields(), schema.as_struct().fields());
+    Ok(Arc::new(arrow_schema::Schema::new(fields)))
+}
+
+/// `fields` with Arrow's extension type on each UUID, which is otherwise just 16 bytes.
+fn mark_uuids(fields: &[FieldRef], types: &[NestedFieldRef]) -> Vec<FieldRef> {
+    let mark = |(field, own): (&FieldRef, &NestedFieldRef)| {
+        let (mut field, inner) = (Field::clone(field), children(&own.field_type));
+        let within = |field: &FieldRef| match field.data_type() {
+            DataType::Struct(pair) => Field::clone(field)
+                .with_data_type(DataType::Struct(mark_uuids(pair, &inner).into()))
+                .into(),
+            _ => field.clone(),
+        };
+        if *own.field_type == Type::Primitive(PrimitiveType::Uuid) {
+            field.metadata_mut().insert("ARROW:extension:name".to_owned(), "arrow.uuid".to_owned());
+        }
+        let ty = match field.data_type() {
+            DataType::Struct(members) => DataType::Struct(mark_uuids(members, &inner).into()),
+            DataType::List(item) => {
+                DataType::List(mark_uuids(std::slice::from_ref(item), &inner).swap_remove(0))
+            }
+            DataType::Map(entry, sorted) => DataType::Map(within(entry), *sorted),
+            other => other.clone(),
+        };
+        Arc::new(field.with_data_type(ty))
+    };
+    fields.iter().zip(types).map(mark).collect()
 }

@@ -12,7 +12,7 @@ use iceberg::spec::{
 };
 
 #[doc(hidden)]
-pub use crate::arrow_types::fields_for;
+pub use crate::arrow_types::{fields_for, marked_schema};
 use crate::error::refused;
 use crate::{Error, Result};
 

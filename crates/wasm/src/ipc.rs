@@ -7,11 +7,12 @@ use arrow_array::RecordBatch;
 use arrow_buffer::Buffer;
 use arrow_ipc::reader::StreamDecoder;
 use arrow_ipc::writer::StreamWriter;
+use calve_core::conform::{Matching, conform};
 use calve_core::iceberg::spec::Schema;
-use calve_core::schema::arrow_schema;
+use calve_core::schema::marked_schema;
 use calve_core::{Error, Result};
 use futures::stream::{self, BoxStream, LocalBoxStream};
-use futures::{Stream, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 use js_sys::Uint8Array;
 
 thread_local! {
@@ -33,7 +34,9 @@ pub fn encode(
     schema: &Schema,
     batches: BoxStream<'static, Result<RecordBatch>>,
 ) -> Result<impl Stream<Item = Result<Uint8Array>> + use<>> {
-    let writer = StreamWriter::try_new(Vec::new(), &*arrow_schema(schema)?);
+    let schema = marked_schema(schema)?;
+    let writer = StreamWriter::try_new(Vec::new(), &schema);
+    let batches = batches.map(move |batch| conform(&batch?, &schema, Matching::Id));
     let start = Some((writer.map_err(Error::internal)?, batches));
     Ok(stream::try_unfold(start, |state| async {
         let Some((mut writer, mut batches)) = state else { return Ok(None) };
