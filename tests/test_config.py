@@ -44,6 +44,16 @@ def test_a_file_gives_what_the_command_line_leaves_out(calve, saved_as):
 
 
 @pytest.mark.parametrize(
+    ("line", "typed", "count"),
+    [("header = false", [], 2), ("no-header = false", [], 1), ("header = false", ["--header"], 1)],
+)
+def test_false_stands_for_the_opposite_flag(calve, line, typed, count):
+    text = "a,b\nc,d\n" if count == 2 else "1,2\n3,4\n"
+    calve.run("ingest", "-", "t", "--config", calve.write("job.toml", line), *typed, stdin=text)
+    assert len(calve.rows("t")) == count
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("comit-every = '5s'", "job.toml: calve ingest has no flag --comit-every"),

@@ -67,7 +67,11 @@ fn add(
             // Where a flag takes KEY=VALUE, the last value of a key wins.
             (Some(_), value) if is_overruled(arg) && !value.is_table() => {}
             (Some(flag), Value::Boolean(is_on)) if !arg.get_action().takes_values() => {
-                flags.extend(is_on.then_some(flag))
+                let name = key.strip_prefix("no-").map_or(format!("no-{key}"), str::to_owned);
+                let opposite = command
+                    .get_arguments()
+                    .find(|own| own.get_long() == Some(&name) && !is_overruled(own));
+                flags.extend(if is_on { Some(flag) } else { opposite.map(|_| format!("--{name}")) })
             }
             (Some(flag), value) => {
                 flags.extend(texts(&value).iter().map(|text| format!("{flag}={text}")))
