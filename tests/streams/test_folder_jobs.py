@@ -85,6 +85,14 @@ def test_watch_loads_late_files_with_older_names_and_times(calve, start):
     assert ids(calve) == [1, 2, 3]
 
 
+def test_watch_says_that_its_folder_is_missing(calve, start):
+    job = start("ingest", "later", *WATCH[2:], *FAST)
+    job.logged("waiting: .*later")
+    calve.write("later/a.json", numbered([1]))
+    job.committed(1)
+    job.stop()
+
+
 def test_watch_with_a_schema_creates_the_table_before_any_file(calve, start, table):
     job = start(*WATCH, *SCHEMA, *FAST)
     job.logged("created ")

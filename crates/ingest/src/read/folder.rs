@@ -2,7 +2,7 @@
 //!
 //! A file is known by its absolute path, so its name and its time say nothing of whether it is new.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -23,6 +23,8 @@ struct Folder<'a> {
     settling: HashMap<PathBuf, (Stamp, Instant)>,
     /// The key of each path seen, which is slow to find.
     keys: HashMap<PathBuf, String>,
+    /// The watched sources that have been reported as missing.
+    missed: HashSet<String>,
 }
 
 pub(super) fn read(outlet: &Outlet) -> Result<(), Halt> {
@@ -31,6 +33,7 @@ pub(super) fn read(outlet: &Outlet) -> Result<(), Halt> {
         loaded: LoadedFiles::new(),
         settling: HashMap::new(),
         keys: HashMap::new(),
+        missed: HashSet::new(),
     };
     let is_watching = outlet.job.is_watching();
     if outlet.purpose == Purpose::Sample {
@@ -125,7 +128,12 @@ impl Folder<'_> {
             let sources = match source {
                 // A file can vanish, or the folder not exist yet, while it is listed.
                 Source::Watch(pattern) => match Source::expand(&[pattern]) {
-                    Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+                    Err(error) if error.kind() == ErrorKind::NotFound => {
+                        if self.missed.insert(source.to_string()) {
+                            tracing::info!("waiting: {error}");
+                        }
+                        Vec::new()
+                    }
                     Err(error) if error.kind() == ErrorKind::Io => {
                         tracing::warn!("trying again: {error}");
                         Vec::new()
