@@ -1,3 +1,4 @@
+# First set the image below, and the brokers and the table in people.toml.
 # kubectl create configmap calve-people --from-file=examples/people.toml
 # kubectl create secret generic calve-people --from-literal=AWS_ACCESS_KEY_ID=… --from-literal=AWS_SECRET_ACCESS_KEY=…
 apiVersion: apps/v1

@@ -56,7 +56,8 @@ def test_the_archive(tmp_path):
     with tarfile.open(built("*.tar.gz")) as archive:
         archive.extractall(tmp_path / "opt")
     [folder] = (tmp_path / "opt").iterdir()
-    assert {"LICENSE", "README.md", "completions"} < {path.name for path in folder.iterdir()}
+    assert {"LICENSE", "completions", "examples"} < {path.name for path in folder.iterdir()}
+    assert "librdkafka" in (folder / "LICENSE-THIRD-PARTY").read_text()
     check(folder / "calve", tmp_path)
 
 
@@ -64,6 +65,7 @@ def test_the_wheel(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     scripts = tmp_path / "venv/bin"
     subprocess.run([scripts / "pip", "install", "--no-index", built("*.whl")], check=True)
+    assert list(tmp_path.glob("venv/**/LICENSE-THIRD-PARTY"))
     check(scripts / "calve", tmp_path)
 
 

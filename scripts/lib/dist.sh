@@ -7,14 +7,20 @@ build_dist() {
     CALVE_BIN=$CARGO_TARGET_DIR/dist/calve
 }
 
+# The archive and the wheel both hold this file.
+write_notices() {
+    python3 "$root/scripts/notices.py" >"$root/LICENSE-THIRD-PARTY"
+}
+
 # pack_archive FOLDER
 pack_archive() {
     local version name shell
     version=$("$CALVE_BIN" --version)
     name=calve-${version##* }-$(rustc --print host-tuple)
     mkdir -p "$1/$name/completions"
-    cp "$CALVE_BIN" "$root"/{LICENSE,README.md} "$1/$name"
-    cp -R "$root/docs" "$1/$name"
+    cp "$CALVE_BIN" "$root"/{LICENSE,LICENSE-THIRD-PARTY,README.md} "$1/$name"
+    cp -R "$root"/{docs,examples} "$1/$name"
+    rm -rf "$1/$name/examples/__pycache__"
     for shell in bash fish zsh; do
         "$CALVE_BIN" completions $shell >"$1/$name/completions/calve.$shell"
     done
