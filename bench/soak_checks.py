@@ -81,7 +81,8 @@ def of_history(lake: Lake, model: Model, ingests: Pair) -> Iterator[Check]:
     writers = {s["summary"]["calve.writer-id"] for s in loads if s["snapshot-id"] in own}
     for name, rounds in (("Compactions", merges), ("Folds of equality deletes", folds)):
         steady = sum(s["summary"]["calve.writer-id"] in writers for s in rounds)
-        yield Check(name, f"{len(rounds):,}, {steady:,} by `{ingests.steady.name}`", bool(rounds))
+        found = f"{len(rounds):,}, {steady:,} by `{ingests.steady.name}`"
+        yield Check(name, found, 10 * steady >= len(rounds) > 0)
     yield happened("Snapshots expired", len(history) - len(lake.kept))
     files = total(history, "added-data-files") + total(history, "added-delete-files")
     left = lake.parquet_files()
