@@ -23,6 +23,7 @@ use crate::{Error, Result};
 ///
 /// Equality and hashing follow the spec's rule for partition values: all NaNs are one value, and
 /// `-0.0` is not `0.0`.
+// Tables store its serde form. See docs/format.md.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Value<'a> {

@@ -65,6 +65,7 @@ impl FileFormat {
 }
 
 /// A data file or a delete file, as a manifest describes it.
+// Tables store its serde form in pending dead letters: keep the names, and give a new field a default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DataFile {
