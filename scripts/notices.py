@@ -33,6 +33,7 @@ def main() -> None:
                 owners[path.read_text(errors="replace").strip()].add(f"{name} {version}")
             if not texts:
                 owners[f"Licensed as {package['license']}."].add(f"{name} {version}")
+    print("Where a library offers a choice of licences, Calve takes a permissive one.\n")
     for text, names in owners.items():
         print("=" * 100, ", ".join(sorted(names)), "", text, "", sep="\n")
 

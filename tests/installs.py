@@ -80,4 +80,10 @@ def test_cargo_install_from_git(tmp_path):
 def test_every_library_builds_from_its_package():
     names = ["core", "decode", "table", "connect", "ingest", "sql", "browser"]
     packages = [f"--package=calve-{name}" for name in names]
-    subprocess.run(["cargo", "package", "--locked", *packages], cwd=ROOT, check=True)
+    command = ["cargo", "package", "--locked", "--all-features", *packages]
+    subprocess.run(command, cwd=ROOT, env=os.environ | {"CARGO_PROFILE_DEV_DEBUG": "0"}, check=True)
+
+
+def test_the_smaller_build_compiles():
+    features = ["--no-default-features", "--features=kafka"]
+    subprocess.run(["cargo", "check", "--locked", "-p=calve", *features], cwd=ROOT, check=True)
