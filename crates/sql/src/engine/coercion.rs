@@ -1,12 +1,12 @@
 //! Where DataFusion would treat values of some types otherwise than Flink and Spark.
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, plan_err};
+use datafusion::common::{DFSchema, ScalarValue, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::functions::expr_fn::replace;
-use datafusion::functions_nested::expr_fn::array_to_string;
+use datafusion::functions_nested::expr_fn::{array_length, array_to_string};
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, cast, lit};
 
@@ -144,6 +144,25 @@ impl FunctionRewrite for Coercion {
                 if call.name() == "array_element" && call.args.get(1) == Some(&lit(0_i64)) =>
             {
                 return plan_err!("the elements of an array count from 1, as in Flink");
+            }
+            // DataFusion's counts the leaves of nested arrays.
+            Expr::ScalarFunction(call) if call.name() == "cardinality" => {
+                if let [list] = &call.args[..]
+                    && let DataType::List(item) = type_of(list)
+                    && item.data_type().is_nested()
+                {
+                    expr = array_length(list.clone());
+                }
+            }
+            // A date would stay one, and lose the hours.
+            Expr::BinaryExpr(own)
+                if let Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(span)), _) =
+                    &*own.right
+                    && span.nanoseconds != 0
+                    && type_of(&own.left) == DataType::Date32 =>
+            {
+                *own.left =
+                    cast(Expr::clone(&own.left), DataType::Timestamp(TimeUnit::Microsecond, None));
             }
             // The type of the result depends on the places, which DataFusion cannot see through a cast.
             Expr::ScalarFunction(call) if call.name() == "round" => {

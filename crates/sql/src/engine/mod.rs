@@ -3,6 +3,7 @@
 mod assign;
 mod clock;
 mod coercion;
+mod extract;
 mod feed;
 mod json;
 mod opaque;
@@ -102,7 +103,11 @@ fn new_state(resources: Resources<'_>) -> datafusion::error::Result<SessionState
     state.register_function_rewrite(Arc::new(coercion::Coercion))?;
     let of_streams =
         clock::functions().into_iter().filter(|_| matches!(resources, Resources::Stream));
-    for function in json::functions().into_iter().chain(of_streams).chain([opaque::function()]) {
+    for function in json::functions()
+        .into_iter()
+        .chain(of_streams)
+        .chain([opaque::function(), extract::function()])
+    {
         state.register_udf(Arc::new(function))?;
     }
     Ok(state)

@@ -62,7 +62,14 @@ pub(super) fn translate(expr: &mut Expr) -> Result<()> {
                 call.name = ObjectName::from(vec![own]);
             }
             check_clauses(call)?;
-            arguments(call).map_or(Ok(None), |given| of_call(&name, &given)).placed(span.start)?
+            let translated = arguments(call).map_or(Ok(None), |given| of_call(&name, &given));
+            let mut translated = translated.placed(span.start)?;
+            if let (Some(Expr::Function(Function { filter: Some(ours), .. })), Some(theirs)) =
+                (&mut translated, &call.filter)
+            {
+                **ours = expression("$1 AND $2", &[Expr::clone(ours), Expr::clone(theirs)])?;
+            }
+            translated
         }
         Expr::RLike { negated, expr, pattern, .. } => {
             let template = if *negated { "NOT regexp_like($1, $2)" } else { "regexp_like($1, $2)" };
@@ -118,9 +125,6 @@ fn of_call(name: &str, given: &[Expr]) -> Result<Option<Expr>> {
         ("collect_set", [_]) => "array_agg(DISTINCT $1) FILTER (WHERE $1 IS NOT NULL)".to_owned(),
         ("log", [_]) => "ln($1)".to_owned(),
         ("locate", [_, _]) => "strpos($2, $1)".to_owned(),
-        ("regexp_extract", [_, _, group]) if group.to_string() != "0" => {
-            "regexp_match($1, $2)[$3]".to_owned()
-        }
         ("date_add", [_, _]) => {
             "CAST(CAST(CAST($1 AS DATE) AS INT) + CAST($2 AS INT) AS DATE)".to_owned()
         }
@@ -129,7 +133,10 @@ fn of_call(name: &str, given: &[Expr]) -> Result<Option<Expr>> {
         }
         ("timestampadd", [Expr::Identifier(unit), count, time]) => {
             let arguments = [time.clone(), count.clone(), text(&format!(" {}", unit.value))];
-            return expression("$1 + CAST($2 || $3 AS INTERVAL)", &arguments).map(Some);
+            // A date would stay one, and lose the hours.
+            let is_short = ["second", "minute", "hour"].iter().any(|own| unit.value.to_lowercase().contains(own));
+            let time = if is_short { "coalesce($1, CAST(NULL AS TIMESTAMP))" } else { "$1" };
+            return expression(&format!("{time} + CAST($2 || $3 AS INTERVAL)"), &arguments).map(Some);
         }
         ("unix_timestamp", []) => "to_unixtime(now())".to_owned(),
         ("unix_timestamp", [_]) => "to_unixtime($1)".to_owned(),
@@ -151,10 +158,12 @@ fn of_call(name: &str, given: &[Expr]) -> Result<Option<Expr>> {
             }
             "string_to_array($1, $2)".to_owned()
         }
-        ("split_index", [_, _, _]) => "array_element(string_to_array($1, $2), $3 + 1)".to_owned(),
+        ("split_index", [_, _, _]) => "CASE WHEN $3 >= 0 THEN array_element(string_to_array($1, $2), $3 + 1) END".to_owned(),
         // Both replace every match.
         ("regexp_replace", [value, pattern, new]) => {
-            let new = literal(new).map_or_else(|| new.clone(), |own| text(&replacement(&own)));
+            let groups = literal(pattern).and_then(|own| regex::Regex::new(&own).ok());
+            let groups = groups.map_or(0, |own| own.captures_len());
+            let new = literal(new).map_or_else(|| new.clone(), |own| text(&replacement(&own, groups)));
             return expression(
                 "regexp_replace($1, $2, $3, 'g')",
                 &[value.clone(), pattern.clone(), new],
@@ -165,10 +174,10 @@ fn of_call(name: &str, given: &[Expr]) -> Result<Option<Expr>> {
             return parsed("CAST(to_timestamp_micros($1, $2) AS TIMESTAMP_LTZ)", value, pattern);
         }
         ("to_timestamp_ltz", [_, digits]) if digits.to_string() == "3" => {
-            "CAST(to_timestamp_millis($1) AS TIMESTAMP_LTZ)".to_owned()
+            "CAST(to_timestamp_micros(CAST(CAST($1 AS DECIMAL(19, 3)) * 1000 AS BIGINT)) AS TIMESTAMP_LTZ)".to_owned()
         }
         ("to_timestamp_ltz", [_, digits]) if digits.to_string() == "0" => {
-            "CAST(to_timestamp_seconds($1) AS TIMESTAMP_LTZ)".to_owned()
+            "CAST(to_timestamp_micros(CAST(CAST($1 AS DECIMAL(19, 6)) * 1000000 AS BIGINT)) AS TIMESTAMP_LTZ)".to_owned()
         }
         ("to_timestamp", [_]) => "CAST($1 AS TIMESTAMP)".to_owned(),
         ("to_timestamp", [value, pattern]) => {

@@ -78,13 +78,20 @@ pub(super) fn for_parsing(value: &Expr, pattern: &Expr) -> Result<[Expr; 2]> {
     Ok([value, text(&own)])
 }
 
-/// In Rust, `$1x` would be the group called `1x`.
-pub(super) fn replacement(java: &str) -> String {
+/// In Rust, `$1x` would be the group called `1x`. Java takes digits while they name one of `groups`.
+pub(super) fn replacement(java: &str, groups: usize) -> String {
     let (mut own, mut rest) = (String::new(), java.chars().peekable());
     while let Some(next) = rest.next() {
         match next {
             '\\' if rest.next_if_eq(&'$').is_some() => own += "$$",
-            '$' if let Some(group) = rest.next_if(char::is_ascii_digit) => {
+            '\\' if rest.next_if_eq(&'\\').is_some() => own.push('\\'),
+            '$' if let Some(first) = rest.next_if(char::is_ascii_digit) => {
+                let mut group = first.to_string();
+                while let Some(digit) = rest.next_if(|next| {
+                    format!("{group}{next}").parse().is_ok_and(|at: usize| at < groups)
+                }) {
+                    group.push(digit);
+                }
                 own += &format!("${{{group}}}")
             }
             other => own.push(other),

@@ -26,17 +26,26 @@ pub(super) fn assignment(insert: Insert, table: &Table) -> Result<(Query, Vec<Ne
         }
     }
     let constants = partition.into_iter().filter_map(|(name, value)| Some((name, value?)));
-    let (names, values): (Vec<_>, Vec<_>) = constants.unzip();
+    let (names, mut values): (Vec<_>, Vec<_>) = constants.unzip();
     let mut fields = fields_named(all, columns.iter().chain(&names))?;
     if columns.is_empty() {
         let others = Vec::from_iter(all.iter().filter(|field| !fields.contains(field)).cloned());
         fields.splice(..0, others);
     }
-    if let SetExpr::Values(listed) = &mut *rows.body {
+    let mut inner = &mut *rows.body;
+    while let SetExpr::Query(own) = inner {
+        inner = &mut own.body;
+    }
+    if let SetExpr::Values(listed) = inner {
+        let has_several = listed.rows.len() > 1;
         for row in &mut listed.rows {
-            row.iter_mut().zip(&fields).try_for_each(|(value, field)| settle(value, field))?;
+            row.iter_mut()
+                .zip(&fields)
+                .try_for_each(|(value, field)| settle(value, field, has_several))?;
         }
     }
+    let mut constants = values.iter_mut().rev().zip(fields.iter().rev());
+    constants.try_for_each(|(value, field)| settle(value, field, false))?;
     if values.is_empty() {
         return Ok((*rows, fields));
     }
@@ -53,7 +62,7 @@ pub(super) fn assignment(insert: Insert, table: &Table) -> Result<(Query, Vec<Ne
 
 /// Gives a literal the type of its column. DataFusion would find one type for all the rows of
 /// `VALUES`, and so make a number of `'007'` for the sake of an `8` in the next.
-fn settle(value: &mut Expr, field: &NestedFieldRef) -> Result<()> {
+fn settle(value: &mut Expr, field: &NestedFieldRef, has_several: bool) -> Result<()> {
     use PrimitiveType as T;
     let Some(ty) = field.field_type.as_primitive_type() else { return Ok(()) };
     let digits = matches!(value, Expr::Value(_) | Expr::UnaryOp { .. }).then(|| value.to_string());
@@ -66,6 +75,9 @@ fn settle(value: &mut Expr, field: &NestedFieldRef) -> Result<()> {
         (T::Float | T::Double, Some(digits)) => (text(&digits), "double"),
         (T::String, Some(digits)) => (text(&digits), "string"),
         (T::Int | T::Long | T::Decimal { .. }, Some(_)) => (value.clone(), &*own),
+        (T::Long | T::Decimal { .. }, None) if has_several && !matches!(value, Expr::Value(_)) => {
+            (value.clone(), &*own)
+        }
         (T::String, _) if is_text => return Ok(()),
         (T::String, _) => (value.clone(), "string"),
         (T::Date | T::Timestamp | T::Timestamptz, _) if matches!(value, Expr::TypedString(_)) => {

@@ -4,7 +4,9 @@ use std::any::TypeId;
 
 use calve_core::Result;
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
-use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer, Whitespace};
+use datafusion::sql::sqlparser::tokenizer::{
+    Span, Token, TokenWithSpan, Tokenizer, Whitespace, Word,
+};
 
 use super::Statement;
 use super::cursor::{Cursor, is_word};
@@ -85,6 +87,14 @@ pub fn is_complete(text: &str) -> bool {
 
 /// The tokens without white space, and with each table's options as its arguments.
 fn prepare(raw: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>> {
+    for [number, word] in raw.array_windows() {
+        // The parser would take `1_000` for 1, under the name `_000`.
+        if let (Token::Number(..), Token::Word(Word { quote_style: None, .. })) =
+            (&number.token, &word.token)
+        {
+            return Err(mistake(number.span.start, format!("{number}{word} is not a number")));
+        }
+    }
     let mut tokens = Vec::<TokenWithSpan>::new();
     for token in raw {
         let inner = match &token.token {
