@@ -7,6 +7,7 @@ import time
 
 import pytest
 from past import EXPIRE_ALL, age, edit_metadata, ids, load, snapshot_ids, stored, unused
+from pyiceberg.catalog.sql import SqlCatalog
 from support.engines import newest_metadata, open_table, spark_name
 from support.web import static_host
 
@@ -319,3 +320,13 @@ def test_a_gap_after_a_tagged_snapshot_is_named(calve, table):
     calve.run("tag", table, "create", "first", "--snapshot", first)
     calve.run("expire", table, *EXPIRE_ALL)
     assert "has expired" in calve.fails("read", table, "--after-snapshot", first)
+
+
+def test_orphan_removal_spares_another_table_in_the_same_folder(calve):
+    uri = f"sqlite:///{calve.folder}/c.db"
+    flags = ["--catalog", uri, "--catalog-property", f"warehouse={calve.folder.as_uri()}/wh"]
+    calve.run("ingest", "-", "db.a", *flags, stdin="id\n1\n")
+    SqlCatalog("default", uri=uri).rename_table("db.a", "db.old")
+    calve.run("ingest", "-", "db.a", *flags, stdin="id\n2\n")
+    assert "another table shares" in calve.fails("expire", "db.a", *ALL_ORPHANS, *flags)
+    assert calve.rows("db.old", *flags) == [{"id": 1}]

@@ -233,3 +233,26 @@ def test_changes_made_by_spark_are_picked_up(start, spark, lake_table):
     assert sorted(map(tuple, spark.table(name).collect())) == sorted(rows)
     found = spark.sql(f"select record_count from {name}.files where partition.loc = 'd'").collect()
     assert [file.record_count for file in found] == [1]
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("ts_day", "a partition field is called"), ("_row_id", "is reserved")]
+)
+def test_a_name_that_the_table_reserves_is_not_added(calve, name, words):
+    layout = ("--partition-by", "day(ts)", "--format-version", 3)
+    calve.run("ingest", "-", "t", *layout, stdin="ts\n2026-01-01T00:00:00\n")
+    more = f"ts,{name}\n2026-01-01T00:00:00,7\n"
+    assert words in calve.fails("ingest", "-", "t", "--evolve", stdin=more, code=2)
+    assert len(calve.rows("t")) == 1
+
+
+def test_a_rewrite_keeps_a_column_that_another_writer_added_beside_ours(calve, start):
+    rewrites = ("--key=id", "--property", "write.merge.mode=copy-on-write")
+    calve.run("create", "t", "--schema", "id int not null", *rewrites)
+    upsert = ("ingest", "-", "t", "--format=json", "--mode=upsert", "--evolve")
+    slow = start(*upsert)
+    slow.send(b'{"id":1,"x":"slow"}\n' * 100_000)
+    slow.logged("evolving")
+    calve.run(*upsert, stdin='{"id":1,"x":"a","y":"b"}\n{"id":2,"x":"a","y":"kept"}\n')
+    slow.close()
+    assert {row["id"]: row["y"] for row in calve.rows("t")} == {1: None, 2: "kept"}

@@ -15,13 +15,14 @@ use crate::{Error, Result};
 
 pub(crate) const ROW_ID: i32 = 2_147_483_540;
 pub(crate) const LAST_UPDATED: i32 = 2_147_483_539;
+pub(crate) const FIELDS: [(i32, &str); 2] =
+    [(ROW_ID, "_row_id"), (LAST_UPDATED, "_last_updated_sequence_number")];
 
 /// `schema` with the columns `_row_id` and `_last_updated_sequence_number` at its end.
 pub fn with_lineage(schema: &Schema) -> Result<Schema> {
-    let fields = [(ROW_ID, "_row_id"), (LAST_UPDATED, "_last_updated_sequence_number")];
     let field =
         |(id, name)| NestedField::optional(id, name, Type::Primitive(PrimitiveType::Long)).into();
-    schema.clone().into_builder().with_fields(fields.map(field)).build().map_err(refused)
+    schema.clone().into_builder().with_fields(FIELDS.map(field)).build().map_err(refused)
 }
 
 /// Fills the nulls in the lineage columns of `batch`, if it has any. `first_id` is what its first

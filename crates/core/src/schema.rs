@@ -38,9 +38,15 @@ pub fn new_schema(fields: &[NestedFieldRef]) -> Result<Schema> {
     Schema::builder().with_fields(fields).build().map_err(refused)
 }
 
-/// Fails if `schema` has a type or a default that came after format `version`.
+/// Fails if `schema` has a type or a default that came after format `version`, or a name that it reserves.
 pub(crate) fn check_version(schema: &Schema, version: FormatVersion) -> Result<()> {
     use PrimitiveType as T;
+    let mut reserved = crate::lineage::FIELDS.iter().filter(|_| version >= FormatVersion::V3);
+    if let Some((_, name)) = reserved.find(|(_, name)| schema.field_by_name(name).is_some()) {
+        return Err(Error::invalid(format!(
+            "from format version 3, the column name {name} is reserved"
+        )));
+    }
     let ids = (0..=schema.highest_field_id()).filter(|_| version < FormatVersion::V3);
     for field in ids.filter_map(|id| schema.field_by_id(id)) {
         let what = match &*field.field_type {

@@ -8,7 +8,7 @@ use iceberg::spec::{NestedField, NestedFieldRef, Schema, Transform, Type};
 use super::{Alteration, Position};
 use crate::error::refused;
 use crate::evolve::promotes;
-use crate::schema::{check_version, children, find_field, renumber, with_children};
+use crate::schema::{children, find_field, renumber, with_children};
 use crate::syntax::format_type;
 use crate::{Error, Result, TableMetadata};
 
@@ -26,13 +26,7 @@ pub(super) fn alter(table: &TableMetadata, alteration: &Alteration) -> Result<Ve
     if schema.as_struct() == before.as_struct() {
         return Ok(Vec::new());
     }
-    check_version(&schema, table.format_version())?;
-    for field in table.spec().fields() {
-        let namesake = schema.field_id_by_name(&field.name);
-        if namesake.is_some_and(|id| id != field.source_id) {
-            return Err(Error::invalid(format!("a partition field is called {:?}", field.name)));
-        }
-    }
+    table.check_new_schema(&schema)?;
     let mut updates = super::properties::follow(table, &schema);
     updates.push(TableUpdate::AddSchema { schema });
     updates.push(TableUpdate::SetCurrentSchema { schema_id: -1 });

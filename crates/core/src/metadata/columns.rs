@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::TableMetadata;
 use crate::constant::literal_json;
-use crate::schema::{children, with_children};
+use crate::schema::{check_version, children, with_children};
 use crate::syntax::{format_schema, mentions, quote_name};
 use crate::text::{format_value, parse_value};
 use crate::{Error, Result};
@@ -47,6 +47,21 @@ impl TableMetadata {
     pub fn check_columns_readable(&self, schema_id: i32, text: &str) -> Result<()> {
         let mut columns = self.unsupported_columns(schema_id).iter();
         columns.find(|(name, _)| mentions(text, name)).map_or(Ok(()), |c| Err(refusal(c, "read")))
+    }
+
+    /// Fails if the table's format version or its partition fields rule `schema` out.
+    pub fn check_new_schema(&self, schema: &Schema) -> Result<()> {
+        check_version(schema, self.format_version())?;
+        for field in self.spec().fields() {
+            let namesake = schema.field_id_by_name(&field.name);
+            if namesake.is_some_and(|id| id != field.source_id) {
+                return Err(Error::invalid(format!(
+                    "a partition field is called {:?}",
+                    field.name
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// The JSON of the current schema, as the document has it.

@@ -40,6 +40,7 @@ pub(super) fn with_new_schema(table: &Table) -> Result<(Table, Attempt)> {
             "another writer changed the table's schema at the same time",
         ));
     }
+    metadata.check_new_schema(&evolution.schema)?;
     // Java's server numbers a new schema or spec itself, but others take the id that they are sent.
     let id = metadata.next_schema_id();
     let schema = Schema::clone(&evolution.schema).into_builder().with_schema_id(id).build();

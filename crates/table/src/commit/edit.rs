@@ -53,6 +53,7 @@ impl Edit {
         let mut edit = Self { added: added.collect(), ..Self::default() };
         if let Some(rewrite) = &commit.rewrite {
             rewrite.decide(table, &mut edit, snapshot_id).await?;
+            check_deletes(table, edit.added.iter().map(|entry| &entry.file), manifests)?;
             settle_order(table, attempt, rewrite.order.as_ref(), &mut edit.added)?;
         } else if let Some(overwrite) = &commit.overwrite {
             overwrite.decide(table, &mut edit).await?;
@@ -104,7 +105,11 @@ impl Edit {
 }
 
 /// Fails if the table has changed so that the deletes among `files` would be wrong in it.
-fn check_deletes(table: &Table, files: &[DataFile], manifests: &[ManifestFile]) -> Result<()> {
+fn check_deletes<'a>(
+    table: &Table,
+    files: impl IntoIterator<Item = &'a DataFile>,
+    manifests: &[ManifestFile],
+) -> Result<()> {
     let metadata = table.metadata();
     let is_out_of_date = |file: &DataFile| match file.content {
         Content::PositionDeletes => (metadata.format_version() >= FormatVersion::V3
@@ -118,7 +123,7 @@ fn check_deletes(table: &Table, files: &[DataFile], manifests: &[ManifestFile]) 
         }
         _ => None,
     };
-    files.iter().find_map(is_out_of_date).map_or(Ok(()), |what| {
+    files.into_iter().find_map(is_out_of_date).map_or(Ok(()), |what| {
         Err(Error::new(
             ErrorKind::Conflict,
             format!("another writer changed the table's {what} at the same time"),

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
-use calve_core::Result;
 use calve_core::manifest::{Content, ManifestEntry, ManifestFile, Status, write_manifest};
 use calve_core::snapshot::{Planned, carry_over, plan_merges};
+use calve_core::{Result, TableMetadata};
 use futures::future::try_join_all;
 use uuid::Uuid;
 
@@ -28,11 +28,15 @@ pub(super) struct Listing {
     own: Option<(Vec<ManifestEntry>, Vec<ManifestFile>)>,
 }
 
+fn may_merge(table: &TableMetadata, manifest: &ManifestFile, entries: &[ManifestEntry]) -> bool {
+    entries.len() < MOST_ENTRIES / 2 && table.can_write_manifests(manifest.spec_id)
+}
+
 impl Live {
     /// For each manifest, whether it is small, and has another small one of its kind to join.
-    pub fn mergeable(&self) -> Vec<bool> {
+    pub fn mergeable(&self, table: &TableMetadata) -> Vec<bool> {
         let kind = |(manifest, entries): &(ManifestFile, std::sync::Arc<[ManifestEntry]>)| {
-            (entries.len() < MOST_ENTRIES / 2).then_some((manifest.spec_id, manifest.has_deletes))
+            may_merge(table, manifest, entries).then_some((manifest.spec_id, manifest.has_deletes))
         };
         let mut counts = HashMap::new();
         self.0.iter().filter_map(kind).for_each(|kind| *counts.entry(kind).or_insert(0) += 1);
@@ -87,9 +91,7 @@ impl Listing {
         let (mut entries, mut kept) = (Vec::new(), Vec::new());
         for (manifest, own) in live.0.iter().rev() {
             let is_removed = Vec::from_iter(own.iter().map(|entry| ids.contains(&entry.file.id())));
-            let is_merged = *merges_all
-                && own.len() < MOST_ENTRIES / 2
-                && table.metadata().can_write_manifests(manifest.spec_id);
+            let is_merged = *merges_all && may_merge(table.metadata(), manifest, own);
             if !is_merged
                 && !is_removed.contains(&true)
                 && manifest.file_count(Status::Added).is_some()

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use calve_core::deletes::DeleteIndex;
+use calve_core::evolve::covers;
 use calve_core::iceberg::spec::Snapshot;
 use calve_core::manifest::{Content, DataFile, ManifestEntry};
 use calve_core::{ErrorKind, Result};
@@ -60,6 +61,10 @@ impl Table {
         let mut redos = 0;
         loop {
             self.refresh().await?;
+            // Another writer may have added our columns and more, which the rewritten rows must keep.
+            if covers(self.metadata().schema(), self.schema()) {
+                self.abandon_evolution();
+            }
             let live = self.live().await?;
             let basis = match self
                 .without(&Vec::from_iter(live.data()), &live.index(self.metadata()), &keys)

@@ -137,7 +137,7 @@ impl Table {
             .flat_map(|e| index.applying(e))
             .map(|d| (&d.file.path, d.file.content_offset))
             .collect();
-        Ok(live.mergeable().contains(&true) || needed.len() < live.deletes().count())
+        Ok(live.mergeable(self.metadata()).contains(&true) || needed.len() < live.deletes().count())
     }
 
     pub(super) async fn plan_rewrites(

@@ -139,8 +139,8 @@ impl Table {
             let version = TableMetadata::from_bytes(&bytes).map_err(|error| error.at(&location))?;
             if version.uuid() == self.metadata().uuid() {
                 versions.push(Arc::new(version));
+                locations.push(location);
             }
-            locations.push(location);
         }
         Ok((locations, versions))
     }

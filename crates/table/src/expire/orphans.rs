@@ -7,7 +7,8 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use calve_core::manifest::ManifestEntry;
-use calve_core::{Error, ErrorKind, Result};
+use calve_core::{Error, ErrorKind, Result, TableMetadata};
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 
 use super::reach::SIDE_FOLDER;
@@ -99,6 +100,9 @@ impl Table {
         }
         let unused: HashSet<String> = verdict.unused.into_iter().map(|(_, file)| file).collect();
         check_links(&listing, &unused)?;
+        if !unused.is_empty() {
+            self.check_alone(&listing).await?;
+        }
 
         // Numbered versions go from the oldest on, as far as they are days old, whatever the age.
         let (mut versions, others): (Vec<_>, Vec<_>) =
@@ -109,6 +113,36 @@ impl Table {
         });
         let others = others.into_iter().filter(|(location, _)| unused.contains(location));
         Ok(others.chain(versions).map(|(location, _)| location.clone()).collect())
+    }
+
+    /// Fails if another table has its metadata among ours, as it has once a catalog has renamed a
+    /// table and made a new one of the old name.
+    async fn check_alone(&self, listing: &Listing) -> Result<()> {
+        let log = self.metadata().metadata_log().iter().map(|entry| entry.metadata_file.as_str());
+        let known: HashSet<&str> = log.chain(self.metadata_location()).collect();
+        let others = listing.iter().filter(|(location, meta)| {
+            meta.size > 0
+                && location.contains(".metadata.json")
+                && !known.contains(location.as_str())
+        });
+        let check = |(location, _): &(String, ObjectMeta)| self.check_own_version(location.clone());
+        stream::iter(Vec::from_iter(others.map(check))).buffer_unordered(8).try_collect().await
+    }
+
+    async fn check_own_version(&self, location: String) -> Result<()> {
+        let version = match self.files().get(&location).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            other => TableMetadata::from_bytes(&other?),
+        };
+        match version.ok().and_then(|version| version.uuid()) {
+            Some(uuid) if Some(uuid) != self.metadata().uuid() => Err(Error::unsupported(format!(
+                "another table shares this folder: {location} is of the table {uuid}"
+            ))
+            .with_hint(
+                "Nothing was deleted. If that table is gone, delete its metadata files by hand.",
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// The files in the folders that the table writes to, without those of tables nested there.
