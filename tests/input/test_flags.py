@@ -18,6 +18,19 @@ def test_no_header_goes_by_position_and_skips_constants(calve):
     assert rows == [{"day": "20220320", "id": 1, "name": "a"}]
 
 
+def test_no_header_keeps_the_order_of_the_schema_when_a_column_moves(calve):
+    flags = ["--no-header", "--schema", "id long, amount long"]
+    load(calve, "1,100\n", *flags)
+    calve.run("sql", "alter table `./t` alter column amount first")
+    assert load(calve, "1,100\n", *flags) == [{"id": 1, "amount": 100}] * 2
+
+
+def test_timezone_is_refused_for_parquet(calve):
+    load(calve, "at\n2026-07-01 12:00:00\n")
+    file = calve.write("a.parquet", calve.run("read", "t", "--format=parquet").stdout)
+    assert "--timezone" in calve.fails("ingest", file, "u", "--timezone=Europe/Oslo", code=2)
+
+
 def test_header_that_looks_like_data_needs_a_flag(calve):
     message = calve.fails("ingest", "-", "t", stdin="2025,2026\n1,2\n")
     assert "--no-header" in message and "--header" in message

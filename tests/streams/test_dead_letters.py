@@ -81,6 +81,7 @@ def test_broken_json_line_spares_its_neighbours(calve, start, broken):
     "bad",
     [
         '{"id":"x","items":[\n{"id":201},\n{"id":202}\n]}',
+        '{"id":2,"items":[\n{"id":201},\n{"id":202}',
         '{"id":1 x,"items":[\n{"id":201},\n{"id":202}\n]}',
         '{\n  "s": "a\nb",\n  "items": [\n    {\n      "id": 201\n    }\n  ]\n}',
         '{\n  "s": "a,\n  "items": [\n    {\n      "id": 201\n    }\n  ]\n}',
@@ -91,6 +92,12 @@ def test_objects_inside_a_bad_record_are_not_rows(calve, bad):
     calve.run("ingest", "-", "t", *flags, stdin=f'{{"id":1}}\n{bad}\n{{"id":3}}\n')
     assert ids(calve) == [1, 3]
     assert [letter["record_text"] for letter in letters(calve)] == [bad]
+
+
+def test_too_many_bad_records_stop_a_load_whose_last_file_is_clean(calve):
+    files = calve.write("a.json", numbered(["x"] * 990)), calve.write("b.json", numbered(range(20)))
+    flags = ("--schema", "id long", *ASIDE, "--max-bad-percent=1")
+    assert "990 of the last 1010" in calve.fails("ingest", *files, "t", *flags)
 
 
 def test_text_after_a_whole_object_is_a_record_of_its_own(calve):

@@ -45,18 +45,24 @@ impl Ingest {
     /// Those of the source's columns that records fill.
     pub(crate) fn payload_schema(&self, table: &Schema) -> Result<Arc<Schema>> {
         let table = self.source_schema(table);
-        // Fields that go by position stay those of `--schema`, whatever is added to the table.
+        // Fields that go by position stay those of `--schema`, whatever is added to the table or moved.
         let is_positional = self.options.header == Some(false)
             || (self.topics().is_some() && self.format.is_some_and(|format| format.is_delimited()));
         let stated = self.stated_schema()?.filter(|_| is_positional);
+        let place = |field: &NestedFieldRef| {
+            let Some(stated) = &stated else { return Some(0) };
+            let all = || stated.as_struct().fields().iter();
+            all()
+                .position(|own| own.name == field.name)
+                .or_else(|| all().position(|own| own.id == field.id))
+        };
         let is_filled = |field: &&NestedFieldRef| {
             !(self.kafka.with_metadata && metadata_fields().any(|own| own.name == field.name))
-                && stated.as_ref().is_none_or(|stated| {
-                    stated.field_by_id(field.id).is_some()
-                        || stated.field_by_name(&field.name).is_some()
-                })
+                && place(field).is_some()
         };
-        let fields = table.as_struct().fields().iter().filter(is_filled).cloned();
+        let mut fields =
+            Vec::from_iter(table.as_struct().fields().iter().filter(is_filled).cloned());
+        fields.sort_by_cached_key(place);
         let payload = Schema::builder().with_fields(fields).build().map_err(Error::internal)?;
         let key = Vec::from_iter(
             table.identifier_field_ids().filter(|id| payload.field_by_id(*id).is_some()),

@@ -72,7 +72,9 @@ impl Ingest {
                 self.scope().is_some()
                     && self.interval().is_some()
                     && self.name.is_none()
-                    && self.sources.iter().any(|source| source.size().is_some()),
+                    && self.sources.iter().any(|source| {
+                        source.size().is_some() || matches!(source, Source::Object(_))
+                    }),
                 "an overwrite from files is one commit: leave --commit-every out, or pass --job to make it a stream",
             ),
             (self.branch.as_deref() == Some(""), "--branch needs a name"),

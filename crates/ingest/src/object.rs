@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use crate::Source;
-use crate::source::has_skipped_name;
+use crate::source::{has_skipped_name, is_table_metadata};
 
 /// How many pieces of a download may wait for the reader.
 const AHEAD: usize = 64;
@@ -55,7 +55,7 @@ impl Source {
                 Err(error) if error.kind() == ErrorKind::Unsupported => Vec::new(),
                 other => other?,
             };
-            if found.iter().any(|file| file.ends_with(".metadata.json")) {
+            if found.iter().any(|file| is_table_metadata(file)) {
                 return Err(Error::invalid(format!(
                     "{url} holds an Iceberg table, and is not a folder of input"
                 )));

@@ -7,14 +7,14 @@ use calve_core::evolve::union;
 use calve_core::iceberg::spec::Schema;
 use calve_core::syntax::format_schema;
 use calve_core::{Error, ErrorKind, Result};
-use calve_decode::Decoder;
+use calve_decode::{Chunk, Decoder};
 use calve_table::{Catalog, Context, Table, TableName};
 
 use crate::messages::{KEY_COLUMN, metadata_fields};
 use crate::read::{Purpose, Reader};
 use crate::schema::{self, Found};
 use crate::transform::Reshape;
-use crate::{Event, Ingest, Report, pipeline};
+use crate::{Event, Ingest, Report, Source, pipeline};
 
 /// How long a job that has failed waits for its Kafka consumer to close.
 const LEAVING: Duration = Duration::from_secs(4);
@@ -193,8 +193,22 @@ impl Run<'_> {
             )
             .await
             .cloned();
+        } else if job.topics().is_none() {
+            sample = self.start_of_first_file(&schema).await;
         }
         self.pump(table, reader, Decoder::new(&schema, &job.options, sample.as_ref())?).await
+    }
+
+    /// For a job of files, whose own reader starts only where the table's positions say.
+    async fn start_of_first_file(&self, schema: &Arc<Schema>) -> Option<Chunk> {
+        let mut job = self.job.clone();
+        if let Some(Source::Watch(pattern)) = job.sources.first() {
+            job.sources = Source::expand(&[pattern]).ok()?;
+        }
+        job.sources.truncate(1);
+        job.name = None;
+        let mut reader = self.of(&job).reader(Purpose::Sample, Some(schema.clone())).ok()?;
+        schema::first_chunk(&mut reader).await.cloned()
     }
 
     async fn pump(

@@ -119,7 +119,10 @@ fn files(pattern: &str) -> Result<Vec<PathBuf>> {
         glob::glob(&path.to_string_lossy()).map_err(|error| Error::invalid(error).at(pattern))?
     {
         let found = found.map_err(Error::io)?;
-        if !is_skipped(&found) {
+        // A folder that the pattern names outright is wanted, whatever it is.
+        let is_matched =
+            |own: &&Path| own.file_name().is_some_and(|name| path.iter().all(|part| part != name));
+        if !is_skipped(&found) && !found.ancestors().skip(1).filter(is_matched).any(is_skipped) {
             files.extend(under(&found)?);
         }
     }
@@ -140,6 +143,8 @@ fn under(root: &Path) -> Result<Vec<PathBuf>> {
     }
     let walk = walkdir::WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
     let entries = walk.filter_entry(|entry| entry.depth() == 0 || !is_skipped(entry.path()));
+    // An editor's lock is a hidden link that leads nowhere.
+    let entries = entries.filter(|entry| !matches!(entry, Err(error) if error.depth() > 0 && error.path().is_some_and(has_skipped_name)));
     let entries = entries.collect::<Result<Vec<_>, _>>().map_err(Error::io)?;
     Ok(entries
         .into_iter()
@@ -149,9 +154,15 @@ fn under(root: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn is_table(folder: &Path) -> bool {
-    ["version-hint.text", "v1.metadata.json"]
-        .iter()
-        .any(|name| folder.join("metadata").join(name).exists())
+    let mut files = folder.join("metadata").read_dir().into_iter().flatten().flatten();
+    files.any(|file| is_table_metadata(&file.file_name().to_string_lossy()))
+}
+
+/// Whether `path` is named as Iceberg names a version of a table.
+pub(crate) fn is_table_metadata(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or_default();
+    name.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit())
+        && name.trim_end_matches(".gz").ends_with(".metadata.json")
 }
 
 fn is_skipped(path: &Path) -> bool {

@@ -100,18 +100,36 @@ pub(crate) fn standalone_records(text: &[u8]) -> usize {
     }
 }
 
-/// The length of the first record, which may be broken. If its braces do not close, a line that
-/// starts with `{` ends it.
+/// The length of the first record, which may be broken.
 pub(crate) fn first_record(text: &[u8]) -> Option<usize> {
     let padding = text.len() - text.trim_ascii_start().len();
     let text = &text[padding..];
     let len = if text.starts_with(b"{") {
-        object_len(&text[..certain_starts(text).next().unwrap_or(text.len())])
-            .or_else(|| memchr::memmem::find(text, b"\n{").map(|at| at + 1))
+        first_object(text).or_else(|| next_record(text))
     } else {
         memchr::memchr(b'\n', text).map(|at| at + 1)
     };
     len.map(|len| padding + len)
+}
+
+/// Where a record whose braces do not close ends: at a line that starts with `{`, unless a comma
+/// or a bracket shows that to be an item of an array.
+fn next_record(text: &[u8]) -> Option<usize> {
+    let (mut is_after_comma, mut item_end) = (false, 0);
+    memchr::memmem::find_iter(text, b"\n{").map(|at| at + 1).find(|at| {
+        if *at < item_end {
+            return false;
+        }
+        let len = first_object(&text[*at..]);
+        item_end = at + len.unwrap_or(0);
+        let next = len.and_then(|_| text[item_end..].trim_ascii_start().first());
+        !std::mem::replace(&mut is_after_comma, next == Some(&b','))
+            && !matches!(next, Some(b',' | b']'))
+    })
+}
+
+fn first_object(text: &[u8]) -> Option<usize> {
+    object_len(&text[..certain_starts(text).next().unwrap_or(text.len())])
 }
 
 /// The length of the object that `text` starts with, if all of it is there.

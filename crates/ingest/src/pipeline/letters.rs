@@ -28,6 +28,8 @@ pub(super) struct Letters {
     max_bad_share: f64,
     /// The records since the last judgement, and the bad among them.
     seen: (usize, usize),
+    /// Why the first of those was bad.
+    example: Option<Error>,
     upkeep: Upkeep,
 }
 
@@ -75,6 +77,7 @@ impl Letters {
             delivered: Delivered::new(),
             max_bad_share: job.max_bad_share,
             seen: (0, 0),
+            example: None,
             upkeep: Upkeep::default(),
         };
         if job.interval().is_some() {
@@ -98,20 +101,21 @@ impl Letters {
     /// Counts a piece of `good` rows and `letters`, and fails if too many records are bad.
     pub fn judge(&mut self, good: usize, letters: &[Letter]) -> Result<()> {
         let (all, bad) = (self.seen.0 + good + letters.len(), self.seen.1 + letters.len());
-        self.seen = if all < JUDGED_EVERY { (all, bad) } else { (0, 0) };
-        match letters.first() {
-            Some(Letter { error, .. })
-                if all >= JUDGED_EVERY && bad as f64 > self.max_bad_share * all as f64 =>
-            {
-                Err(Error::bad_input(format!(
-                    "{bad} of the last {all} records are bad, such as {error}"
-                ))
-                .with_hint(format!(
-                    "The limit is {}%. Mend the producer, or raise --max-bad-percent.",
-                    self.max_bad_share * 100.0
-                )))
-            }
-            _ => Ok(()),
+        self.example = self.example.take().or_else(|| Some(letters.first()?.error.clone()));
+        if all < JUDGED_EVERY {
+            self.seen = (all, bad);
+            return Ok(());
+        }
+        self.seen = (0, 0);
+        match self.example.take().filter(|_| bad as f64 > self.max_bad_share * all as f64) {
+            Some(error) => Err(Error::bad_input(format!(
+                "{bad} of the last {all} records are bad, such as {error}"
+            ))
+            .with_hint(format!(
+                "The limit is {}%. Mend the producer, or raise --max-bad-percent.",
+                self.max_bad_share * 100.0
+            ))),
+            None => Ok(()),
         }
     }
 

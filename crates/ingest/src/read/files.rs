@@ -147,6 +147,12 @@ fn read_parquet(outlet: &Outlet, source: &Source, file: File) -> Result<(), Halt
     let refuse = |error: &dyn Display| Error::bad_input(error).at(source);
     let builder = ParquetRecordBatchReaderBuilder::try_new(file).map_err(|error| refuse(&error))?;
     let leaves = builder.parquet_schema().columns().iter();
+    if outlet.job.options.timezone.is_some() {
+        return Err(Error::invalid("--timezone is for text, and this is Parquet")
+            .with_hint("Its times are taken as they are. --select can shift them.")
+            .at(source)
+            .into());
+    }
     let uuids = leaves.map(|leaf| leaf.logical_type_ref() == Some(&LogicalType::Uuid));
     let columns = fields_for(builder.schema().fields(), uuids)
         .map_err(|error| error.with_hint("Pass --schema without it, and --ignore-unknown."));
