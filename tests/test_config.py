@@ -42,10 +42,17 @@ def test_a_file_gives_what_the_command_line_leaves_out(calve, saved_as):
     calve.run("--config", job, "ingest", "-", "other", "--header", stdin="name,id\nx,3\n")
     assert calve.rows("other") == [{"id": 3, "name": "x", "day": "mon"}]
 
+    calve.run("--config", job, "ingest", "-", "third", "--set=day=tue", stdin="3,x\n")
+    assert calve.rows("third") == [{"id": 3, "name": "x", "day": "tue"}]
+
 
 @pytest.mark.parametrize(
     ("line", "typed", "count"),
-    [("header = false", [], 2), ("no-header = false", [], 1), ("header = false", ["--header"], 1)],
+    [
+        ("header = false", [], 2),
+        ("header = false\nno-header = true", [], 2),
+        ("header = false", ["--header"], 1),
+    ],
 )
 def test_false_stands_for_the_opposite_flag(calve, line, typed, count):
     text = "a,b\nc,d\n" if count == 2 else "1,2\n3,4\n"

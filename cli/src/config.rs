@@ -64,17 +64,22 @@ fn add(
         match (flag, value) {
             (None, _) if has_positionals => {}
             (None, value) => positionals.extend(texts(&value)),
-            // Where a flag takes KEY=VALUE, the last value of a key wins.
             (Some(_), value) if is_overruled(arg) && !value.is_table() => {}
             (Some(flag), Value::Boolean(is_on)) if !arg.get_action().takes_values() => {
-                let name = key.strip_prefix("no-").map_or(format!("no-{key}"), str::to_owned);
+                let name = format!("no-{key}");
                 let opposite = command
                     .get_arguments()
                     .find(|own| own.get_long() == Some(&name) && !is_overruled(own));
-                flags.extend(if is_on { Some(flag) } else { opposite.map(|_| format!("--{name}")) })
+                let flag = if is_on { Some(flag) } else { opposite.map(|_| format!("--{name}")) };
+                flags.extend(flag.filter(|flag| !flags.contains(flag)))
             }
             (Some(flag), value) => {
-                flags.extend(texts(&value).iter().map(|text| format!("{flag}={text}")))
+                let typed = given.get_raw(arg.get_id().as_str()).filter(|_| is_given(arg));
+                let typed = Vec::from_iter(
+                    typed.into_iter().flatten().map(|pair| key_of(&pair.to_string_lossy())),
+                );
+                let kept = texts(&value).into_iter().filter(|pair| !typed.contains(&key_of(pair)));
+                flags.extend(kept.map(|text| format!("{flag}={text}")))
             }
         }
     }
@@ -101,4 +106,8 @@ fn texts(value: &Value) -> Vec<String> {
             texts(value).into_iter().map(move |text| format!("{key}{joint}{text}"))
         })),
     }
+}
+
+fn key_of(pair: &str) -> String {
+    pair.split('=').next().unwrap_or_default().to_owned()
 }
