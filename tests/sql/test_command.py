@@ -183,3 +183,13 @@ def test_a_scan_that_the_cores_share_gives_what_duckdb_gives(calve, duck):
     query = "select k, count(*) as n, sum(id) as total from {} where id > 9 group by k order by k"
     expected = duck.sql(query.format(engines.DuckDb(duck).scan(calve.folder / "t"))).fetchall()
     assert [tuple(row.values()) for row in calve.json("sql", query.format("'./t'"))] == expected
+
+
+def test_a_closed_pipe_does_not_skip_the_statements_after_it(calve):
+    calve.run("create", "t", "--schema", "id int")
+    reader, writer = os.pipe()
+    os.close(reader)
+    script = "select 1; insert into `./t` values (7)"
+    assert calve.start("sql", script, stdout=writer).wait() == 0
+    os.close(writer)
+    assert calve.rows("t") == [{"id": 7}]

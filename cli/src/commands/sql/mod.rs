@@ -92,7 +92,11 @@ async fn run_script(
         let outcome = session.run(&statement, stop).await;
         display.finish();
         match outcome? {
-            Outcome::Rows(rows) => print(*rows, format).await?,
+            // The statements after it may write, and so must still run.
+            Outcome::Rows(rows) => match print(*rows, format).await {
+                Err(Failure::ClosedPipe) => {}
+                other => other?,
+            },
             Outcome::Done(line) if !line.is_empty() => terminal::say(&line),
             _ => {}
         }
