@@ -107,7 +107,8 @@ def seaweed(folder: Path) -> Iterator[Seaweed]:
         put("/buckets", json.dumps({"name": it.table_bucket}).encode())
         # Buckets can be made some time before the filer can store a file.
         put(f"/{it.bucket}/ready", bytes(4096))
-        return listens(ports["s3.port.iceberg"])
+        # A new master may stall for 15 s after a bucket's first volume, and writes then fail.
+        return (folder / f"data/{it.bucket}_2.dat").exists() and listens(ports["s3.port.iceberg"])
 
     weed = program("weed", TOOLS / "seaweedfs/bin")
     command = [str(weed), f"-logdir={folder}", "server", *(f"-{k}={v}" for k, v in flags.items())]
