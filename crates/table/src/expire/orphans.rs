@@ -92,7 +92,8 @@ impl Table {
             suspects.add(Role::Content, location);
         }
         let log = metadata.metadata_log().iter().map(|entry| entry.metadata_file.as_str());
-        log.chain(self.metadata_location()).for_each(|location| suspects.clear(location));
+        let known = HashSet::from_iter(log.chain(self.metadata_location()));
+        known.iter().for_each(|location: &&str| suspects.clear(location));
         self.clear_reachable(&mut suspects, ManifestEntry::is_live).await?;
         let verdict = suspects.verdict(self.files()).await?;
         if let [(suspect, used), ..] = &verdict.unsure[..] {
@@ -101,7 +102,7 @@ impl Table {
         let unused: HashSet<String> = verdict.unused.into_iter().map(|(_, file)| file).collect();
         check_links(&listing, &unused)?;
         if !unused.is_empty() {
-            self.check_alone(&listing).await?;
+            self.check_alone(&listing, &known).await?;
         }
 
         // Numbered versions go from the oldest on, as far as they are days old, whatever the age.
@@ -116,10 +117,8 @@ impl Table {
     }
 
     /// Fails if another table has its metadata among ours, as it has once a catalog has renamed a
-    /// table and made a new one of the old name.
-    async fn check_alone(&self, listing: &Listing) -> Result<()> {
-        let log = self.metadata().metadata_log().iter().map(|entry| entry.metadata_file.as_str());
-        let known: HashSet<&str> = log.chain(self.metadata_location()).collect();
+    /// table and made a new one of the old name. The `known` files are ours, and are not read.
+    async fn check_alone(&self, listing: &Listing, known: &HashSet<&str>) -> Result<()> {
         let others = listing.iter().filter(|(location, meta)| {
             meta.size > 0
                 && location.contains(".metadata.json")
