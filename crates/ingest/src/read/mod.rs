@@ -6,6 +6,7 @@
 mod drain;
 mod files;
 mod folder;
+mod parquet;
 mod socket;
 
 use std::collections::VecDeque;
