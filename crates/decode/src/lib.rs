@@ -41,6 +41,9 @@ pub use {
     chunk::{BadRecord, Chunk, Growth},
     decoder::{Decoded, Decoder},
     infer::{Inference, Inferred, with_constants},
-    options::{DecimalEncoding, DecimalSeparator, Format, Options, TimeFormat, TimeUnit, TimeZone},
+    options::{
+        DecimalEncoding, DecimalSeparator, Escape, Format, Options, Quote, TimeFormat, TimeUnit,
+        TimeZone,
+    },
     splitter::{MAX_RECORD_BYTES, Splitter},
 };

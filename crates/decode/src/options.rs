@@ -59,6 +59,43 @@ pub enum DecimalSeparator {
     Comma,
 }
 
+/// The character that encloses a CSV value: one punctuation mark, or `none`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Quote(pub(crate) Option<u8>);
+
+impl Quote {
+    /// No value is enclosed, and quotes are ordinary characters.
+    pub const NONE: Self = Self(None);
+}
+
+impl FromStr for Quote {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.as_bytes() {
+            b"none" => Ok(Self::NONE),
+            [mark] if mark.is_ascii_punctuation() => Ok(Self(Some(*mark))),
+            _ => Err(Error::invalid("use one ASCII punctuation mark, or the word none")),
+        }
+    }
+}
+
+/// The punctuation mark that makes an ordinary character of a quote, a delimiter or a line end
+/// after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Escape(pub(crate) u8);
+
+impl FromStr for Escape {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.as_bytes() {
+            [mark] if mark.is_ascii_punctuation() => Ok(Self(*mark)),
+            _ => Err(Error::invalid("use one ASCII punctuation mark, such as a backslash")),
+        }
+    }
+}
+
 /// A way of writing dates and times other than ISO 8601: a `strftime` pattern such as `%d/%m/%Y`,
 /// or one of `epoch-s`, `epoch-ms`, `epoch-us` and `epoch-ns`.
 #[derive(Clone, Debug)]
@@ -126,6 +163,13 @@ pub struct Options {
     pub header: Option<bool>,
     /// The CSV delimiter. By default the input shows it.
     pub delimiter: Option<u8>,
+    /// The CSV quote. By default it is `"`, and input that may be quoted otherwise is refused.
+    pub quote: Option<Quote>,
+    /// The CSV escape character. By default there is none, and a quote inside quotes is doubled.
+    pub escape: Option<Escape>,
+    /// What the CSV lines that are comments start with. An empty prefix says that there are none.
+    /// By default a line that looks like a comment is refused.
+    pub comment: Option<String>,
     /// Texts that mean null, besides an empty CSV field.
     pub nulls: Vec<String>,
     /// How many lines to skip at the start of each input.
@@ -134,6 +178,8 @@ pub struct Options {
     pub time_formats: Vec<TimeFormat>,
     /// The zone of times that give no offset. The default is UTC.
     pub timezone: Option<TimeZone>,
+    /// Whether to drop the digits of a time that its column cannot hold, instead of failing.
+    pub truncate_times: bool,
     /// How numbers are written. By default with a point, and no grouping.
     pub decimal_separator: Option<DecimalSeparator>,
     /// The units of times in Debezium's events that have no schema.
@@ -150,6 +196,15 @@ pub struct Options {
 }
 
 impl Options {
+    /// Fails if one character is given two meanings.
+    pub fn check(&self) -> Result<()> {
+        let marks = [self.quote.and_then(|quote| quote.0), self.escape.map(|escape| escape.0)];
+        if self.delimiter.is_some() && marks.contains(&self.delimiter) {
+            return Err(Error::invalid("the delimiter cannot also be the quote or the escape"));
+        }
+        Ok(())
+    }
+
     pub(crate) fn is_null(&self, text: &[u8]) -> bool {
         self.nulls
             .iter()

@@ -154,6 +154,10 @@ impl Ingest {
             || *with_metadata
             || schema_registry.is_some()
             || !properties.is_empty();
+        self.options.check()?;
+        let Options { quote, escape, comment, .. } = &self.options;
+        let has_csv_flag = quote.is_some() || escape.is_some() || comment.is_some();
+        let may_be_csv = self.format.map_or(!is_kafka && !is_socket, InputFormat::is_delimited);
         let is_avro = self.format == Some(InputFormat::Avro);
         let is_watched_stream = |source: &Source| matches!(source, Source::Watch(text) if text == "-" || text.starts_with("tcp://") || text.starts_with("kafka://"));
         let rules = [
@@ -193,6 +197,7 @@ impl Ingest {
                 (is_kafka || is_socket) && self.format == Some(InputFormat::Parquet),
                 "Parquet cannot be read from Kafka or a socket",
             ),
+            (has_csv_flag && !may_be_csv, "--quote, --escape and --comment are for CSV and TSV"),
             (self.listen && !is_socket, "--listen is for a tcp:// source"),
             (
                 self.until_end && !is_kafka && !is_socket,

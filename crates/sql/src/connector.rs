@@ -4,7 +4,7 @@ use calve_connect::{Connector, absolute_location};
 use calve_core::iceberg::spec::NestedFieldRef;
 use calve_core::schema::new_schema;
 use calve_core::{Error, Result};
-use calve_decode::Format;
+use calve_decode::{Format, Quote};
 use calve_ingest::{Ingest, InputFormat, Source, StartAt};
 use datafusion::sql::sqlparser::ast::{Expr, TableFactor};
 
@@ -205,6 +205,7 @@ fn format(job: &mut Ingest, options: &mut Options) -> Result<()> {
     let (name, format) = found.ok_or_else(|| Error::invalid("the option 'format' is missing"))?;
     let key = |option: &str| format!("{lead}{name}.{option}");
     job.format = Some(format);
+    job.options.truncate_times = options.flag("truncate-times")?.unwrap_or(false);
     if options.flag(&key("ignore-parse-errors"))? == Some(true) {
         return Err(refusal(
             options.at(&key("ignore-parse-errors")),
@@ -230,7 +231,16 @@ fn format(job: &mut Ingest, options: &mut Options) -> Result<()> {
                 }
             };
             job.options.nulls.extend(options.take(&key("null-literal")));
-            options.allow(&key("quote-character"), &["\""])?;
+            let mark = "one punctuation mark";
+            job.options.quote =
+                options.read(&key("quote-character"), mark, |text| text.parse().ok())?;
+            if options.flag(&key("disable-quote-character"))? == Some(true) {
+                job.options.quote = Some(Quote::NONE);
+            }
+            job.options.escape =
+                options.read(&key("escape-character"), mark, |text| text.parse().ok())?;
+            let has_comments = options.flag(&key("allow-comments"))?;
+            job.options.comment = has_comments.map(|has| if has { "#" } else { "" }.to_owned());
             return Ok(());
         }
         "json" | "debezium-json" => {

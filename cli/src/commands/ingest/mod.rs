@@ -9,7 +9,8 @@ use std::time::Instant;
 use calve_connect::{Connector, absolute_location};
 use calve_core::{Error, Result};
 use calve_decode::{
-    DecimalEncoding, DecimalSeparator, Format, Options, TimeFormat, TimeUnit, TimeZone,
+    DecimalEncoding, DecimalSeparator, Escape, Format, Options, Quote, TimeFormat, TimeUnit,
+    TimeZone,
 };
 use calve_ingest::{Encoding, InputFormat, Mode, Source};
 pub use display::Display;
@@ -70,6 +71,15 @@ struct InputOptions {
     /// The CSV delimiter: one character, or tab [default: as the input shows]
     #[arg(long, value_name = "C", value_parser = delimiter)]
     delimiter: Option<u8>,
+    /// The character that encloses a CSV value, or none if quotes are ordinary text [default: "]
+    #[arg(long, value_name = "C|none")]
+    quote: Option<Quote>,
+    /// The character that escapes a quote, a delimiter or a line end in CSV, such as a backslash
+    #[arg(long, value_name = "C")]
+    escape: Option<Escape>,
+    /// Skip the CSV lines that start with this text. An empty prefix says that no line is a comment
+    #[arg(long, value_name = "PREFIX", allow_hyphen_values = true)]
+    comment: Option<String>,
     /// The character encoding [default: UTF-8, or what a byte order mark says]
     #[arg(long, value_name = "NAME")]
     encoding: Option<Encoding>,
@@ -86,6 +96,9 @@ struct InputOptions {
     /// The zone of times that give no offset, as in Europe/Oslo [default: UTC]
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     timezone: Option<TimeZone>,
+    /// Drop the digits of a time that its column cannot hold, such as nanoseconds
+    #[arg(long)]
+    truncate_times: bool,
     /// The sign before a number's fraction. The other sign may then group thousands
     #[arg(long, value_name = ".|,", value_parser = decimal_separator)]
     decimal_separator: Option<DecimalSeparator>,
@@ -173,10 +186,14 @@ impl InputOptions {
         let options: &mut Options = &mut job.options;
         options.header = (self.header || self.no_header).then_some(self.header);
         options.delimiter = self.delimiter;
+        options.quote = self.quote;
+        options.escape = self.escape;
+        options.comment = self.comment;
         options.nulls = self.null;
         options.skip_rows = self.skip_rows;
         options.time_formats = self.time_format;
         options.timezone = self.timezone;
+        options.truncate_times = self.truncate_times;
         options.decimal_separator = self.decimal_separator;
         options.time_units = self.time_unit;
         options.decimals = self.decimals.map(|name| match name {
