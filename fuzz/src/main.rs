@@ -50,7 +50,7 @@ fn debezium(data: &[u8]) -> bool {
         b binary, u uuid, l list<struct<x double>>";
     let schema = parse_schema(columns).unwrap().into_builder().with_identifier_field_ids([1]);
     let options = Options::default();
-    let decoder = Decoder::new(&schema.build().unwrap(), &options, None).unwrap();
+    let decoder = Decoder::new(&schema.build().unwrap(), &options).unwrap();
     let bytes = [data, b"\n"].concat();
     let ends = (1..).zip(&bytes).filter(|(_, byte)| **byte == b'\n').map(|(end, _)| end).collect();
     let chunk = Chunk::of_messages(Format::Debezium, &options, bytes, ends).unwrap();

@@ -87,7 +87,7 @@ def test_quoted_line_breaks_survive_chunk_boundaries(calve):
         ("1,a\n2,b\n", ["--no-header"]),
         ("Item,,Sale,\n" + CLEAN, ["a.csv line 2", "second header", "--skip-rows 1"]),
         (CLEAN.replace("ok\n", "ok\n,,$,\n"), ["a.csv line 2", "units", "--header"]),
-        (CLEAN + "Total,,-18.25,\n", ['a.csv line 5, column "id": "Total"', "--schema"]),
+        (CLEAN + "Total,,-18.25,\n", ['a.csv line 5, column "id": "Total"', "--header"]),
         (CLEAN + CLEAN, ["a.csv line 5", "header appears again"]),
         ("\ufeffid,v\r\n1,a\r\n" * 2, ["a.csv line 3", "header appears again"]),
         ('\ufeff"id","v ""x"" y"\r\n1,a\r\n' * 2, ["a.csv line 3", "header appears again"]),

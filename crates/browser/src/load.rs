@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use calve_core::evolve::ColumnNames;
 use calve_core::manifest::DataFile;
 use calve_core::{Error, Result};
 use calve_decode::{Decoder, Format, Options, Splitter};
@@ -26,10 +27,11 @@ impl Text {
 
     /// Writes the records with `writer`, which is one of `table`, and gives the files.
     pub async fn write(mut self, table: &Table, mut writer: Writer) -> Result<Vec<DataFile>> {
-        let (schema, options) = (table.schema(), Options::default());
+        let (schema, mut options) = (table.schema(), Options::default());
+        options.column_names = ColumnNames::of(table.metadata(), schema).into();
         let chunk = Splitter::new(&self.name, self.format, &options, Some(schema))
             .finish(&mut self.bytes)?;
-        let decoder = Decoder::new(schema, &options, Some(&chunk))?;
+        let decoder = Decoder::new(schema, &options)?;
         let written = async {
             for portion in decoder.portions(chunk) {
                 writer.write(decoder.decode(&portion)?.batch).await?;

@@ -2,9 +2,12 @@
 //!
 //! Files written before a change stay valid after it, because no field changes its id.
 
+mod names;
+
 use std::sync::Arc;
 
 use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Schema, Type};
+pub use names::ColumnNames;
 
 use crate::error::refused;
 use crate::schema::{MAX_COLUMNS, children, find_field, renumber, with_children};

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use crate::Options;
+use crate::csv::Marks;
 use crate::fault::Fault;
 
 /// How a value was written.
@@ -12,7 +13,7 @@ pub(crate) enum Form {
     Bare,
     /// In quotes, which the span leaves out.
     Quoted,
-    /// In quotes, with escapes inside.
+    /// With escapes inside. The span leaves out any quotes.
     Escaped,
     /// Null or missing. The span is empty.
     Null,
@@ -28,8 +29,13 @@ pub(crate) struct Cell {
 /// The rules of quoting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Syntax {
-    Csv,
+    Csv(Marks),
     Json,
+}
+
+impl Syntax {
+    /// The syntax of text that has no quotes or escapes, such as a line or the value of a flag.
+    pub const PLAIN: Self = Self::Csv(Marks { delimiter: b'\n', quote: None, escape: None });
 }
 
 impl Cell {
@@ -88,7 +94,10 @@ impl Cell {
 
     pub fn unescape(self, text: &[u8], syntax: Syntax, out: &mut Vec<u8>) -> Result<(), Fault> {
         match syntax {
-            Syntax::Csv => crate::csv::unescape(self.raw(text), out),
+            Syntax::Csv(marks) => {
+                let is_quoted = text[..self.start()].last().copied() == marks.quote;
+                marks.unescape(self.raw(text), is_quoted, out)
+            }
             Syntax::Json => crate::json::unescape(self.raw(text), out),
         }
         .map_err(|fault| {

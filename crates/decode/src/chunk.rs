@@ -6,7 +6,9 @@ use std::sync::Arc;
 use calve_core::Error;
 use calve_core::iceberg::spec::PrimitiveType;
 
+use crate::csv::{CsvLayout, Dialect};
 use crate::fault::{Fault, check_utf8, count_lines};
+use crate::survey::Survey;
 use crate::{Format, Options, csv, json};
 
 /// Whole records of one input, with all that is needed to read them.
@@ -14,23 +16,23 @@ use crate::{Format, Options, csv, json};
 pub struct Chunk {
     pub(crate) source: Arc<str>,
     pub(crate) layout: Arc<Layout>,
-    pub(crate) bytes: Vec<u8>,
+    pub(crate) bytes: Arc<Vec<u8>>,
     /// The number of the first line, or of the first message.
     pub(crate) first_line: u64,
     /// For records that came as separate messages, where each one ends.
     pub(crate) message_ends: Option<Vec<u32>>,
     /// The numbers of the messages that hold a key to delete, in order.
     pub(crate) tombstones: Option<Arc<[u32]>>,
+    /// The faults of records that only their place in the input shows to be bad.
+    pub(crate) suspects: Vec<Fault>,
+    /// What the input shows of values with two readings. Records of a stream have none.
+    pub(crate) survey: Option<Arc<Survey>>,
 }
 
 /// What the start of an input showed of the rest.
 #[derive(Debug)]
 pub(crate) enum Layout {
-    /// Without `names`, columns go by position.
-    Csv {
-        delimiter: u8,
-        names: Option<Vec<String>>,
-    },
+    Csv(CsvLayout),
     Json,
     Debezium,
     Text,
@@ -96,25 +98,39 @@ impl Chunk {
         {
             return Err(Error::invalid("the ends of the messages do not match their bytes"));
         }
+        let delimited = |usual: u8| {
+            let mut dialect = Dialect::new(options.delimiter.unwrap_or(usual), options);
+            // A message is one record, so its lines are not comments or rows unless the user says so.
+            dialect.comment.get_or_insert_default();
+            dialect.is_quote_stated = true;
+            Layout::Csv(CsvLayout::without_header(dialect))
+        };
         let layout = match format {
-            Format::Csv => {
-                Layout::Csv { delimiter: options.delimiter.unwrap_or(b','), names: None }
-            }
-            Format::Tsv => {
-                Layout::Csv { delimiter: options.delimiter.unwrap_or(b'\t'), names: None }
-            }
+            Format::Csv => delimited(b','),
+            Format::Tsv => delimited(b'\t'),
             Format::Json => Layout::Json,
             Format::Debezium => Layout::Debezium,
             Format::Text => Layout::Text,
         };
-        Ok(Self {
-            source: "".into(),
-            layout: Arc::new(layout),
-            bytes,
-            first_line: 0,
-            message_ends: Some(ends),
+        Ok(Self { message_ends: Some(ends), ..Self::new("".into(), Arc::new(layout), bytes, 0) })
+    }
+
+    pub(crate) fn new(
+        source: Arc<str>,
+        layout: Arc<Layout>,
+        bytes: Vec<u8>,
+        first_line: u64,
+    ) -> Self {
+        Self {
+            source,
+            layout,
+            bytes: Arc::new(bytes),
+            first_line,
+            message_ends: None,
             tombstones: None,
-        })
+            suspects: Vec::new(),
+            survey: None,
+        }
     }
 
     /// The name of the input.
@@ -137,11 +153,16 @@ impl Chunk {
             let inside = &ends[self.messages_before(range.start)..self.messages_before(range.end)];
             inside.iter().map(|end| end - range.start as u32).collect()
         });
+        let suspects = self.suspects.iter().filter(|fault| range.contains(&fault.offset()));
         Self {
+            suspects: suspects
+                .map(|own| own.clone().moved_to(own.offset() - range.start))
+                .collect(),
+            survey: self.survey.clone(),
             source: self.source.clone(),
             layout: self.layout.clone(),
             first_line: self.position_of(range.start),
-            bytes: self.bytes[range].to_vec(),
+            bytes: Arc::new(self.bytes[range].to_vec()),
             message_ends: inside,
             tombstones: self.tombstones.clone(),
         }
@@ -153,7 +174,7 @@ impl Chunk {
             .map_or(0, |ends| ends.partition_point(|end| *end as usize <= offset))
     }
 
-    fn position_of(&self, offset: usize) -> u64 {
+    pub(crate) fn position_of(&self, offset: usize) -> u64 {
         self.first_line
             + if self.message_ends.is_some() {
                 self.messages_before(offset) as u64
@@ -166,8 +187,8 @@ impl Chunk {
     /// message into the next.
     pub(crate) fn messages_of(&self, starts: &[u32]) -> Result<Vec<u32>, Fault> {
         let Some(ends) = &self.message_ends else { return Ok(Vec::new()) };
-        if let Layout::Csv { delimiter, .. } = *self.layout {
-            csv::whole_records(&self.bytes, delimiter, true)?;
+        if let Layout::Csv(layout) = &*self.layout {
+            csv::whole_records(&self.bytes, &layout.dialect, true)?;
         }
         let (mut messages, mut start) = (Vec::with_capacity(starts.len()), 0);
         for (message, end) in (self.first_line as u32..).zip(ends) {
@@ -189,10 +210,8 @@ impl Chunk {
             return ends[..self.messages_before(offset)].last().map_or(0, |end| *end as usize);
         }
         let front = &self.bytes[..offset.min(self.bytes.len())];
-        match *self.layout {
-            Layout::Csv { delimiter, .. } => {
-                csv::whole_records(front, delimiter, false).unwrap_or(0)
-            }
+        match &*self.layout {
+            Layout::Csv(layout) => csv::whole_records(front, &layout.dialect, false).unwrap_or(0),
             Layout::Json | Layout::Debezium => json::standalone_records(front),
             Layout::Text => memchr::memrchr(b'\n', front).map_or(0, |at| at + 1),
         }
@@ -206,8 +225,8 @@ impl Chunk {
         }
         let start = self.boundary_before(offset);
         let rest = &self.bytes[start..];
-        let len = match *self.layout {
-            Layout::Csv { delimiter, .. } => csv::first_record(rest, delimiter),
+        let len = match &*self.layout {
+            Layout::Csv(layout) => csv::first_record(rest, &layout.dialect),
             Layout::Json | Layout::Debezium => json::first_record(rest),
             Layout::Text => memchr::memchr(b'\n', rest).map(|at| at + 1),
         };

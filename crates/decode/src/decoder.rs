@@ -1,8 +1,13 @@
 //! Decodes chunks into batches of a table's schema.
 
+mod delimited;
+mod typed;
+
+use std::sync::Arc;
+
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow_schema::SchemaRef;
-use calve_core::conform::{Matching, conform_with_defaults};
+use calve_core::evolve::ColumnNames;
 use calve_core::iceberg::spec::Schema;
 use calve_core::schema::arrow_schema;
 use calve_core::{Error, Result};
@@ -10,10 +15,10 @@ use calve_core::{Error, Result};
 use crate::cell::{Cell, Form, Syntax};
 use crate::changes::{Deletes, Keyed};
 use crate::chunk::{BadRecord, Chunk, Layout};
-use crate::convert::{DayOrder, Rules};
-use crate::fault::{Fault, all_or_first, excerpt};
+use crate::convert::Rules;
+use crate::fault::Fault;
 use crate::plan::{Kind, Members, Node};
-use crate::{Growth, Inference, Inferred, Options, convert, csv, json};
+use crate::{Inferred, Options, convert, json};
 
 /// Decodes chunks of any input into one schema. It can be shared between threads.
 #[derive(Debug)]
@@ -54,42 +59,37 @@ type Given = Vec<Option<ArrayRef>>;
 type Read = (Given, Vec<u32>, usize);
 
 impl Decoder {
-    /// A decoder into a schema that the user or the table has stated.
-    ///
-    /// `sample` is the start of the input, if it is at hand. A date such as `25/04/2026` in it
-    /// settles how `03/04/2026` is read.
-    pub fn new(schema: &Schema, options: &Options, sample: Option<&Chunk>) -> Result<Self> {
-        let inference = sample.and_then(|sample| Inference::of(sample, options).ok());
-        Self::with(schema, options, inference.and_then(|inference| inference.day_order()), None)
+    /// A decoder into the schema of a table. What it makes of a record depends on the record, the
+    /// record's own input, the schema and the options, and on nothing else.
+    pub fn new(schema: &Schema, options: &Options) -> Result<Self> {
+        Self::with(schema, Rules::new(options), &[])
     }
 
-    /// A decoder into an inferred schema. It refuses any value that inference would have given
-    /// another type, such as `007` in a column of numbers.
+    /// A decoder into an inferred schema that the caller can still give up. It refuses any value
+    /// that inference would have given another type, such as `5.0` in a `long`.
     pub fn inferred(inferred: &Inferred, options: &Options) -> Result<Self> {
-        Self::with(inferred.schema(), options, inferred.day_order, Some(&inferred.unseen))
+        let rules = Rules { is_inferred: true, ..Rules::new(options) };
+        Self::with(inferred.schema(), rules, &inferred.unseen)
     }
 
-    pub(crate) fn with(
-        schema: &Schema,
-        options: &Options,
-        day_order: Option<DayOrder>,
-        unseen: Option<&[String]>,
-    ) -> Result<Self> {
-        let arrow = arrow_schema(schema)?;
-        let columns = Members::new(
-            schema.as_struct().fields(),
-            arrow.fields(),
-            "",
-            unseen.unwrap_or_default(),
-        )?;
-        let rules = Rules::new(options, day_order, unseen.is_some());
+    fn with(schema: &Schema, rules: Rules, unseen: &[String]) -> Result<Self> {
+        let (arrow, options) = (arrow_schema(schema)?, rules.options.clone());
+        let fields = schema.as_struct().fields();
+        let columns = Members::new(fields, arrow.fields(), "", unseen, &options.column_names)?;
         let mut constants = vec![None; columns.nodes.len()];
         for (name, value) in &options.constants {
             let at = columns.find(name, true).ok_or_else(|| {
                 Error::invalid(format!("--set: the table has no column {name:?}"))
             })?;
             let mut cell = [Cell::new(0, value.len(), Form::Quoted)];
-            let array = column(&columns.nodes[at], value.as_bytes(), &mut cell, &rules);
+            let array = column(
+                &columns.nodes[at],
+                name,
+                value.as_bytes(),
+                &mut cell,
+                Syntax::PLAIN,
+                &rules,
+            );
             if constants[at]
                 .replace(array.map_err(|fault| Error::invalid(fault.into_error()).at("--set"))?)
                 .is_some()
@@ -103,7 +103,7 @@ impl Decoder {
             columns,
             constants,
             rules,
-            keyed: Keyed::new(schema, options)?,
+            keyed: Keyed::new(schema, &options)?,
             fields: arrow.flattened_fields().len().max(1),
         })
     }
@@ -118,6 +118,19 @@ impl Decoder {
 
     /// The rows of `chunk`, or its first bad record.
     pub fn decode(&self, chunk: &Chunk) -> Result<Decoded, BadRecord> {
+        self.decode_records(chunk).map_err(|bad| {
+            let failure = chunk.survey.as_ref().and_then(|survey| survey.failure());
+            failure.map_or(bad, |failure| chunk.refuse(failure))
+        })
+    }
+
+    /// What the user should be told of the records decoded since the last call.
+    pub fn take_notes(&self) -> Vec<String> {
+        self.rules.notes.take()
+    }
+
+    fn decode_records(&self, chunk: &Chunk) -> Result<Decoded, BadRecord> {
+        let rules = &self.rules.for_chunk(chunk);
         let read = |read: &dyn Fn(&[u8]) -> Result<Read, Fault>| {
             chunk.read(|text| {
                 let (given, starts, blank_rows) = read(text)?;
@@ -127,24 +140,25 @@ impl Decoder {
         let (given, rows, blank_rows, messages) = match &*chunk.layout {
             Layout::Debezium => return self.decode_changes(chunk),
             _ if chunk.has_plain_tombstones() => return self.decode_changes(chunk),
-            Layout::Csv { delimiter, names } => {
-                let targets = self.bind(names.as_deref()).map_err(|error| chunk.refuse(error))?;
-                read(&|text| self.read_csv(text, *delimiter, &targets, names.as_deref()))?
+            Layout::Csv(layout) => {
+                let targets =
+                    self.bind(layout.names.as_deref()).map_err(|error| chunk.refuse(error))?;
+                read(&|text| self.read_csv(chunk, text, layout, &targets, rules))?
             }
             Layout::Json => {
-                read(&|text| self.read_json(text).map(|(given, starts)| (given, starts, 0)))?
+                read(&|text| self.read_json(text, rules).map(|(given, starts)| (given, starts, 0)))?
             }
             Layout::Text => {
                 let at = self.text_column().map_err(|error| chunk.refuse(error))?;
-                read(&|text| self.read_lines(text, chunk.message_ends.as_deref(), at))?
+                read(&|text| self.read_lines(text, chunk.message_ends.as_deref(), at, rules))?
             }
         };
         let batch = self.assemble(given, rows).map_err(|error| chunk.refuse(error))?;
         Ok(Decoded { batch, blank_rows, messages, deletes: None })
     }
 
-    pub(crate) fn read_json(&self, text: &[u8]) -> Result<(Given, Vec<u32>), Fault> {
-        json::read_records(text, &self.columns, &|at| self.constants[at].is_some(), &self.rules)
+    pub(crate) fn read_json(&self, text: &[u8], rules: &Rules) -> Result<(Given, Vec<u32>), Fault> {
+        json::read_records(text, &self.columns, &|at| self.constants[at].is_some(), rules)
     }
 
     /// Each run of good records of `chunk`, and each bad record between them, in order.
@@ -177,34 +191,10 @@ impl Decoder {
     }
 
     /// A decoder that reads values as this one does, into what its schema has become.
-    pub fn for_schema(&self, schema: &Schema) -> Result<Self> {
-        Self::with(
-            schema,
-            &self.rules.options,
-            self.rules.day_order,
-            self.rules.is_inferred.then_some(&[]),
-        )
-    }
-
-    /// The rows of `batch`, from an input that is not text, in the decoder's schema.
-    pub fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let names = batch.schema_ref().fields().iter().map(|field| field.name());
-        names
-            .filter_map(|name| self.columns.find(name, true))
-            .try_for_each(|at| self.check_not_constant(at))?;
-        let own =
-            self.schema.project(&Vec::from_iter(self.input_columns())).map_err(Error::internal)?;
-        let batch = conform_with_defaults(
-            batch,
-            &own.into(),
-            if self.rules.options.ignore_unknown { Matching::KnownName } else { Matching::Name },
-            &self.table,
-        )?;
-        let mut given = vec![None; self.constants.len()];
-        self.input_columns()
-            .zip(batch.columns())
-            .for_each(|(at, column)| given[at] = Some(column.clone()));
-        self.assemble(given, batch.num_rows())
+    pub fn for_schema(&self, schema: &Schema, names: ColumnNames) -> Result<Self> {
+        let options =
+            Options { column_names: Arc::new(names), ..Options::clone(&self.rules.options) };
+        Self::with(schema, Rules { options: Arc::new(options), ..self.rules.clone() }, &[])
     }
 
     pub(crate) fn input_columns(&self) -> impl Iterator<Item = usize> {
@@ -215,87 +205,13 @@ impl Decoder {
         self.constants[at].as_ref().map_or(Ok(()), |_| Err(set_twice(&self.columns.nodes[at].path)))
     }
 
-    /// The table's column for each field of a CSV record.
-    fn bind(&self, names: Option<&[String]>) -> Result<Vec<Option<usize>>> {
-        let Some(names) = names else { return Ok(self.input_columns().map(Some).collect()) };
-        let targets: Vec<_> = names
-            .iter()
-            .enumerate()
-            .map(|(at, name)| self.columns.find(&csv::column_name(name, at), true))
-            .collect();
-        let mut is_taken = vec![false; self.constants.len()];
-        for (name, target) in names.iter().zip(&targets) {
-            match target {
-                Some(at) if std::mem::replace(&mut is_taken[*at], true) => {
-                    return Err(Error::bad_input(format!("the header has column {name:?} twice")));
-                }
-                Some(at) => self.check_not_constant(*at)?,
-                None if self.rules.options.evolve => {}
-                None if targets.iter().all(Option::is_none) => {
-                    return Err(Error::bad_input(format!("the table has no column {name:?}, nor any other of the first line"))
-                        .with_hint("Pass --no-header if that line is data, --skip-rows N if it is a title, or --evolve to add the columns. --ignore-unknown needs at least one known column."));
-                }
-                None if name.is_empty() || self.rules.options.ignore_unknown => {}
-                None => return Err(self.columns.unknown("", name)),
-            }
-        }
-        Ok(targets)
-    }
-
-    fn read_csv(
-        &self,
-        text: &[u8],
-        delimiter: u8,
-        targets: &[Option<usize>],
-        names: Option<&[String]>,
-    ) -> Result<Read, Fault> {
-        let (records, ragged) =
-            csv::Records::read(text, delimiter).of_width(targets.len(), names.is_some());
-        let (mut given, mut cells) = (vec![None; self.constants.len()], Vec::new());
-        let read = |(field, target): (usize, &Option<usize>)| match target {
-            Some(at) => {
-                let node = &self.columns.nodes[*at];
-                records.column(field, &mut cells).map_err(|fault| fault.in_column(&node.path))?;
-                column(node, text, &mut cells, &self.rules).map(|array| given[*at] = Some(array))
-            }
-            None if self.rules.options.ignore_unknown => Ok(()),
-            // A field with no name is the work of a trailing delimiter, as long as it stays empty.
-            None => {
-                records.column(field, &mut cells)?;
-                let filled = cells.iter().find(|cell| !cell.raw(text).trim_ascii().is_empty());
-                filled.map_or(Ok(()), |cell| {
-                    if self.rules.options.evolve {
-                        let name = csv::column_name(names.map_or("", |names| &names[field]), field);
-                        return Err(Fault::from_error(
-                            cell.start(),
-                            self.columns.unknown("", &name),
-                        )
-                        .asking(Some(Growth::Columns)));
-                    }
-                    Err(Fault::new(
-                        cell.start(),
-                        format!(
-                            "{} is in field {}, which has no name",
-                            excerpt(cell.raw(text)),
-                            field + 1
-                        ),
-                    )
-                    .with_hint("Name it in the header, or pass --ignore-unknown to leave it out."))
-                })
-            }
-        };
-        all_or_first(targets.iter().enumerate().map(read).chain(ragged.map(Err)))?;
-        let starts = (0..records.len()).map(|row| records.span(row).start as u32).collect();
-        Ok((given, starts, records.blank_rows(targets.len())))
-    }
-
     fn text_column(&self) -> Result<usize> {
         match Vec::from_iter(self.input_columns())[..] {
             [only] => Ok(only),
             _ => self
                 .columns
                 .find(TEXT_COLUMN, true)
-                .ok_or_else(|| self.columns.unknown("", TEXT_COLUMN)),
+                .ok_or_else(|| self.columns.unknown("", TEXT_COLUMN, &self.rules)),
         }
     }
 
@@ -304,6 +220,7 @@ impl Decoder {
         text: &[u8],
         message_ends: Option<&[u32]>,
         at: usize,
+        rules: &Rules,
     ) -> Result<Read, Fault> {
         let unterminated = text.last().is_some_and(|byte| *byte != b'\n').then_some(text.len());
         let mut start = 0;
@@ -316,7 +233,14 @@ impl Decoder {
             None => memchr::memchr_iter(b'\n', text).chain(unterminated).map(line).collect(),
         };
         let mut given = vec![None; self.constants.len()];
-        given[at] = Some(column(&self.columns.nodes[at], text, &mut cells, &self.rules)?);
+        given[at] = Some(column(
+            &self.columns.nodes[at],
+            TEXT_COLUMN,
+            text,
+            &mut cells,
+            Syntax::PLAIN,
+            rules,
+        )?);
         Ok((given, cells.iter().map(|cell| cell.start() as u32).collect(), 0))
     }
 
@@ -354,12 +278,24 @@ pub(crate) fn set_twice(name: &str) -> Error {
         .with_hint("Leave one of the two out.")
 }
 
-/// A top-level column from CSV cells. A nested one is read from JSON in each cell.
-fn column(node: &Node, text: &[u8], cells: &mut [Cell], rules: &Rules) -> Result<ArrayRef, Fault> {
-    convert::mark_nulls(text, cells, Syntax::Csv, &rules.options);
+/// The fault of a JSON record that `--ignore-unknown` would turn into a row of nulls.
+pub(crate) fn no_known_key(offset: usize) -> Fault {
+    Fault::new(offset, "the record has no key that is a column of the table")
+}
+
+/// A top-level column from cells that are not JSON's. A nested one is read from JSON in each cell.
+fn column(
+    node: &Node,
+    input_name: &str,
+    text: &[u8],
+    cells: &mut [Cell],
+    syntax: Syntax,
+    rules: &Rules,
+) -> Result<ArrayRef, Fault> {
+    convert::mark_nulls(text, cells, syntax, &rules.options);
     let array = match &node.kind {
-        Kind::Leaf(ty) => convert::leaf(node, ty, text, cells, Syntax::Csv, rules),
-        _ => json::read_embedded(node, text, cells, rules),
+        Kind::Leaf(ty) => convert::leaf(node, ty, input_name, text, cells, syntax, rules),
+        _ => json::read_embedded(node, text, cells, syntax, rules),
     }?;
     convert::check_required(node, &array, cells, None).map(|()| array)
 }

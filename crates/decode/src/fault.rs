@@ -7,10 +7,10 @@ use calve_core::Error;
 use crate::Growth;
 
 /// Something wrong at a byte offset of a chunk. It is boxed to keep results on hot paths small.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Fault(Box<Details>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Details {
     offset: usize,
     column: Option<String>,

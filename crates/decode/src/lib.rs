@@ -30,10 +30,12 @@ mod decoder;
 mod fault;
 mod infer;
 mod json;
+mod notes;
 mod options;
 mod plan;
 mod sift;
 mod splitter;
+mod survey;
 
 #[doc(hidden)]
 pub use {
@@ -45,5 +47,6 @@ pub use {
         DecimalEncoding, DecimalSeparator, Escape, Format, Options, Quote, TimeFormat, TimeUnit,
         TimeZone,
     },
+    plan::former_name_note,
     splitter::{MAX_RECORD_BYTES, Splitter},
 };

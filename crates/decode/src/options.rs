@@ -1,7 +1,9 @@
 //! How to read an input.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
+use calve_core::evolve::ColumnNames;
 use calve_core::{Error, Result};
 use chrono::format::{Item, StrftimeItems};
 
@@ -193,6 +195,13 @@ pub struct Options {
     /// Whether the table will grow to fit. An unknown column is then passed over until it has a
     /// value, from which its type can be inferred.
     pub evolve: bool,
+    /// Whether the user has stated the columns' types, so that `007` in a `long` is a padded number
+    /// and not a code that inference missed.
+    pub are_types_stated: bool,
+    /// Whether inference may choose the timestamps of nanoseconds, which need format version 3.
+    pub has_nanosecond_types: bool,
+    /// The names that the table's columns once had, and those that no new column may have.
+    pub column_names: Arc<ColumnNames>,
 }
 
 impl Options {

@@ -3,12 +3,15 @@
 use arrow_array::ArrayRef;
 use arrow_schema::{DataType, FieldRef};
 use calve_core::conform::{unknown_column, write_default};
+use calve_core::evolve::ColumnNames;
 use calve_core::iceberg::spec::{NestedFieldRef, PrimitiveType, Schema, Type};
 use calve_core::schema::{children, find_field};
 use calve_core::{Error, Result};
 use foldhash::HashMap;
 
-use crate::Options;
+use crate::convert::Rules;
+use crate::fault::Fault;
+use crate::{Growth, Options};
 
 /// One field, at any depth.
 #[derive(Debug)]
@@ -40,6 +43,8 @@ pub(crate) enum Kind {
 pub(crate) struct Members {
     pub nodes: Vec<Node>,
     positions: HashMap<String, usize>,
+    /// Each name that a field had before it was renamed, and the position of that field.
+    former_names: Vec<(String, usize)>,
 }
 
 /// The names of the columns that the input fills, in order: all but the constants.
@@ -60,22 +65,74 @@ impl Members {
         arrow: &[FieldRef],
         parent: &str,
         unseen: &[String],
+        names: &ColumnNames,
     ) -> Result<Self> {
-        let nodes = nodes(fields, arrow, parent, unseen)?;
+        let nodes = nodes(fields, arrow, parent, unseen, names)?;
+        let former_names = fields.iter().enumerate().flat_map(|(at, field)| {
+            names.former(field.id).iter().map(move |name| (name.clone(), at))
+        });
         Ok(Self {
+            former_names: former_names.collect(),
             positions: fields.iter().map(|field| field.name.clone()).zip(0..).collect(),
             nodes,
         })
     }
 
-    /// The field that a name in the input means.
+    /// The field that a name in the input means, by its current name or else by a former one.
     pub fn find(&self, name: &str, any_case: bool) -> Option<usize> {
+        self.find_current(name, any_case).or_else(|| self.find_renamed(name))
+    }
+
+    pub fn find_current(&self, name: &str, any_case: bool) -> Option<usize> {
         let names = self.nodes.iter().map(|node| node.field.name().as_str());
         self.positions.get(name).copied().or_else(|| find_field(names, name).filter(|_| any_case))
     }
 
+    fn find_renamed(&self, name: &str) -> Option<usize> {
+        let names = self.former_names.iter().map(|(name, _)| name.as_str());
+        (!self.former_names.is_empty())
+            .then(|| Some(self.former_names[find_field(names, name)?].1))?
+    }
+
+    /// The field that the input's `name` fills, with a note if that is a former name.
+    /// `has_current_name` says whether the same record also has a field under its current name.
+    pub fn target(
+        &self,
+        name: &str,
+        has_current_name: impl FnOnce(usize) -> bool,
+        rules: &Rules,
+    ) -> Result<Option<usize>> {
+        if let Some(at) = self.find_current(name, !rules.is_inferred) {
+            return Ok(Some(at));
+        }
+        let Some(at) = self.find_renamed(name) else { return Ok(None) };
+        let path = &self.nodes[at].path;
+        if !has_current_name(at) {
+            rules.notes.add(path, || former_name_note(name, path));
+            return Ok(Some(at));
+        }
+        if rules.options.ignore_unknown {
+            return Ok(None);
+        }
+        Err(Error::bad_input(format!("the input has both column {path:?} and its former name {name:?}"))
+            .with_hint("Pass --ignore-unknown to leave out the former name, or add a column of that name to the table."))
+    }
+
+    /// The fault of a value at `offset` whose name no field has. It asks for a new column, if one
+    /// can have that name.
+    pub fn unknown_at(&self, offset: usize, parent: &str, name: &str, rules: &Rules) -> Fault {
+        let can_be_added = rules.options.column_names.why_reserved(&join(parent, name)).is_none();
+        Fault::from_error(offset, self.unknown(parent, name, rules))
+            .asking(can_be_added.then_some(Growth::Columns))
+    }
+
     /// The error for a name that [`find`](Self::find) did not find, inside the field `parent`.
-    pub fn unknown(&self, parent: &str, name: &str) -> Error {
+    pub fn unknown(&self, parent: &str, name: &str, rules: &Rules) -> Error {
+        let path = join(parent, name);
+        if let Some(reason) = rules.options.column_names.why_reserved(&path) {
+            return Error::invalid(format!("the table cannot have a column {path:?}: {reason}"))
+                .with_hint("Rename it in the input, or leave it out with --ignore-unknown in place of any --evolve.");
+        }
         let lower = name.to_lowercase();
         match &Vec::from_iter(
             self.nodes.iter().filter(|node| node.field.name().to_lowercase() == lower),
@@ -86,9 +143,14 @@ impl Members {
                 a.path, b.path
             ))
             .with_hint("Spell it as the table does."),
-            _ => unknown_column(&join(parent, name)),
+            _ => unknown_column(&path),
         }
     }
+}
+
+/// What to tell the user whose input has a name that the column at `path` once had.
+pub fn former_name_note(name: &str, path: &str) -> String {
+    format!("the values of {name:?} go to column {path:?}, which had that name before")
 }
 
 pub(crate) fn join(parent: &str, name: &str) -> String {
@@ -100,16 +162,17 @@ fn nodes(
     arrow: &[FieldRef],
     parent: &str,
     unseen: &[String],
+    names: &ColumnNames,
 ) -> Result<Vec<Node>> {
     let node = |(field, arrow): (&NestedFieldRef, &FieldRef)| {
         let (path, inner) = (join(parent, &field.name), children(&field.field_type));
         let kind = match (&*field.field_type, arrow.data_type()) {
             (Type::Primitive(ty), _) => Kind::Leaf(ty.clone()),
             (Type::Struct(_), DataType::Struct(members)) => {
-                Kind::Struct(Members::new(&inner, members, &path, unseen)?)
+                Kind::Struct(Members::new(&inner, members, &path, unseen, names)?)
             }
             (Type::List(_), DataType::List(item)) => {
-                Kind::List(nodes(&inner, std::slice::from_ref(item), &path, unseen)?)
+                Kind::List(nodes(&inner, std::slice::from_ref(item), &path, unseen, names)?)
             }
             (Type::Map(map), DataType::Map(entry, _))
                 if map.key_field.field_type.is_primitive() =>
@@ -117,7 +180,7 @@ fn nodes(
                 let DataType::Struct(pair) = entry.data_type() else {
                     return Err(Error::internal("a map has no entries"));
                 };
-                Kind::Map(nodes(&inner, pair, &path, unseen)?)
+                Kind::Map(nodes(&inner, pair, &path, unseen, names)?)
             }
             _ => {
                 return Err(Error::unsupported(format!(

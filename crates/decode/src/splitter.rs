@@ -7,7 +7,10 @@ use calve_core::iceberg::spec::Schema;
 
 use crate::cell::Form;
 use crate::chunk::{Chunk, Layout};
+use crate::convert::Rules;
+use crate::csv::Dialect;
 use crate::fault::{Fault, count_lines};
+use crate::survey::{Chunks, Survey};
 use crate::{Format, Options, csv, json};
 
 /// The longest record. A quote that never closes is found out after this many bytes.
@@ -21,12 +24,18 @@ const MAX_CHUNK_BYTES: usize = 1 << 29;
 pub struct Splitter {
     source: Arc<str>,
     format: Format,
-    options: Options,
+    rules: Rules,
     /// The columns that the input should have, where they are known.
     expected: Option<Vec<String>>,
     layout: Option<Arc<Layout>>,
     /// Whether to drop the spaces after each CSV delimiter.
     is_spaced: bool,
+    /// Whether a chunk has had a CSV row.
+    has_rows: bool,
+    is_live: bool,
+    /// The whole input once more, until the survey takes it.
+    second_reading: Option<Chunks>,
+    survey: Option<Arc<Survey>>,
     json: json::Framer,
     /// The line on which the unconsumed bytes start.
     line: u64,
@@ -39,14 +48,35 @@ impl Splitter {
         Self {
             source: source.into(),
             format,
-            options: options.clone(),
+            rules: Rules::new(options),
             expected: schema.map(|schema| crate::plan::input_columns(schema, options)),
             layout: None,
             is_spaced: false,
+            has_rows: false,
+            is_live: false,
+            second_reading: None,
+            survey: None,
             json: json::Framer::default(),
             line: 1,
             notes: Vec::new(),
         }
+    }
+
+    /// Says that the input is a stream. Where its chunks end is then a matter of timing, so no
+    /// record settles how another's values are read, and none waits for the end of the input.
+    #[must_use]
+    pub fn live(self) -> Self {
+        Self { is_live: true, ..self }
+    }
+
+    /// Gives the splitter the same input once more. It is read only as far as it takes to settle a
+    /// value with two readings. Without it, only the first chunk can settle one.
+    #[must_use]
+    pub fn with_second_reading(
+        self,
+        chunks: impl Iterator<Item = Result<Chunk>> + Send + 'static,
+    ) -> Self {
+        Self { second_reading: Some(Box::new(chunks)), ..self }
     }
 
     /// Takes the whole records from the front of `buffer`, if it has any. Add to what is left, and
@@ -72,14 +102,7 @@ impl Splitter {
     fn chunk(&mut self, layout: Arc<Layout>, bytes: Vec<u8>) -> Chunk {
         let first_line = self.line;
         self.line += count_lines(&bytes);
-        Chunk {
-            source: self.source.clone(),
-            layout,
-            bytes,
-            first_line,
-            message_ends: None,
-            tombstones: None,
-        }
+        Chunk::new(self.source.clone(), layout, bytes, first_line)
     }
 
     fn take(&mut self, buffer: &mut Vec<u8>, is_last: bool) -> Result<Option<Chunk>, Fault> {
@@ -92,31 +115,70 @@ impl Splitter {
         }
         let end = match self.layout.as_deref() {
             None => 0,
-            Some(Layout::Csv { delimiter, .. }) => csv::whole_records(buffer, *delimiter, is_last)?,
+            Some(Layout::Csv(layout)) => csv::whole_records(buffer, &layout.dialect, is_last)?,
             Some(Layout::Json | Layout::Debezium) => self.json.whole_records(buffer, is_last)?,
             Some(Layout::Text) if is_last => buffer.len(),
             Some(Layout::Text) => memchr::memrchr(b'\n', buffer).map_or(0, |at| at + 1),
         };
         if buffer.len() - end > MAX_RECORD_BYTES {
             let start = buffer.len() - buffer[end..].trim_ascii_start().len();
+            let hint = match self.layout.as_deref() {
+                Some(Layout::Csv(layout)) => layout.dialect.marks.quoting_hint(&buffer[start..]),
+                _ => "Look there for a quote or a bracket that never closes.".to_owned(),
+            };
             return Err(Fault::new(
                 start,
                 format!("a record is longer than the limit of {} MiB", MAX_RECORD_BYTES >> 20),
             )
-            .with_hint("Look there for a quote or a bracket that never closes."));
+            .with_hint(hint));
         }
+        let end = match self.layout.as_deref() {
+            Some(Layout::Csv(layout)) if !is_last && self.looks_for_totals() => {
+                let waiting = csv::possible_totals_start(layout, &buffer[..end]);
+                waiting.filter(|start| end - start < MAX_RECORD_BYTES).unwrap_or(end)
+            }
+            _ => end,
+        };
         // The first chunk is given even if it is empty, so that its header is checked.
         let Some(layout) = self.layout.clone().filter(|_| end > 0 || is_first) else {
             return Ok(None);
         };
         let rest = buffer.split_off(end);
         let records = match (std::mem::replace(buffer, rest), &*layout) {
-            (records, Layout::Csv { delimiter, .. }) if self.is_spaced => {
-                unspaced(&records, *delimiter)
-            }
+            (records, Layout::Csv(layout)) if self.is_spaced => unspaced(&records, &layout.dialect),
             (records, _) => records,
         };
-        Ok(Some(self.chunk(layout, records)))
+        let mut chunk = self.chunk(layout, records);
+        self.inspect_csv(&mut chunk, is_last);
+        if self.survey.is_none() && !self.is_live && chunk.has_records() {
+            let rest = self.second_reading.take().filter(|_| !is_last).into_iter().flatten();
+            let chunks = std::iter::once(Ok(chunk.clone())).chain(rest);
+            self.survey = Some(Arc::new(Survey::new(Box::new(chunks), &self.rules)));
+        }
+        Ok(Some(Chunk { survey: self.survey.clone(), ..chunk }))
+    }
+
+    fn looks_for_totals(&self) -> bool {
+        !self.is_live && self.rules.options.header.is_none()
+    }
+
+    /// Judges the first and the last rows of a CSV input, if `chunk` has them.
+    fn inspect_csv(&mut self, chunk: &mut Chunk, is_last: bool) {
+        let Layout::Csv(layout) = &*chunk.layout else { return };
+        if is_last && self.looks_for_totals() {
+            chunk.suspects.extend(csv::totals_row(layout, &chunk.bytes, self.has_rows));
+        }
+        if self.has_rows {
+            return;
+        }
+        let (mut layout, columns) = (layout.clone(), self.expected.as_ref().map(Vec::len));
+        let (text, line) = (&chunk.bytes, chunk.first_line);
+        if let Some(found) = csv::inspect_first_rows(&mut layout, text, line, columns, &self.rules)
+        {
+            chunk.suspects.extend(found);
+            chunk.layout = Arc::new(Layout::Csv(layout));
+            (self.layout, self.has_rows) = (Some(chunk.layout.clone()), true);
+        }
     }
 
     /// Consumes all that comes before the first record, once enough has arrived.
@@ -129,13 +191,13 @@ impl Splitter {
             buffer.drain(..BOM.len());
         }
         let mut skipped = 0;
-        while self.line <= self.options.skip_rows {
+        while self.line <= self.rules.options.skip_rows {
             let Some(len) = first_line_len(&buffer[skipped..]) else { break };
             skipped += len;
             self.line += 1;
         }
         buffer.drain(..skipped);
-        if self.line <= self.options.skip_rows {
+        if self.line <= self.rules.options.skip_rows {
             return Ok(None);
         }
         match self.format {
@@ -144,29 +206,22 @@ impl Splitter {
             Format::Text => return Ok(Some(Layout::Text)),
             Format::Csv | Format::Tsv => {}
         }
-        let (options, expected) = (&self.options, self.expected.as_deref());
-        let Some(head) =
-            csv::read_head(buffer, is_last, self.format, options.delimiter, options, expected)?
+        let expected = self.expected.as_deref();
+        let Some(head) = csv::read_head(buffer, is_last, self.format, &self.rules, expected)?
         else {
             return Ok(None);
         };
         self.line += count_lines(&buffer[..head.len]);
-        if let Some(title) = head.title {
-            let (source, line) = (&self.source, self.line - 1);
-            self.notes.push(format!("{source}: skipped from {title} to the header on line {line}"));
-        }
+        self.notes.extend(head.notes.iter().map(|note| format!("{}: {note}", self.source)));
         self.is_spaced = head.is_spaced;
-        if self.is_spaced {
-            self.notes.push(format!("{}: dropped the spaces after each delimiter", self.source));
-        }
         buffer.drain(..head.len);
-        Ok(Some(Layout::Csv { delimiter: head.delimiter, names: head.names }))
+        Ok(Some(Layout::Csv(head.layout)))
     }
 }
 
 /// Whole CSV records without the spaces that follow their delimiters.
-fn unspaced(text: &[u8], delimiter: u8) -> Vec<u8> {
-    let (records, mut kept, mut from) = (csv::Records::read(text, delimiter), Vec::new(), 0);
+fn unspaced(text: &[u8], dialect: &Dialect) -> Vec<u8> {
+    let (records, mut kept, mut from) = (csv::Records::read(text, dialect), Vec::new(), 0);
     for row in 0..records.len() {
         let cells = (1..records.width(row)).filter_map(|field| records.cell(row, field).ok());
         for cell in cells.filter(|cell| cell.form() == Form::Bare) {

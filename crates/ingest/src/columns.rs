@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use calve_core::evolve::ColumnNames;
 use calve_core::iceberg::spec::{NestedFieldRef, Schema};
 use calve_core::schema::{find_field, new_schema};
 use calve_core::{Error, Result};
-use calve_decode::with_constants;
+use calve_decode::{Options, with_constants};
+use calve_table::Table;
 
 use crate::Ingest;
 use crate::messages::metadata_fields;
@@ -41,6 +43,24 @@ impl Ingest {
     /// The columns that rows have as they are read: those of `table`, unless there is a transform.
     pub(crate) fn source_schema<'a>(&'a self, table: &'a Schema) -> &'a Schema {
         self.reshape.as_ref().map_or(table, |reshape| &reshape.source)
+    }
+
+    /// The options by which records are decoded for `table`, or for no table.
+    pub(crate) fn decode_options(&self, table: Option<&Table>) -> Options {
+        let mut options = self.options.clone();
+        options.are_types_stated = self.schema.is_some();
+        options.column_names =
+            Arc::new(table.map(|table| self.column_names(table)).unwrap_or_default());
+        options
+    }
+
+    /// The former and the reserved names among the source's columns. Those of a transform's source
+    /// are not the table's, and have neither.
+    pub(crate) fn column_names(&self, table: &Table) -> ColumnNames {
+        match self.transform {
+            Some(_) => ColumnNames::default(),
+            None => ColumnNames::of(table.metadata(), table.schema()),
+        }
     }
 
     /// Those of the source's columns that records fill.

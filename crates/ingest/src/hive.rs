@@ -40,9 +40,10 @@ pub(crate) fn check(
     filled: impl Fn() -> Result<Vec<String>>,
 ) -> Result<()> {
     let Some(schema) = schema else { return Ok(()) };
-    let has = |name: &str| {
-        find_field(schema.as_struct().fields().iter().map(|own| own.name.as_str()), name).is_some()
-    };
+    let (fields, names) = (schema.as_struct().fields(), &job.options.column_names);
+    let column = |name: &str| names.position(fields, name);
+    let is_set = |at| job.options.constants.iter().any(|(name, _)| column(name) == at);
+    let has = |name: &str| column(name).is_some() && !is_set(column(name));
     let is_null = |value| matches!(value, "" | "null" | "NULL" | "__HIVE_DEFAULT_PARTITION__");
     let mut named =
         folders(job, path).filter(|(name, value)| has(name) && !is_null(*value)).peekable();
@@ -51,7 +52,7 @@ pub(crate) fn check(
     if filled.is_empty() {
         return Ok(());
     }
-    match named.find(|(name, _)| find_field(filled.iter().map(String::as_str), name).is_none()) {
+    match named.find(|(name, _)| filled.iter().all(|own| column(own) != column(name))) {
         Some((name, value)) => Err(Error::bad_input(format!(
             "the file has no value for column {name:?}, and folder names are not read as columns"
         ))

@@ -20,6 +20,7 @@ mod mode;
 mod object;
 mod pipeline;
 mod read;
+mod renamed;
 mod rows;
 mod run;
 mod schema;

@@ -49,7 +49,7 @@ impl Ingest {
         };
         let payload = self.payload_schema(found.schema())?;
         let decoder = Arc::new(match &found {
-            Found::Stated(_) => Decoder::new(&payload, &self.options, None)?,
+            Found::Stated(_) => Decoder::new(&payload, &self.decode_options(None))?,
             Found::Inferred(inferred) => Decoder::inferred(inferred, &self.options)?,
         });
         let schema = Arc::new(found.schema().clone());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use calve_core::evolve::union;
-use calve_core::iceberg::spec::Schema;
+use calve_core::iceberg::spec::{FormatVersion, Schema};
 use calve_core::syntax::format_schema;
 use calve_core::{Error, ErrorKind, Result};
 use calve_decode::Decoder;
@@ -14,7 +14,7 @@ use crate::messages::{KEY_COLUMN, metadata_fields};
 use crate::read::{Purpose, Reader};
 use crate::schema::{self, Found};
 use crate::transform::Reshape;
-use crate::{Event, Ingest, Report, hive, pipeline};
+use crate::{Event, Ingest, Report, hive, pipeline, renamed};
 
 /// How long a job that has failed waits for its Kafka consumer to close.
 const LEAVING: Duration = Duration::from_secs(4);
@@ -73,7 +73,8 @@ impl Run<'_> {
     }
 
     async fn existing(&self, table: Table) -> Result<Report> {
-        let job = self.job.settled(Some(table.metadata()))?;
+        let mut job = self.job.settled(Some(table.metadata()))?;
+        job.options.has_nanosecond_types = table.metadata().format_version() >= FormatVersion::V3;
         match job.transform {
             Some(_) if job.sources.is_empty() => Ok(Report::default()),
             Some(_) => self.of(&job).by_source().await,
@@ -104,6 +105,7 @@ impl Run<'_> {
             Some(table) => table,
             None => self.stage(bound.schema()).await?,
         };
+        let bound = renamed::with_current_names(bound, &table, &job)?;
         job.definition.check(None, table.metadata())?;
         let (result, last_id) = (bound.schema().as_struct(), table.metadata().last_column_id());
         let grown = union(table.schema(), result.fields(), true, last_id)?;
@@ -147,7 +149,9 @@ impl Run<'_> {
         if let Some(table) = table {
             return self.existing(table).await;
         }
-        let job = self.job.settled(None)?;
+        let mut job = self.job.settled(None)?;
+        job.options.has_nanosecond_types =
+            job.definition.wanted_version()? >= Some(FormatVersion::V3);
         match self.of(&job).by_source().await {
             // Another writer made the table meanwhile, with other columns. Ours may still fit it.
             Err(error)
@@ -185,28 +189,29 @@ impl Run<'_> {
         }
         let schema = job.payload_schema(table.schema())?;
         // What is wrong with the table or the flags should show before a quiet stream has a row.
-        job.writer(&table, self.context.memory())
-            .and_then(|_| Decoder::new(&schema, &job.options, None))?;
+        job.writer(&table, self.context.memory())?;
+        let decoder = Decoder::new(&schema, &job.decode_options(Some(&table)))?;
         // A follower can then start before the first row has come. A Kafka job's first commit,
         // of where it starts, does the same.
         let may_be_quiet = job.total_bytes().is_none() && job.topics().is_none();
         if job.interval().is_some() && may_be_quiet && table.metadata_location().is_none() {
             job.create_empty(&mut table).await?;
         }
-        self.pump(table, None, None).await
+        self.pump(table, None, decoder).await
     }
 
     async fn pump(
         &self,
         mut table: Table,
         reader: Option<Reader>,
-        decoder: Option<Decoder>,
+        decoder: Decoder,
     ) -> Result<Report> {
         if self.job.interval().is_some() {
             table.set_patient();
         }
         self.job.metrics.watch(&table);
         let mut job = self.job.clone();
+        job.options = self.job.decode_options(Some(&table));
         job.needs_message_key = job.kafka.with_metadata
             && job
                 .source_schema(table.schema())
@@ -245,10 +250,15 @@ impl Run<'_> {
                 Found::Inferred(inferred) => Found::Inferred(inferred.settled()),
                 stated @ Found::Stated(_) => stated,
             };
-            return self.found(&found, reader).await.map_err(|error| match (error.kind(), error.hint()) {
-                (ErrorKind::BadInput, Some(hint)) if error.to_string().contains("inferred type") => {
-                    let hint = format!("The schema was inferred from the first rows. Pass --schema to choose the types. {hint}");
-                    error.with_hint(hint)
+            // Once a stream has made its table, `--schema` can no longer choose the types.
+            let is_guess = matches!(found, Found::Inferred(_)) && job.interval().is_none();
+            return self.found(&found, reader).await.map_err(|error| match error.kind() {
+                ErrorKind::BadInput if is_guess => {
+                    let hint = format!(
+                        "{} The schema was inferred from the first rows, and --schema can choose other types.",
+                        error.hint().unwrap_or_default()
+                    );
+                    error.with_hint(hint.trim_start())
                 }
                 _ => error,
             });
@@ -288,8 +298,9 @@ impl Run<'_> {
         let (job, table) = self.table_for(&source).await?;
         job.emit(&Event::Inferred(job.source_schema(table.schema())));
         let schema = job.payload_schema(table.schema())?;
+        let mut options = job.decode_options(Some(&table));
         let decoder = match found {
-            Found::Stated(_) => None,
+            Found::Stated(_) => Decoder::new(&schema, &options)?,
             Found::Inferred(inferred) => {
                 inferred.notes().iter().for_each(|note| job.emit(&Event::Note(note)));
                 if job.transform.is_some() && job.can_replay() {
@@ -303,10 +314,17 @@ impl Run<'_> {
                     ));
                 }
                 // In files, a column that the start lacks is a reason to infer again.
-                let mut options = job.options.clone();
                 options.ignore_unknown &= !job.can_start_again();
-                let inferred = inferred.clone().with_schema(Schema::clone(&schema));
-                Some(Decoder::inferred(&inferred, &options)?)
+                // Files can be loaded again under a better schema. Anywhere else a record's fate is
+                // final, so it must meet the same rules as in a later run.
+                if job.can_start_again() && job.dead_letters.is_none() {
+                    Decoder::inferred(
+                        &inferred.clone().with_schema(Schema::clone(&schema)),
+                        &options,
+                    )?
+                } else {
+                    Decoder::new(&schema, &options)?
+                }
             }
         };
         self.of(&job).pump(table, reader, decoder).await

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use calve_core::Result;
-use calve_core::iceberg::spec::{FormatVersion, PrimitiveType, Schema, Type};
+use calve_core::iceberg::spec::{PrimitiveType, Schema, Type};
 use calve_core::schema::{find_field, new_schema};
 use calve_decode::{Chunk, Inference, Inferred, with_constants};
 use calve_table::Context;
@@ -59,7 +59,7 @@ pub(crate) async fn from_start(job: &Ingest, reader: &mut Reader) -> Result<Foun
     let (mut seen, mut inference, mut bytes, mut deadline) =
         (Vec::new(), Inference::default(), 0, None);
     let (mut stated, mut first_fault) = (None, None);
-    let has_nanos = job.definition.format_version >= Some(FormatVersion::V3);
+    let has_nanos = job.options.has_nanosecond_types;
     while bytes < wanted && stated.is_none() {
         // Dead letters and heartbeats show no columns, so the wait starts with the first good record.
         deadline = deadline.filter(|_| {

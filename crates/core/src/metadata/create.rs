@@ -104,8 +104,8 @@ impl TableDefinition {
         })
     }
 
-    /// Java takes `format-version` among the properties, and does not store it.
-    fn wanted_version(&self) -> Result<Option<FormatVersion>> {
+    /// The format version asked for. Java takes it among the properties too, and does not store it.
+    pub fn wanted_version(&self) -> Result<Option<FormatVersion>> {
         let by_property =
             self.properties.get("format-version").map(|text| parse_format_version(text));
         match (self.format_version, by_property.transpose()?) {

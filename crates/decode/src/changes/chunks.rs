@@ -101,10 +101,8 @@ impl Chunk {
             bytes.extend_from_slice(&self.bytes[span.clone()]);
             ends.push(bytes.len() as u32);
         }
-        let (source, layout) = (self.source.clone(), self.layout.clone());
-        let message_ends = Some(ends);
-        match read(&Chunk { source, layout, bytes, first_line: 0, message_ends, tombstones: None })
-        {
+        let others = Chunk::new(self.source.clone(), self.layout.clone(), bytes, 0);
+        match read(&Chunk { message_ends: Some(ends), ..others }) {
             Ok(value) => Ok((value, kept)),
             Err(bad) => {
                 let at = bad.position as usize;

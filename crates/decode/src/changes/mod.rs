@@ -62,13 +62,13 @@ impl Keyed {
             };
             let fields = whole.table.as_struct().fields().iter().filter(holds_key).cloned();
             let key = Schema::builder().with_fields(fields).build().map_err(Error::internal)?;
-            let mut options = whole.rules.options.clone();
+            let mut options = Options::clone(&whole.rules.options);
             options.time_units.clear();
             options.constants.retain(|(name, _)| {
                 let column = whole.columns.find(name, true).map(|at| &whole.columns.nodes[at]);
                 column.is_some_and(|column| key.field_by_name(&column.path).is_some())
             });
-            Decoder::with(&key, &options, whole.rules.day_order, None).map(Box::new)
+            Decoder::new(&key, &options).map(Box::new)
         };
         self.0.get_or_init(build).as_deref().map_err(Error::clone)
     }
@@ -94,6 +94,7 @@ impl Decoder {
     pub(crate) fn decode_changes(&self, chunk: &Chunk) -> Result<Decoded, BadRecord> {
         let key = self.keyed.key_decoder(self).map_err(|error| chunk.refuse(error))?;
         let is_debezium = matches!(*chunk.layout, Layout::Debezium);
+        let (rules, key_rules) = (self.rules.for_chunk(chunk), key.rules.for_chunk(chunk));
         let (rows, keys, messages, is_delete) = chunk.read(|text| {
             let rewriter = || Rewriter::new(text, &self.rules.options, is_debezium);
             let mut changes = Changes {
@@ -111,8 +112,10 @@ impl Decoder {
             let found = events::for_each(chunk, text, |event| changes.take(&event));
             let Changes { rows, keys, is_delete, .. } = changes;
             // A bad value in an earlier event comes first, so what was found is converted anyway.
-            let read =
-                [rows.read(|json| self.read_json(json)), keys.read(|json| key.read_json(json))];
+            let read = [
+                rows.read(|json| self.read_json(json, &rules)),
+                keys.read(|json| key.read_json(json, &key_rules)),
+            ];
             let mut read = all_or_first(read.into_iter().chain(found.err().map(Err)))?;
             Ok((read.remove(0), read.remove(0), (rows.messages, keys.messages), is_delete))
         })?;
@@ -201,6 +204,7 @@ impl Changes<'_> {
         }
         let table = &self.decoder.table;
         let stated = event.row_encoding().map(|row| row.columns(false)).unwrap_or_default();
+        let stated = self.decoder.rules.options.column_names.resolve(table, &stated);
         let grown = union(table, &stated, true, 0);
         if grown.map_err(|e| Fault::from_error(event.start, e))?.as_struct() != table.as_struct() {
             let why = "the event's schema has a column that the table lacks, or a wider type";

@@ -7,6 +7,7 @@ use super::envelope::Encoding;
 use super::values;
 use crate::Options;
 use crate::cell::{Cell, Form, Syntax};
+use crate::decoder::no_known_key;
 use crate::fault::Fault;
 use crate::json::Lexer;
 use crate::plan::{Kind, Members, Node};
@@ -90,7 +91,7 @@ impl<'a> Rewriter<'a> {
         members: Option<&Members>,
         is_row: bool,
     ) -> Result<(), Fault> {
-        let (text, mut position) = (self.text, 0);
+        let (text, object_start, mut position) = (self.text, lexer.at, 0);
         self.json.push(b'{');
         lexer.items(b'}', |lexer| {
             lexer.peek();
@@ -117,6 +118,9 @@ impl<'a> Rewriter<'a> {
             }
             result.map(|()| self.json.push(b',')).map_err(|fault| fault.in_column(&name))
         })?;
+        if is_row && position > 0 && self.json.ends_with(b"{") {
+            return Err(no_known_key(object_start));
+        }
         self.close(b'}');
         Ok(())
     }

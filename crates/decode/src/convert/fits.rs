@@ -2,39 +2,54 @@
 //! sets over a column, and a column that fits no type is a string.
 
 use calve_core::iceberg::spec::PrimitiveType;
-use calve_core::text::{parse_double, parse_long, parse_time};
+use calve_core::text::{DateTime, parse_double, parse_long};
 
-use super::number::plain_number;
+use super::number::{is_exponent_code, is_grouped, keeps_digits, plain_number, separator_shown};
 use super::time::by_order;
 use super::{DayOrder, Rules};
-use crate::DecimalSeparator;
 use crate::cell::{Cell, Form, Syntax};
+use crate::{DecimalSeparator, Options};
 
 /// A set of types, and of readings that need a decision first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Fits(u16);
+pub(crate) struct Fits(u32);
 
-const BOOLEAN: u16 = 1;
-const LONG: u16 = 1 << 1;
-const DOUBLE: u16 = 1 << 2;
-const TIME: u16 = 1 << 3;
-const DATE: u16 = 1 << 4;
-const TIMESTAMP: u16 = 1 << 5;
-const TIMESTAMPTZ: u16 = 1 << 6;
-const DAY_FIRST: u16 = 1 << 7;
-const MONTH_FIRST: u16 = 1 << 8;
+const BOOLEAN: u32 = 1;
+const LONG: u32 = 1 << 1;
+const DOUBLE: u32 = 1 << 2;
+const TIME: u32 = 1 << 3;
+const DATE: u32 = 1 << 4;
+const TIMESTAMP: u32 = 1 << 5;
+const TIMESTAMPTZ: u32 = 1 << 6;
+const DAY_FIRST: u32 = 1 << 7;
+const MONTH_FIRST: u32 = 1 << 8;
 /// With either order, that there is no time of day.
-const WHOLE_DAY: u16 = 1 << 9;
+const WHOLE_DAY: u32 = 1 << 9;
 /// A number, once it is known what its commas and points mean.
-const SEPARATED: u16 = 1 << 10;
+const SEPARATED: u32 = 1 << 10;
 /// A number that has no comma, and so needs no such decision.
-const PLAIN: u16 = 1 << 11;
+const PLAIN: u32 = 1 << 11;
 /// A whole number, or one whose point may group its thousands.
-const MAYBE_WHOLE: u16 = 1 << 12;
-const TEMPORAL: u16 = TIME | DATE | TIMESTAMP | TIMESTAMPTZ | DAY_FIRST | MONTH_FIRST | WHOLE_DAY;
+const MAYBE_WHOLE: u32 = 1 << 12;
+/// A time whose digits all fit in microseconds, and one within the range of nanoseconds.
+const MICROS: u32 = 1 << 13;
+const NANOS: u32 = 1 << 14;
+/// How far `LONG` and `DOUBLE` are shifted to say what a number fits if its decimal separator
+/// turns out to be a point, and if a comma.
+const IF_POINT: u32 = 14;
+const IF_COMMA: u32 = 16;
+/// The bits that only qualify others.
+const QUALIFIERS: u32 = WHOLE_DAY
+    | MAYBE_WHOLE
+    | MICROS
+    | NANOS
+    | (LONG | DOUBLE) << IF_POINT
+    | (LONG | DOUBLE) << IF_COMMA;
+const EITHER_ORDER: u32 = DAY_FIRST | MONTH_FIRST;
+const TEMPORAL: u32 = TIME | DATE | TIMESTAMP | TIMESTAMPTZ | DAY_FIRST | MONTH_FIRST | WHOLE_DAY;
 
 /// The types in the order of preference. A number is a date only by a pattern of the user's.
-const TYPES: [(u16, PrimitiveType); 7] = [
+const TYPES: [(u32, PrimitiveType); 7] = [
     (DATE, PrimitiveType::Date),
     (TIMESTAMP, PrimitiveType::Timestamp),
     (TIMESTAMPTZ, PrimitiveType::Timestamptz),
@@ -44,9 +59,22 @@ const TYPES: [(u16, PrimitiveType); 7] = [
     (DOUBLE, PrimitiveType::Double),
 ];
 
+/// Why values that are more than text get no other type.
+pub(crate) enum Doubt {
+    /// `1.500` may have a decimal point or grouped thousands.
+    Point,
+    /// `1,500` may have a decimal comma or grouped thousands.
+    Comma,
+    DayOrder,
+    /// A time has digits below the microsecond. A timestamp could keep them in format version 3.
+    FineTime {
+        fits_version_3: bool,
+    },
+}
+
 impl Fits {
     /// What a null fits.
-    pub const ANYTHING: Self = Self(u16::MAX);
+    pub const ANYTHING: Self = Self(u32::MAX);
     pub const ONLY_TEXT: Self = Self(0);
 
     /// The text that `text` is, if that often means null. It stays text unless the user says so.
@@ -60,8 +88,20 @@ impl Fits {
         Self(self.0 & other.0)
     }
 
+    /// The bits of which a value needs one for inference to give its column the type `ty`.
     pub fn of_type(ty: &PrimitiveType) -> Self {
-        Self(TYPES.iter().find(|(_, known)| known == ty).map_or(0, |(bit, _)| *bit))
+        use PrimitiveType as T;
+        let any_separator = |bit: u32| bit | bit << IF_POINT | bit << IF_COMMA;
+        Self(match ty {
+            T::Boolean => BOOLEAN,
+            T::Long => any_separator(LONG),
+            T::Double => any_separator(DOUBLE),
+            T::Time => TIME,
+            T::Date => DATE | WHOLE_DAY,
+            T::Timestamp | T::TimestampNs => TIMESTAMP | EITHER_ORDER,
+            T::Timestamptz | T::TimestamptzNs => TIMESTAMPTZ | EITHER_ORDER,
+            _ => 0,
+        })
     }
 
     pub fn allows(self, ty: &PrimitiveType) -> bool {
@@ -72,11 +112,19 @@ impl Fits {
         self.0 & TEMPORAL != 0
     }
 
+    /// Whether the values are numbers only once it is known what their separators mean.
+    pub fn needs_separator(self) -> bool {
+        self.0 & (SEPARATED | PLAIN) == SEPARATED
+    }
+
+    /// Whether the values are numbers, and not all whole.
+    pub fn is_fractional(self) -> bool {
+        self.0 & (LONG | DOUBLE) == DOUBLE
+    }
+
     /// Whether there were values, and they are more than text.
     pub fn is_typed(self) -> bool {
-        self != Self::ANYTHING
-            && self.0 & !WHOLE_DAY != 0
-            && self.0 & !MAYBE_WHOLE != SEPARATED | PLAIN
+        self != Self::ANYTHING && ![0, SEPARATED | PLAIN].contains(&(self.0 & !QUALIFIERS))
     }
 
     /// The only order in which the values are dates, if there is just one.
@@ -88,41 +136,48 @@ impl Fits {
         }
     }
 
-    /// The type of a column with these values, or what must be decided and the flag that does it.
+    /// The type of a column with these values. `order` and `separator` are what the input shows.
     pub fn choose(
         self,
         order: Option<DayOrder>,
-        has_zone: bool,
-    ) -> Result<PrimitiveType, (&'static str, &'static str)> {
-        let timestamp =
-            if has_zone { PrimitiveType::Timestamptz } else { PrimitiveType::Timestamp };
-        match TYPES.iter().find(|(bit, _)| self.0 & bit != 0) {
-            _ if !self.is_typed() => Ok(PrimitiveType::String),
-            Some((TIMESTAMP, _)) => Ok(timestamp),
-            Some((DOUBLE, _)) if self.0 & MAYBE_WHOLE != 0 => {
-                Err(("could have a decimal point or grouped thousands", POINT_ADVICE))
+        separator: Option<DecimalSeparator>,
+        options: &Options,
+    ) -> Result<PrimitiveType, Doubt> {
+        use PrimitiveType as T;
+        let first = |bits: u32| TYPES.iter().find(|(bit, _)| bits & bit != 0);
+        let timestamp = if options.timezone.is_some() { T::Timestamptz } else { T::Timestamp };
+        let ty = match (first(self.0), separator) {
+            _ if !self.is_typed() => return Ok(T::String),
+            (Some((TIMESTAMP, _)), _) => timestamp,
+            (Some((DOUBLE, _)), _) if self.0 & MAYBE_WHOLE != 0 => return Err(Doubt::Point),
+            (Some((_, ty)), _) => ty.clone(),
+            (None, Some(separator)) if self.0 & SEPARATED != 0 => {
+                let shift = if separator == DecimalSeparator::Point { IF_POINT } else { IF_COMMA };
+                first(self.0 >> shift & (LONG | DOUBLE)).map_or(T::String, |(_, ty)| ty.clone())
             }
-            Some((_, ty)) => Ok(ty.clone()),
-            None if self.0 & SEPARATED != 0 => Err((
-                "could be a number with a decimal comma, one with grouped thousands, or text",
-                SEPARATOR_ADVICE,
-            )),
-            None if order.is_none() => Err(("could have the day or the month first", ORDER_ADVICE)),
-            None => Ok(if self.0 & WHOLE_DAY != 0 { PrimitiveType::Date } else { timestamp }),
+            (None, None) if self.0 & SEPARATED != 0 => return Err(Doubt::Comma),
+            (None, _) if order.is_none() => return Err(Doubt::DayOrder),
+            (None, _) if self.0 & WHOLE_DAY != 0 => T::Date,
+            (None, _) => timestamp,
+        };
+        let fits_version_3 = self.0 & NANOS != 0 && ty != T::Time;
+        match ty {
+            _ if !Self::of_type(&ty).is_temporal() || self.0 & MICROS != 0 => Ok(ty),
+            T::Timestamp if fits_version_3 && options.has_nanosecond_types => Ok(T::TimestampNs),
+            T::Timestamptz if fits_version_3 && options.has_nanosecond_types => {
+                Ok(T::TimestamptzNs)
+            }
+            _ => Err(Doubt::FineTime { fits_version_3 }),
         }
     }
 }
-
-const SEPARATOR_ADVICE: &str = "Pass --decimal-separator , if 1,5 is one and a half, or --decimal-separator . if 1,500 is fifteen hundred.";
-const POINT_ADVICE: &str = "Pass --decimal-separator . if 1.500 is one and a half, or --decimal-separator , if it is fifteen hundred.";
-const ORDER_ADVICE: &str = "Pass --time-format with the pattern, such as '%d/%m/%Y' or '%m/%d/%Y'.";
 
 impl Rules {
     /// What a cell fits. In JSON, only a string can be a time, and only what is bare a number.
     pub fn cell_fits(&self, cell: Cell, text: &[u8], syntax: Syntax) -> Fits {
         match (syntax, cell.form()) {
             (_, Form::Null) => Fits::ANYTHING,
-            (Syntax::Csv, _) => self.fits(text),
+            (Syntax::Csv(_), _) => self.fits(text),
             _ if self.options.is_null(text) => Fits::ANYTHING,
             (Syntax::Json, Form::Bare) => Fits(boolean_fits(text) | number_fits(text)),
             (Syntax::Json, _) => Fits(self.time_fits(text.trim_ascii())),
@@ -135,87 +190,63 @@ impl Rules {
         if text.is_empty() || self.options.is_null(text) {
             return Fits::ANYTHING;
         }
-        let with = |separator| plain_number(text, separator).map_or(0, |plain| number_fits(&plain));
-        let number = match (self.options.decimal_separator, number_fits(text)) {
+        let with =
+            |separator| plain_number(text, separator).map_or(0, |own| text_number_fits(&own));
+        let has_separators = || {
+            text.len() < 40
+                && (text.contains(&b',')
+                    || (self.points_may_group && separator_shown(text, true).is_some()))
+        };
+        let number = match (self.options.decimal_separator, text_number_fits(text)) {
             (Some(separator), _) => with(separator),
-            (None, 0) if text.len() < 40 && text.contains(&b',') => {
-                if with(DecimalSeparator::Point) | with(DecimalSeparator::Comma) == 0 {
-                    0
-                } else {
-                    SEPARATED
+            (None, 0) if has_separators() => {
+                match with(DecimalSeparator::Point) << IF_POINT
+                    | with(DecimalSeparator::Comma) << IF_COMMA
+                {
+                    0 => 0,
+                    readings => readings | SEPARATED,
                 }
             }
             (None, 0) => 0,
-            (None, plain) if plain & LONG != 0 || (self.points_may_group && is_grouped(text)) => {
-                plain | SEPARATED | PLAIN | MAYBE_WHOLE
+            (None, plain) => {
+                let if_whole = match plain & LONG {
+                    0 if self.points_may_group && is_grouped(text) => LONG | DOUBLE,
+                    0 => 0,
+                    _ => plain,
+                };
+                let maybe_whole = if if_whole == 0 { 0 } else { MAYBE_WHOLE };
+                plain | SEPARATED | PLAIN | maybe_whole | plain << IF_POINT | if_whole << IF_COMMA
             }
-            (None, plain) => plain | SEPARATED | PLAIN,
         };
         let is_plain_number = number != 0 && self.options.time_formats.is_empty();
         Fits(number | if is_plain_number { 0 } else { boolean_fits(text) | self.time_fits(text) })
     }
 
-    fn time_fits(&self, text: &[u8]) -> u16 {
+    fn time_fits(&self, text: &[u8]) -> u32 {
         let zoned = if self.options.timezone.is_some() { TIMESTAMPTZ } else { 0 };
-        match self.written(text) {
-            Some((time, _)) if time.micros().is_none() => 0,
-            Some((time, _)) if time.offset.is_some() => TIMESTAMPTZ,
-            Some((_, has_time)) => TIMESTAMP | zoned | if has_time { 0 } else { DATE },
-            None if self.time_by_pattern(text).is_some() => TIME,
-            // `12:30` may as well be minutes and seconds.
-            None if text.len() >= 8 && parse_time(text).is_some() => TIME,
-            None => [(DayOrder::DayFirst, DAY_FIRST), (DayOrder::MonthFirst, MONTH_FIRST)]
-                .iter()
-                .fold(0, |fits, (order, bit)| {
-                    match by_order(text, Some(*order)).filter(|(time, _)| time.micros().is_some()) {
-                        Some((_, has_time)) => fits | bit | if has_time { 0 } else { WHOLE_DAY },
-                        None => fits,
-                    }
-                }),
-        }
-    }
-
-    /// What to do about `text`, which is not a `ty`.
-    pub(super) fn advice(&self, text: &[u8], ty: &PrimitiveType) -> Option<String> {
-        use PrimitiveType as T;
-        let (fits, shown) = (self.fits(text).0, String::from_utf8_lossy(text));
-        let is_time = matches!(
-            ty,
-            T::Date | T::Time | T::Timestamp | T::Timestamptz | T::TimestampNs | T::TimestamptzNs
-        );
-        let advice = match self.date_time(text) {
-            _ if matches!(ty, T::Fixed(_) | T::Binary) => {
-                "Binary values are written in hexadecimal."
-            }
-            _ if text.len() <= 8
-                && !text.iter().any(u8::is_ascii_digit)
-                && shown.chars().all(|c| c.is_ascii_graphic() && c != '\'') =>
-            {
-                return Some(format!("Pass --null '{shown}' if it means null."));
-            }
-            _ if !is_time && fits & (SEPARATED | LONG | DOUBLE) == SEPARATED => SEPARATOR_ADVICE,
-            _ if !is_time => return None,
-            Some(_) if matches!(ty, T::Date | T::Time) => {
-                "Storing it would drop a part of it. Use a timestamp column."
-            }
-            Some(time) if time.micros().is_none() => {
-                "It has digits below the microsecond, which would be lost. Load it as a string."
-            }
-            Some(_) => {
-                "In that --timezone the clocks changed, so this time happened twice or never. Give it an offset."
-            }
-            None if fits & (DAY_FIRST | MONTH_FIRST) != 0 => {
-                return Some(format!("It could have the day or the month first. {ORDER_ADVICE}"));
-            }
-            None => {
-                "Pass --time-format with a pattern such as '%d %b %Y', or with epoch-s, epoch-ms, epoch-us or epoch-ns."
-            }
+        let precision = |time: DateTime| {
+            (if self.micros(time).is_some() { MICROS } else { 0 })
+                | if time.nanos().is_some() { NANOS } else { 0 }
         };
-        Some(advice.to_owned())
+        if let Some((time, has_time)) = self.written_without_order(text) {
+            let date = if has_time { 0 } else { DATE };
+            let types = if time.offset.is_some() { TIMESTAMPTZ } else { TIMESTAMP | zoned | date };
+            return types | precision(time);
+        }
+        if let Some(time) = self.unmistakable_time_of_day(text) {
+            return TIME | precision(time);
+        }
+        let orders = [(DayOrder::DayFirst, DAY_FIRST), (DayOrder::MonthFirst, MONTH_FIRST)];
+        orders.iter().fold(0, |fits, (order, bit)| match by_order(text, Some(*order)) {
+            Some((time, has_time)) => {
+                fits | bit | precision(time) | if has_time { 0 } else { WHOLE_DAY }
+            }
+            None => fits,
+        })
     }
 }
 
-fn boolean_fits(text: &[u8]) -> u16 {
+fn boolean_fits(text: &[u8]) -> u32 {
     if text.eq_ignore_ascii_case(b"true") || text.eq_ignore_ascii_case(b"false") {
         BOOLEAN
     } else {
@@ -223,18 +254,16 @@ fn boolean_fits(text: &[u8]) -> u16 {
     }
 }
 
-/// Whether a number has the form of `1.500`.
-fn is_grouped(number: &[u8]) -> bool {
-    match number.strip_prefix(b"-").unwrap_or(number) {
-        [b'1'..=b'9', more @ .., b'.', a, b, c] if more.len() <= 2 => {
-            more.iter().chain([a, b, c]).all(u8::is_ascii_digit)
-        }
-        _ => false,
+/// What a number fits that was written as text, where it may be a code instead.
+fn text_number_fits(text: &[u8]) -> u32 {
+    match number_fits(text) {
+        DOUBLE if is_exponent_code(text) => 0,
+        fits => fits,
     }
 }
 
 /// `007` and `+47` are not numbers: they would not read back as they were written.
-fn number_fits(text: &[u8]) -> u16 {
+fn number_fits(text: &[u8]) -> u32 {
     let unsigned = text.strip_prefix(b"-").unwrap_or(text);
     match unsigned {
         b"NaN" | b"nan" | b"Infinity" | b"inf" | b"Inf" => DOUBLE,
@@ -250,26 +279,5 @@ fn number_fits(text: &[u8]) -> u16 {
             DOUBLE
         }
         _ => 0,
-    }
-}
-
-/// A double holds any 15 digits. More are kept only if they are the double's own.
-fn keeps_digits(text: &[u8], value: f64) -> bool {
-    let significant = |text: &[u8]| {
-        let digits = text
-            .iter()
-            .take_while(|byte| !byte.eq_ignore_ascii_case(&b'e'))
-            .filter(|byte| byte.is_ascii_digit());
-        String::from_iter(digits.map(|byte| char::from(*byte))).trim_matches('0').to_owned()
-    };
-    if text.len() <= 15 && value.is_normal() {
-        return true;
-    }
-    let digits = significant(text);
-    match digits.len() {
-        0 => true,
-        1..=15 if value.is_normal() => true,
-        _ if significant(format!("{value:e}").as_bytes()) == digits => true,
-        len => len < 60 && significant(format!("{value:.*e}", len - 1).as_bytes()) == digits,
     }
 }

@@ -3,11 +3,15 @@
 //! Each type has a fast path, which takes only its plainest spelling, and a slow one for spaces,
 //! escapes and the user's formats. The two agree wherever the first gives an answer.
 
+mod advice;
+mod evidence;
 mod fits;
 mod number;
+mod rules;
+mod slow;
 mod time;
 
-use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use arrow_array::types::{
@@ -25,31 +29,20 @@ use calve_core::text::{
     parse_long, parse_value,
 };
 use calve_core::{Error, Value};
-pub(crate) use fits::Fits;
-pub(crate) use number::non_digits;
+pub(crate) use evidence::Evidence;
+pub(crate) use fits::{Doubt, Fits};
+pub(crate) use number::{non_digits, plain_number};
+pub(crate) use rules::Rules;
 pub(crate) use time::{DayOrder, WRITTEN_SECONDS};
 
 use crate::cell::{Cell, Form, Syntax};
-use crate::fault::{Fault, excerpt};
+use crate::fault::Fault;
 use crate::plan::Node;
-use crate::{DecimalSeparator, Growth, Options};
+use crate::{DecimalSeparator, Options};
 
-/// How text becomes values.
-#[derive(Debug)]
-pub(crate) struct Rules {
-    pub options: Options,
-    /// How to read `03/04/2026`, where the input has shown it.
-    pub day_order: Option<DayOrder>,
-    /// Whether the types were inferred. A value must then be one from which its type is inferred.
-    pub is_inferred: bool,
-    /// Whether `1.500` may be fifteen hundred, as it is where CSV is saved with semicolons.
-    pub points_may_group: bool,
-}
-
-impl Rules {
-    pub fn new(options: &Options, day_order: Option<DayOrder>, is_inferred: bool) -> Self {
-        Self { options: options.clone(), day_order, is_inferred, points_may_group: false }
-    }
+fn is_number(ty: &PrimitiveType) -> bool {
+    use PrimitiveType as T;
+    matches!(ty, T::Int | T::Long | T::Float | T::Double | T::Decimal { .. })
 }
 
 /// Makes null each cell whose text means null.
@@ -86,27 +79,45 @@ struct Column<'a> {
     cells: &'a [Cell],
     syntax: Syntax,
     rules: &'a Rules,
+    /// What the input calls the column, by which the survey knows it.
+    input_name: &'a str,
+    /// The survey's answers on `1.500` and on `1,500`, once a value has needed them.
+    separator_for_point: OnceCell<Option<DecimalSeparator>>,
+    separator_for_comma: OnceCell<Option<DecimalSeparator>>,
 }
 
 /// The array of a primitive field.
 pub(crate) fn leaf(
     node: &Node,
     ty: &PrimitiveType,
+    input_name: &str,
     text: &[u8],
     cells: &[Cell],
     syntax: Syntax,
     rules: &Rules,
 ) -> Result<ArrayRef, Fault> {
-    Column { node, ty, text, cells, syntax, rules }
-        .convert()
-        .map_err(|fault| fault.in_column(&node.path))
+    let (separator_for_point, separator_for_comma) = Default::default();
+    Column {
+        node,
+        ty,
+        text,
+        cells,
+        syntax,
+        rules,
+        input_name,
+        separator_for_point,
+        separator_for_comma,
+    }
+    .convert()
+    .map_err(|fault| fault.in_column(&node.path))
 }
 
 impl Column<'_> {
     fn convert(&self) -> Result<ArrayRef, Fault> {
         use PrimitiveType as T;
         let (rules, text) = (self.rules, self.text);
-        let has_point = rules.options.decimal_separator != Some(DecimalSeparator::Comma);
+        let has_point = matches!(self.ty, T::Float | T::Double | T::Decimal { .. })
+            && self.are_points_decimal();
         let is_iso = rules.options.time_formats.is_empty();
         match self.ty {
             T::String => self.strings(),
@@ -130,7 +141,10 @@ impl Column<'_> {
                 self.primitives::<Int64Type>(|cell| number::fast_long(text, cell), parse_long)
             }
             T::Float => self.primitives::<Float32Type>(
-                |cell| parse_float(cell.raw(text)).filter(|_| has_point),
+                |cell| {
+                    let is_plain = |raw: &&[u8]| has_point && raw.iter().all(|byte| *byte <= b'9');
+                    parse_float(Some(cell.raw(text)).filter(is_plain)?)
+                },
                 parse_float,
             ),
             T::Double => self.primitives::<Float64Type>(
@@ -146,10 +160,16 @@ impl Column<'_> {
                 |v| rules.date(v),
             ),
             T::Time => self.primitives::<Time64MicrosecondType>(|_| None, |v| rules.time(v)),
-            T::Timestamp | T::Timestamptz => self
-                .instants::<TimestampMicrosecondType>(*self.ty == T::Timestamptz, DateTime::micros),
-            T::TimestampNs | T::TimestamptzNs => self
-                .instants::<TimestampNanosecondType>(*self.ty == T::TimestamptzNs, DateTime::nanos),
+            T::Timestamp | T::Timestamptz => self.instants::<TimestampMicrosecondType>(
+                *self.ty == T::Timestamptz,
+                DateTime::micros,
+                |time| rules.micros(time),
+            ),
+            T::TimestampNs | T::TimestamptzNs => self.instants::<TimestampNanosecondType>(
+                *self.ty == T::TimestamptzNs,
+                DateTime::nanos,
+                DateTime::nanos,
+            ),
             T::Uuid | T::Fixed(_) | T::Binary => self.binaries(),
         }
     }
@@ -157,11 +177,12 @@ impl Column<'_> {
     fn instants<T: ArrowPrimitiveType<Native = i64>>(
         &self,
         has_zone: bool,
+        exact_ticks: impl Fn(DateTime) -> Option<i64>,
         ticks: impl Fn(DateTime) -> Option<i64>,
     ) -> Result<ArrayRef, Fault> {
         let is_iso = self.rules.options.time_formats.is_empty();
         let fast = |cell: Cell| {
-            ticks(
+            exact_ticks(
                 parse_date_time(cell.raw(self.text))
                     .filter(|time| is_iso && time.offset.is_some() == has_zone)?,
             )
@@ -208,75 +229,6 @@ impl Column<'_> {
             }
         }
         Ok((values, nulls.finish()))
-    }
-
-    #[inline(never)]
-    fn slow_value<T>(
-        &self,
-        cell: Cell,
-        parse: &dyn Fn(&[u8]) -> Option<T>,
-    ) -> Result<Option<T>, Fault> {
-        let text = cell.text(self.text, self.syntax)?;
-        let trimmed = text.trim_ascii();
-        if trimmed.is_empty() && self.syntax == Syntax::Csv && *self.ty != PrimitiveType::Binary {
-            return Ok(None);
-        }
-        // A column that someone has added since may be of a type that is never inferred.
-        let is_inferred = self.rules.is_inferred && Fits::of_type(self.ty) != Fits::ONLY_TEXT;
-        if is_inferred && !self.rules.cell_fits(cell, &text, self.syntax).allows(self.ty) {
-            return Err(Fault::new(
-                cell.start(),
-                format!("{} does not fit the inferred type, {}", excerpt(&text), self.ty),
-            ));
-        }
-        let value = self.plain(cell, trimmed).and_then(|plain| parse(&plain));
-        value.map(Some).ok_or_else(|| self.misfit(cell, trimmed))
-    }
-
-    /// The text of `cell` without the user's separators, which JSON's own numbers never have.
-    fn plain<'t>(&self, cell: Cell, text: &'t [u8]) -> Option<Cow<'t, [u8]>> {
-        use PrimitiveType as T;
-        let is_number =
-            matches!(self.ty, T::Int | T::Long | T::Float | T::Double | T::Decimal { .. });
-        match self.rules.options.decimal_separator {
-            Some(separator)
-                if is_number && (self.syntax, cell.form()) != (Syntax::Json, Form::Bare) =>
-            {
-                number::plain_number(text, separator)
-            }
-            _ => Some(text.into()),
-        }
-    }
-
-    #[cold]
-    fn misfit(&self, cell: Cell, text: &[u8]) -> Fault {
-        let article = if *self.ty == PrimitiveType::Int { "an" } else { "a" };
-        let fault =
-            Fault::new(cell.start(), format!("{} is not {article} {}", excerpt(text), self.ty));
-        let wider = self.wider_type(cell, text).map(|ty| Growth::Wider(self.node.path.clone(), ty));
-        if wider.is_some() {
-            return fault.asking(wider).with_hint("Pass --evolve to widen the column.");
-        }
-        match self.rules.advice(text, self.ty) {
-            Some(advice) => fault.with_hint(advice),
-            None => fault,
-        }
-    }
-
-    /// The promotion of the column's type that holds `text`, if one does.
-    fn wider_type(&self, cell: Cell, text: &[u8]) -> Option<PrimitiveType> {
-        let text = self.plain(cell, text)?;
-        match *self.ty {
-            PrimitiveType::Int => parse_long(&text).map(|_| PrimitiveType::Long),
-            PrimitiveType::Float => parse_double(&text).map(|_| PrimitiveType::Double),
-            PrimitiveType::Decimal { scale, .. } => {
-                let precision = [9, 18, 38]
-                    .into_iter()
-                    .find(|precision| parse_decimal(&text, *precision, scale).is_some())?;
-                Some(PrimitiveType::Decimal { precision, scale })
-            }
-            _ => None,
-        }
     }
 
     fn strings(&self) -> Result<ArrayRef, Fault> {

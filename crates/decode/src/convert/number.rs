@@ -3,6 +3,9 @@
 //! The fast paths take only what inference would call a number: no `+`, and no leading zero.
 
 use std::borrow::Cow;
+use std::net::Ipv4Addr;
+
+use calve_core::text::parse_double;
 
 use crate::DecimalSeparator;
 use crate::cell::Cell;
@@ -124,7 +127,7 @@ pub(super) fn fast_decimal(text: &[u8], cell: Cell, precision: u32, scale: u32) 
 }
 
 /// `text` with a point for its separator and no grouping, if it is grouped in threes or not at all.
-pub(super) fn plain_number(text: &[u8], separator: DecimalSeparator) -> Option<Cow<'_, [u8]>> {
+pub(crate) fn plain_number(text: &[u8], separator: DecimalSeparator) -> Option<Cow<'_, [u8]>> {
     let (point, grouping) =
         if separator == DecimalSeparator::Comma { (b',', b'.') } else { (b'.', b',') };
     let text = str::from_utf8(text).ok()?.replace('\u{2212}', "-");
@@ -145,4 +148,76 @@ pub(super) fn plain_number(text: &[u8], separator: DecimalSeparator) -> Option<C
         plain.extend_from_slice(digits);
     }
     Some(plain.into())
+}
+
+/// Whether a number has the form of `1.500`.
+#[inline]
+pub(super) fn is_grouped(number: &[u8]) -> bool {
+    match number.strip_prefix(b"-").unwrap_or(number) {
+        [b'1'..=b'9', more @ .., b'.', a, b, c] if more.len() <= 2 => {
+            more.iter().chain([a, b, c]).all(u8::is_ascii_digit)
+        }
+        _ => false,
+    }
+}
+
+/// The decimal separator of a number that has two separators or more, and so only one reading.
+/// Points are taken to group thousands only where `points_may_group`.
+pub(super) fn separator_shown(text: &[u8], points_may_group: bool) -> Option<DecimalSeparator> {
+    let is_number = |separator| {
+        plain_number(text, separator).is_some_and(|plain| parse_double(&plain).is_some())
+    };
+    let is_ip_address = || str::from_utf8(text).is_ok_and(|own| own.parse::<Ipv4Addr>().is_ok());
+    match text.iter().filter(|byte| matches!(byte, b',' | b'.')).count() {
+        0 | 1 => None,
+        _ if is_number(DecimalSeparator::Point) => Some(DecimalSeparator::Point),
+        _ => (points_may_group && is_number(DecimalSeparator::Comma) && !is_ip_address())
+            .then_some(DecimalSeparator::Comma),
+    }
+}
+
+fn are_digits(text: &[u8]) -> bool {
+    !text.is_empty() && text.iter().all(u8::is_ascii_digit)
+}
+
+/// Whether `text` is a code such as `02134` or `+4712345678`. Hours and months such as `09` are not.
+pub(super) fn is_padded_code(text: &[u8]) -> bool {
+    match text {
+        [b'0', rest @ ..] => rest.len() >= 2 && are_digits(rest),
+        [b'+', rest @ ..] => rest.len() >= 7 && are_digits(rest),
+        _ => false,
+    }
+}
+
+/// Whether `text` is a code such as `92343E102`, which only happens to parse as a number.
+///
+/// A program that writes an exponent puts a point or a sign in the number, and a person who types
+/// one writes `1e3`.
+pub(super) fn is_exponent_code(text: &[u8]) -> bool {
+    match (text, memchr::memchr2(b'e', b'E', text)) {
+        ([b'1'..=b'9', b'e', b'1'..=b'9', ..] | [b'1'..=b'9', b'E', b'1'..=b'9', _], _) => false,
+        ([b'1'..=b'9', b'e' | b'E', _], _) | (_, None) => false,
+        (_, Some(at)) => are_digits(&text[..at]) && are_digits(&text[at + 1..]),
+    }
+}
+
+/// A double holds any 15 digits. More are kept only if they are the double's own.
+pub(super) fn keeps_digits(text: &[u8], value: f64) -> bool {
+    let significant = |text: &[u8]| {
+        let digits = text
+            .iter()
+            .take_while(|byte| !byte.eq_ignore_ascii_case(&b'e'))
+            .filter(|byte| byte.is_ascii_digit());
+        String::from_iter(digits.map(|byte| char::from(*byte))).trim_matches('0').to_owned()
+    };
+    if text.len() <= 15 && value.is_normal() {
+        return true;
+    }
+    let digits = significant(text);
+    match digits.len() {
+        0 => true,
+        1..=15 if value.is_normal() => true,
+        _ if significant(format!("{value:e}").as_bytes()) == digits => true,
+        len => len < 60 && significant(format!("{value:.*e}", len - 1).as_bytes()) == digits,
+    }
 }

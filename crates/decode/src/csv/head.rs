@@ -3,37 +3,37 @@
 //! A choice is made only where the input, or the table's columns, leave one reading. Otherwise the
 //! error names the flag that settles it.
 
-mod sample;
+mod header;
 
 use calve_core::schema::MAX_COLUMNS;
-use sample::Sample;
+use foldhash::{HashMap, HashSet};
+use header::Candidate;
 
-use super::whole_records;
+use super::sample::Sample;
+use super::{CsvLayout, Dialect, whole_records};
 use crate::convert::Rules;
-use crate::fault::{Fault, check_utf8, excerpt};
+use crate::fault::{Fault, check_utf8, count_lines, excerpt};
 use crate::splitter::first_line_len;
 use crate::{Format, Options};
 
-const CANDIDATES: [u8; 4] = *b",;\t|";
+const DELIMITERS: [u8; 4] = *b",;\t|";
 
 /// All that comes before the first record.
 pub(crate) struct Head {
     pub len: usize,
-    pub delimiter: u8,
-    pub names: Option<Vec<String>>,
-    /// The first line of what was skipped above the header.
-    pub title: Option<String>,
+    pub layout: CsvLayout,
     /// Whether the spaces after a delimiter are a part of it, as in `1, Ada`.
     pub is_spaced: bool,
+    /// What the user should be told of the choices made.
+    pub notes: Vec<String>,
 }
 
-/// Gives `None` until `text` holds a whole record.
+/// Gives `None` until `text`, which follows the rows to skip, holds a whole record.
 pub(crate) fn read_head(
     text: &[u8],
     is_last: bool,
     format: Format,
-    delimiter: Option<u8>,
-    options: &Options,
+    rules: &Rules,
     expected: Option<&[String]>,
 ) -> Result<Option<Head>, Fault> {
     if text[..text.len().min(256)].iter().filter(|byte| **byte == 0).count() * 4
@@ -47,7 +47,11 @@ pub(crate) fn read_head(
         ([b's', b'e', b'p', b'=', named, b'\r' | b'\n', ..], Some(len)) => (len, Some(*named)),
         _ => (0, None),
     };
-    let head = find_head(&text[len..], is_last, format, delimiter.or(named), options, expected);
+    let lines_before = rules.options.skip_rows + u64::from(named.is_some());
+    let head =
+        candidate(&text[len..], is_last, format, named, rules, expected).and_then(|chosen| {
+            chosen.map(|chosen| head_of(&chosen, &rules.options, lines_before)).transpose()
+        });
     let head = head.map_err(|fault| {
         let offset = fault.offset() + len;
         fault.moved_to(offset)
@@ -55,80 +59,101 @@ pub(crate) fn read_head(
     Ok(head.map(|head| Head { len: head.len + len, ..head }))
 }
 
-fn find_head(
-    text: &[u8],
+/// The start of `text`, split by the delimiter that suits it.
+fn candidate<'a>(
+    text: &'a [u8],
     is_last: bool,
     format: Format,
-    delimiter: Option<u8>,
-    options: &Options,
-    expected: Option<&[String]>,
-) -> Result<Option<Head>, Fault> {
-    let candidates = delimiter.as_ref().map_or(&CANDIDATES[..], std::slice::from_ref);
-    let mut samples: Vec<Sample<'_>> =
-        candidates.iter().map(|delimiter| Sample::new(text, is_last, *delimiter)).collect();
+    named_delimiter: Option<u8>,
+    rules: &'a Rules,
+    expected: Option<&'a [String]>,
+) -> Result<Option<Candidate<'a>>, Fault> {
+    let options = &*rules.options;
+    let delimiter = options.delimiter.or(named_delimiter);
+    let delimiters = delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
+    let dialects = delimiters.iter().map(|delimiter| Dialect::new(*delimiter, options));
+    let mut samples = Vec::from_iter(dialects.map(|dialect| Sample::new(text, is_last, dialect)));
     if samples[0].rows == 0 {
-        return if is_last {
-            whole_records(text, candidates[0], true).map(|_| None)
-        } else {
-            Ok(None)
-        };
+        return whole_records(text, &samples[0].dialect, is_last).map(|_| None);
     }
     samples.retain(|sample| sample.rows > 0);
-    let sample = match (format, delimiter) {
-        (Format::Tsv, None) => choose_tab(&samples, options, expected)?,
-        _ => choose(&samples, options, expected)?,
+    let mut candidates =
+        Vec::from_iter(samples.into_iter().map(|sample| Candidate::new(sample, expected, rules)));
+    let chosen = match (format, delimiter) {
+        (Format::Tsv, None) => choose_tab(&candidates, options, expected)?,
+        _ => choose(&candidates, options, expected)?,
     };
+    let delimiter = chosen.sample.delimiter();
+    candidates.retain(|candidate| candidate.sample.delimiter() == delimiter);
+    Ok(candidates.pop())
+}
+
+fn head_of(chosen: &Candidate<'_>, options: &Options, lines_before: u64) -> Result<Head, Fault> {
+    let (sample, text) = (&chosen.sample, chosen.sample.records.text);
     if sample.width.max(sample.records.width(0)) > MAX_COLUMNS {
         return Err(Fault::new(
             0,
             format!("there are more columns than the limit of {MAX_COLUMNS}"),
         ));
     }
+    let row = if options.header.is_some() { 0 } else { chosen.header_row(lines_before)? };
+    chosen.check_quotes(row)?;
+    let (mut layout, mut notes) = (CsvLayout::without_header(sample.dialect.clone()), Vec::new());
     if options.header == Some(false) {
-        return Ok(Some(Head {
-            len: 0,
-            delimiter: sample.delimiter,
-            names: None,
-            title: None,
-            is_spaced: false,
-        }));
+        return Ok(Head { len: 0, layout, is_spaced: false, notes });
     }
-    let rules = Rules::new(options, None, true);
-    let row = if options.header == Some(true) { 0 } else { sample.header_row(expected, &rules)? };
-    let span = sample.records.span(row);
+    let (span, is_spaced) = (sample.records.span(row), sample.is_spaced(row));
     check_utf8(&text[..span.end])?;
-    let (names, mut seen) = (sample.texts(row)?, foldhash::HashSet::default());
-    if let Some(name) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
-        return Err(Fault::new(span.start, format!("the header has column {name:?} twice"))
-            .with_hint(
-                "Rename one, or pass --no-header, with --skip-rows 1 if the line is not data.",
-            ));
+    layout.lines_above = lines_before + count_lines(&text[..span.start]);
+    if row > 0 {
+        let (title, line) = (excerpt(sample.line(0)), layout.lines_above + 1);
+        notes.push(format!("skipped from {title} to the header on line {line}"));
     }
-    drop(seen);
-    Ok(Some(Head {
-        len: span.end + first_line_len(&text[span.end..]).unwrap_or(0),
-        delimiter: sample.delimiter,
-        names: Some(names),
-        title: (row > 0).then(|| excerpt(&text[sample.records.span(0)])),
-        is_spaced: sample.is_spaced(row),
-    }))
+    if is_spaced {
+        notes.push("dropped the spaces after each delimiter".to_owned());
+    }
+    layout.header = sample.records.texts(row)?;
+    layout.names = Some(distinct_names(&layout.header, &mut notes));
+    let len = span.end + first_line_len(&text[span.end..]).unwrap_or(0);
+    Ok(Head { len, layout, is_spaced, notes })
+}
+
+/// The names of `header`, with a free suffix such as `_2` on each that repeats an earlier one.
+fn distinct_names(header: &[String], notes: &mut Vec<String>) -> Vec<String> {
+    let mut taken: HashSet<String> = header.iter().map(|name| name.to_lowercase()).collect();
+    let mut last_suffixes = HashMap::<&str, usize>::default();
+    let mut names = Vec::with_capacity(header.len());
+    for name in header {
+        let suffix = last_suffixes.entry(name).or_default();
+        *suffix += 1;
+        if *suffix == 1 || name.is_empty() {
+            names.push(name.clone());
+            continue;
+        }
+        while !taken.insert(format!("{name}_{suffix}").to_lowercase()) {
+            *suffix += 1;
+        }
+        let free = format!("{name}_{suffix}");
+        notes.push(format!("the header has column {name:?} twice, so the later one is {free:?}"));
+        names.push(free);
+    }
+    names
 }
 
 /// Tabs, as the format says, unless there are none and the rows are evenly split by something else.
 fn choose_tab<'s, 'a>(
-    samples: &'s [Sample<'a>],
+    candidates: &'s [Candidate<'a>],
     options: &Options,
     expected: Option<&[String]>,
-) -> Result<&'s Sample<'a>, Fault> {
-    let Some(tab) = samples.iter().find(|sample| sample.delimiter == b'\t') else {
-        return choose(samples, options, expected);
+) -> Result<&'s Candidate<'a>, Fault> {
+    let Some(tab) = candidates.iter().find(|own| own.sample.delimiter() == b'\t') else {
+        return choose(candidates, options, expected);
     };
-    let is_header = |sample: &Sample<'_>| expected.is_some_and(|e| sample.names_columns(0, e));
-    let other = samples.iter().find(|sample| sample.is_even() && sample.titles == 0);
-    match other.filter(|_| tab.width == 1 && !is_header(tab)) {
-        Some(other) if is_header(other) => Ok(other),
+    let other = candidates.iter().find(|own| own.is_even() && own.titles == 0);
+    match other.filter(|_| tab.sample.width == 1 && !tab.names_columns(0)) {
+        Some(other) if other.names_columns(0) => Ok(other),
         Some(other) if expected.is_none_or(|expected| expected.len() > 1) => {
-            let other = char::from(other.delimiter);
+            let other = char::from(other.sample.delimiter());
             Err(Fault::new(0, format!("there are no tabs, and the delimiter could be {other:?}"))
                 .with_hint(format!(
                     "Pass --delimiter '{other}', or --delimiter tab for one column."
@@ -139,44 +164,42 @@ fn choose_tab<'s, 'a>(
 }
 
 fn choose<'s, 'a>(
-    samples: &'s [Sample<'a>],
+    candidates: &'s [Candidate<'a>],
     options: &Options,
     expected: Option<&[String]>,
-) -> Result<&'s Sample<'a>, Fault> {
-    let fits_table = |sample: &&Sample<'_>| match expected {
-        Some(expected) if options.header == Some(false) => {
-            sample.records.width(0) == expected.len()
-        }
-        Some(expected) => sample.names_columns(0, expected),
-        None => false,
+) -> Result<&'s Candidate<'a>, Fault> {
+    let first_width = |own: &Candidate<'_>| own.sample.records.width(0);
+    let fits_table = |own: &&Candidate<'_>| match expected {
+        Some(expected) if options.header == Some(false) => first_width(own) == expected.len(),
+        _ => own.names_columns(0),
     };
-    if let Some(sample) = samples.iter().find(fits_table) {
-        return Ok(sample);
+    if let Some(candidate) = candidates.iter().find(fits_table) {
+        return Ok(candidate);
     }
-    let even = |sample: &&Sample<'_>| sample.is_even();
-    let fewest_titles = samples.iter().filter(even).map(|sample| sample.titles).min();
-    match Vec::from_iter(
-        samples.iter().filter(even).filter(|sample| Some(sample.titles) == fewest_titles),
-    )[..]
-    {
+    let even = || candidates.iter().filter(|own| own.is_even());
+    let fewest_titles = even().map(|own| own.titles).min();
+    match Vec::from_iter(even().filter(|own| Some(own.titles) == fewest_titles))[..] {
         [only]
             if only.titles == 0
-                || samples
-                    .iter()
-                    .all(|s| s.records.width(0) < only.width || s.delimiter == only.delimiter) =>
+                || candidates.iter().all(|other| {
+                    first_width(other) < only.sample.width || std::ptr::eq(other, only)
+                }) =>
         {
             Ok(only)
         }
         [a, b, ..] => {
-            let (a, b) = (char::from(a.delimiter), char::from(b.delimiter));
-            Err(Fault::new(0, format!("the delimiter could be {a:?} or {b:?}"))
-                .with_hint("Pass --delimiter."))
+            let [a, b] = [a, b].map(|own| format!("{:?}", char::from(own.sample.delimiter())));
+            Err(Fault::new(0, format!("the delimiter could be {a} or {b}"))
+                .with_hint(format!("Pass --delimiter {a} or --delimiter {b}.")))
         }
-        // Uneven rows are reported when they are decoded.
-        _ => Ok(samples
-            .iter()
-            .rev()
-            .max_by_key(|sample| sample.records.width(0))
-            .unwrap_or(&samples[0])),
+        // Uneven rows are reported when they are decoded. A comment says nothing of the delimiter.
+        _ => {
+            let widest = candidates.iter().rev().max_by_key(|own| {
+                let sample = &own.sample;
+                let is_comment = sample.dialect.looks_like_comment(sample.line(0));
+                if is_comment { sample.width } else { first_width(own) }
+            });
+            Ok(widest.unwrap_or(&candidates[0]))
+        }
     }
 }

@@ -3,36 +3,44 @@
 //! A record ends at `\n`, `\r\n` or `\r`. A quote opens a field only at the field's start, after
 //! any spaces; elsewhere it is an ordinary character. Inside quotes, `""` is one quote.
 
+mod dialect;
 mod head;
+mod layout;
 mod records;
+mod sample;
 mod scan;
+mod suspects;
 
 use std::borrow::Cow;
 
+pub(crate) use dialect::{Dialect, Marks};
 pub(crate) use head::read_head;
-pub(crate) use records::{Records, unescape};
+pub(crate) use layout::CsvLayout;
+pub(crate) use records::Records;
+pub(crate) use suspects::{inspect_first_rows, is_totals_label, possible_totals_start, totals_row};
 
 use crate::fault::Fault;
 
 /// How many bytes at the front of `text` are whole records.
-pub(crate) fn whole_records(text: &[u8], delimiter: u8, is_last: bool) -> Result<usize, Fault> {
+pub(crate) fn whole_records(text: &[u8], dialect: &Dialect, is_last: bool) -> Result<usize, Fault> {
     let mut end = 0;
-    let unclosed = scan::scan(text, delimiter, |base, _, line_ends| {
+    let scanned = scan::scan(text, dialect, |base, _, line_ends| {
         if line_ends != 0 {
             end = base + 64 - line_ends.leading_zeros() as usize;
         }
     });
-    match unclosed {
+    match scanned.unclosed_quote {
         _ if !is_last => Ok(end),
-        Some(quote) => Err(Fault::new(quote, "a quote opens here and never closes")),
+        Some(quote) => Err(Fault::new(quote, "a quote opens here and never closes")
+            .with_hint(dialect.marks.quoting_hint(&text[quote..]))),
         None => Ok(text.len()),
     }
 }
 
 /// The length of the first record of `text` with its line end, if it has one.
-pub(crate) fn first_record(text: &[u8], delimiter: u8) -> Option<usize> {
+pub(crate) fn first_record(text: &[u8], dialect: &Dialect) -> Option<usize> {
     let mut first = None;
-    scan::scan(text, delimiter, |base, _, line_ends| {
+    scan::scan(text, dialect, |base, _, line_ends| {
         first = first.or((line_ends != 0).then(|| base + line_ends.trailing_zeros() as usize));
     });
     first.map(|at| at + crate::splitter::first_line_len(&text[at..]).unwrap_or(1))

@@ -1,10 +1,11 @@
 //! The records of a chunk, indexed so that any column can be walked on its own.
 
 use super::scan::scan;
-use crate::cell::{Cell, Form};
-use crate::fault::{Fault, excerpt};
+use super::{Dialect, Marks};
+use crate::cell::{Cell, Form, Syntax};
+use crate::fault::Fault;
 
-/// One record: the marks before its first field and after its last.
+/// One record: the bounds before its first field and after its last.
 #[derive(Clone, Copy)]
 struct Record {
     first: u32,
@@ -12,61 +13,70 @@ struct Record {
 }
 
 pub(crate) struct Records<'a> {
-    text: &'a [u8],
+    pub text: &'a [u8],
+    marks: Marks,
+    /// Whether any quoted value spans lines.
+    pub has_quoted_line_end: bool,
     /// The offset after each delimiter and line end, and 0 first. A field lies between two.
-    marks: Vec<u32>,
+    bounds: Vec<u32>,
     records: Vec<Record>,
     /// How many lines were skipped as empty, and how many as holding only delimiters.
     blank_rows: [usize; 2],
 }
 
 impl<'a> Records<'a> {
-    /// Indexes `text`, leaving out blank rows. A last record with an open quote is left out too.
-    pub fn read(text: &'a [u8], delimiter: u8) -> Self {
-        let mut marks = Vec::with_capacity(text.len() / 6 + 64);
+    /// Indexes `text`, leaving out blank rows, comments and a last record with an open quote.
+    pub fn read(text: &'a [u8], dialect: &Dialect) -> Self {
+        let (delimiter, has_comments) = (dialect.marks.delimiter, dialect.has_comments());
+        let mut bounds = Vec::with_capacity(text.len() / 6 + 64);
         let mut ends = Vec::with_capacity(text.len() / 64);
-        marks.push(0);
-        let unclosed = scan(
+        bounds.push(0);
+        let scanned = scan(
             text,
-            delimiter,
+            dialect,
             #[inline(always)]
             |base, delimiters, mut line_ends| {
                 let mut all = delimiters | line_ends;
                 while line_ends != 0 {
                     let before = all & !(u64::MAX << line_ends.trailing_zeros());
-                    ends.push(marks.len() as u32 + before.count_ones());
+                    ends.push(bounds.len() as u32 + before.count_ones());
                     line_ends &= line_ends - 1;
                 }
-                let count = marks.len() + all.count_ones() as usize;
-                // Eight marks are written whether or not there are so many, which spares a branch.
+                let count = bounds.len() + all.count_ones() as usize;
+                // Eight bounds are written whether or not there are so many, which spares a branch.
                 while all != 0 {
-                    marks.extend_from_slice(&std::array::from_fn::<_, 8, _>(|_| {
-                        let mark = base as u32 + all.trailing_zeros() + 1;
+                    bounds.extend_from_slice(&std::array::from_fn::<_, 8, _>(|_| {
+                        let bound = base as u32 + all.trailing_zeros() + 1;
                         all &= all.wrapping_sub(1);
-                        mark
+                        bound
                     }));
                 }
-                marks.truncate(count);
+                bounds.truncate(count);
             },
         );
-        if unclosed.is_none() {
-            ends.push(marks.len() as u32);
-            marks.push(text.len() as u32 + 1);
+        if scanned.unclosed_quote.is_none() {
+            ends.push(bounds.len() as u32);
+            bounds.push(text.len() as u32 + 1);
         }
         let (mut records, mut blank_rows, mut first) = (Vec::with_capacity(ends.len()), [0; 2], 0);
         for last in ends {
-            let line = &text[marks[first as usize] as usize..marks[last as usize] as usize - 1];
+            let line = &text[bounds[first as usize] as usize..bounds[last as usize] as usize - 1];
+            if has_comments && dialect.is_comment(line) {
+                first = last;
+                continue;
+            }
             if line.iter().any(|byte| *byte != delimiter && *byte != b' ' && *byte != b'\t') {
                 records.push(Record { first, last });
             } else {
                 // Neither the end of the text nor the gap inside `\r\n` is a line.
-                let (before, rest) = text.split_at(marks[first as usize] as usize);
+                let (before, rest) = text.split_at(bounds[first as usize] as usize);
                 let is_line = !(rest.is_empty() || (rest[0] == b'\n' && before.ends_with(b"\r")));
                 blank_rows[usize::from(last - first > 1)] += usize::from(is_line);
             }
             first = last;
         }
-        Self { text, marks, records, blank_rows }
+        let has_quoted_line_end = scanned.has_quoted_line_end;
+        Self { text, marks: dialect.marks, has_quoted_line_end, bounds, records, blank_rows }
     }
 
     pub fn len(&self) -> usize {
@@ -85,36 +95,51 @@ impl<'a> Records<'a> {
     /// Where a record lies, without its line end.
     pub fn span(&self, row: usize) -> std::ops::Range<usize> {
         let Record { first, last } = self.records[row];
-        self.marks[first as usize] as usize..self.marks[last as usize] as usize - 1
+        self.bounds[first as usize] as usize..self.bounds[last as usize] as usize - 1
     }
 
-    /// Keeps the records before the first that does not have `width` fields, and gives its fault.
-    pub fn of_width(mut self, width: usize, has_header: bool) -> (Self, Option<Fault>) {
-        let Some(row) = (0..self.len()).find(|row| self.width(*row) != width) else {
-            return (self, None);
+    /// Keeps only the first `rows` records.
+    pub fn truncate(&mut self, rows: usize) {
+        self.records.truncate(rows);
+    }
+
+    pub fn syntax(&self) -> Syntax {
+        Syntax::Csv(self.marks)
+    }
+
+    /// The bytes of a field, with any quotes and spaces around it.
+    pub fn raw(&self, row: usize, field: usize) -> &'a [u8] {
+        let bound = self.records[row].first as usize + field;
+        &self.text[self.bounds[bound] as usize..self.bounds[bound + 1] as usize - 1]
+    }
+
+    /// Whether a record has nothing but spaces from `field` on.
+    pub fn is_empty_from(&self, row: usize, field: usize) -> bool {
+        (field..self.width(row)).all(|field| self.raw(row, field).trim_ascii().is_empty())
+    }
+
+    /// The text of each field of a record, without the spaces around it.
+    pub fn texts(&self, row: usize) -> Result<Vec<String>, Fault> {
+        let text = |field| {
+            let text = self.cell(row, field)?.text(self.text, self.syntax())?;
+            Ok(String::from_utf8_lossy(&text).trim().to_owned())
         };
-        let (span, found) = (self.span(row), self.width(row));
-        let expected = if has_header { "the header has" } else { "the schema has" };
-        let fields = if found == 1 { "field" } else { "fields" };
-        let message = format!(
-            "{} has {found} {fields}, and {expected} {width}",
-            excerpt(&self.text[span.clone()])
-        );
-        let hint = "A value that holds the delimiter needs quotes. If the layout was misjudged, pass --delimiter or --skip-rows.";
-        self.records.truncate(row);
-        (self, Some(Fault::new(span.start, message).with_hint(hint)))
+        (0..self.width(row)).map(text).collect()
     }
 
-    #[inline]
     pub fn cell(&self, row: usize, field: usize) -> Result<Cell, Fault> {
-        self.cell_at(self.records[row].first as usize + field)
+        let quote = self.marks.quote.unwrap_or(b' ');
+        let cell = self.cell_at(self.records[row].first as usize + field, quote)?;
+        Ok(self.marks.escape.map_or(cell, |escape| self.with_escapes(cell, escape)))
     }
 
     #[inline]
-    fn cell_at(&self, mark: usize) -> Result<Cell, Fault> {
-        let (start, end) = (self.marks[mark] as usize, self.marks[mark + 1] as usize - 1);
+    fn cell_at(&self, bound: usize, quote: u8) -> Result<Cell, Fault> {
+        let (start, end) = (self.bounds[bound] as usize, self.bounds[bound + 1] as usize - 1);
         match self.text.get(start) {
-            Some(b'"' | b' ') if start < end => quoted(self.text, start, end),
+            Some(first) if (*first == quote || *first == b' ') && start < end => {
+                self.quoted(start, end)
+            }
             _ => Ok(Cell::new(start, end, if start == end { Form::Null } else { Form::Bare })),
         }
     }
@@ -122,42 +147,47 @@ impl<'a> Records<'a> {
     /// Fills `cells` with one field of every record.
     pub fn column(&self, field: usize, cells: &mut Vec<Cell>) -> Result<(), Fault> {
         cells.resize(self.len(), Cell::null(0));
+        let quote = self.marks.quote.unwrap_or(b' ');
         for (cell, record) in cells.iter_mut().zip(&self.records) {
-            *cell = self.cell_at(record.first as usize + field)?;
+            *cell = self.cell_at(record.first as usize + field, quote)?;
+        }
+        if let Some(escape) = self.marks.escape {
+            cells.iter_mut().for_each(|cell| *cell = self.with_escapes(*cell, escape));
         }
         Ok(())
     }
-}
 
-/// The cell of a field that starts with a quote or a space.
-fn quoted(text: &[u8], start: usize, end: usize) -> Result<Cell, Fault> {
-    let field = &text[start..end];
-    let padding = field.iter().take_while(|byte| **byte == b' ').count();
-    match field[padding..].trim_ascii_end() {
-        [b'"', inside @ .., b'"'] => {
-            let form = if inside.contains(&b'"') { Form::Escaped } else { Form::Quoted };
-            Ok(Cell::new(start + padding + 1, start + padding + 1 + inside.len(), form))
-        }
-        [b'"', ..] => Err(stray_quote(field).moved_to(start)),
-        _ => Ok(Cell::new(start, end, Form::Bare)),
+    /// Checks the quotes of a field that is not loaded, where a stray one could hide whole rows.
+    pub fn check_ignored(&self, field: usize) -> Result<(), Fault> {
+        (0..if self.has_quoted_line_end { self.len() } else { 0 })
+            .filter(|row| memchr::memchr2(b'\n', b'\r', self.raw(*row, field)).is_some())
+            .try_for_each(|row| self.cell(row, field)?.text(self.text, self.syntax()).map(drop))
     }
-}
 
-fn stray_quote(field: &[u8]) -> Fault {
-    Fault::new(0, format!("{} goes on after its closing quote", excerpt(field)))
-        .with_hint("Inside quotes, a quote is written twice. Look also for an earlier quote that was never closed.")
-}
-
-/// Appends the inside of a quoted field, with each doubled quote made single.
-pub(crate) fn unescape(raw: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
-    let mut rest = raw;
-    while let Some(at) = memchr::memchr(b'"', rest) {
-        if rest.get(at + 1) != Some(&b'"') {
-            return Err(stray_quote(raw));
+    /// The cell of a field that starts with a quote or a space.
+    fn quoted(&self, start: usize, end: usize) -> Result<Cell, Fault> {
+        let field = &self.text[start..end];
+        let padding = field.iter().take_while(|byte| **byte == b' ').count();
+        match (field[padding..].trim_ascii_end(), self.marks.quote) {
+            ([first, inside @ .., last], Some(quote)) if *first == quote && *last == quote => {
+                let form = if inside.contains(&quote) { Form::Escaped } else { Form::Quoted };
+                Ok(Cell::new(start + padding + 1, start + padding + 1 + inside.len(), form))
+            }
+            ([first, ..], Some(quote)) if *first == quote => {
+                Err(self.marks.stray_quote(field).moved_to(start))
+            }
+            _ => Ok(Cell::new(start, end, Form::Bare)),
         }
-        out.extend_from_slice(&rest[..=at]);
-        rest = &rest[at + 2..];
     }
-    out.extend_from_slice(rest);
-    Ok(())
+
+    /// Marks a cell that holds the escape. Programs that escape with a backslash write null as `\N`.
+    fn with_escapes(&self, cell: Cell, escape: u8) -> Cell {
+        match cell.raw(self.text) {
+            b"\\N" if escape == b'\\' && cell.form() == Form::Bare => Cell::null(cell.start()),
+            raw if raw.contains(&escape) => {
+                Cell::new(cell.start(), cell.start() + cell.len(), Form::Escaped)
+            }
+            _ => cell,
+        }
+    }
 }

@@ -3,46 +3,122 @@
 //! Each block becomes bit masks, with AVX2 where the processor has it and with word arithmetic
 //! elsewhere. Only quotes are then looked at one by one.
 
+use super::{Dialect, Marks};
+
+/// What a scan has learned of the quotes.
+pub(super) struct Scanned {
+    /// The offset of a quote that is still open at the end.
+    pub unclosed_quote: Option<usize>,
+    pub has_quoted_line_end: bool,
+}
+
 /// Calls `visit` for each block with its offset, its delimiters and its line ends, one bit for
-/// each byte. Gives the offset of a quote that is still open at the end.
+/// each byte.
 #[inline]
 #[allow(unsafe_code)]
-pub(super) fn scan(
-    text: &[u8],
-    delimiter: u8,
-    visit: impl FnMut(usize, u64, u64),
-) -> Option<usize> {
+pub(super) fn scan(text: &[u8], dialect: &Dialect, visit: impl FnMut(usize, u64, u64)) -> Scanned {
+    if dialect.marks.escape.is_some() || dialect.has_comments() {
+        return scan_bytewise(text, dialect, visit);
+    }
     #[cfg(target_arch = "x86_64")]
     if avx2::is_available() {
         // SAFETY: the processor has every feature that the function enables.
-        return unsafe { avx2::scan(text, delimiter, visit) };
+        return unsafe { avx2::scan(text, dialect.marks, visit) };
     }
-    scan_with(text, delimiter, visit, portable_mask)
+    scan_with(text, dialect.marks, visit, portable_mask)
 }
 
 #[inline(always)]
 fn scan_with(
     text: &[u8],
-    delimiter: u8,
+    Marks { delimiter, quote, .. }: Marks,
     mut visit: impl FnMut(usize, u64, u64),
     mask: impl Fn(&[u8; 64], u8) -> u64,
-) -> Option<usize> {
+) -> Scanned {
     let (blocks, tail) = text.as_chunks::<64>();
     let mut padded = [0; 64];
     padded[..tail.len()].copy_from_slice(tail);
     let mut quotes =
         Quotes { text, delimiter, opened: 0, is_inside: false, after_close: usize::MAX };
+    let (quote, counted_quotes) = quote.map_or((0, 0), |quote| (quote, u64::MAX));
+    let mut quoted_line_ends = 0;
     for at in 0..=blocks.len() {
         let (block, present) =
             blocks.get(at).map_or((&padded, !(u64::MAX << tail.len())), |block| (block, u64::MAX));
-        let outside = present & !quotes.inside(at * 64, mask(block, b'"'));
-        visit(
-            at * 64,
-            mask(block, delimiter) & outside,
-            (mask(block, b'\n') | mask(block, b'\r')) & outside,
-        );
+        let outside = present & !quotes.inside(at * 64, mask(block, quote) & counted_quotes);
+        let line_ends = mask(block, b'\n') | mask(block, b'\r');
+        quoted_line_ends |= line_ends & !outside;
+        visit(at * 64, mask(block, delimiter) & outside, line_ends & outside);
     }
-    quotes.is_inside.then_some(quotes.opened)
+    Scanned {
+        unclosed_quote: quotes.is_inside.then_some(quotes.opened),
+        has_quoted_line_end: quoted_line_ends != 0,
+    }
+}
+
+/// Where [`scan_bytewise`] is in a record.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    RecordStart,
+    FieldStart,
+    Unquoted,
+    Quoted,
+    AfterQuote,
+    Comment,
+}
+
+/// The scan for dialects with escapes or comments, in which a byte's meaning depends on the bytes
+/// before it. It keeps that work away from plain CSV.
+#[inline(never)]
+fn scan_bytewise(
+    text: &[u8],
+    dialect: &Dialect,
+    mut visit: impl FnMut(usize, u64, u64),
+) -> Scanned {
+    let Marks { delimiter, quote, escape } = dialect.marks;
+    let (mut place, mut is_escaped) = (Place::RecordStart, false);
+    let (mut opened, mut has_quoted_line_end) = (0, false);
+    for (base, block) in (0..).step_by(64).zip(text.chunks(64)) {
+        let (mut delimiters, mut line_ends) = (0, 0);
+        for (bit, byte) in block.iter().copied().enumerate() {
+            if std::mem::take(&mut is_escaped) {
+                continue;
+            }
+            if place == Place::RecordStart && dialect.is_comment(&text[base + bit..]) {
+                place = Place::Comment;
+            }
+            place = match (place, byte) {
+                (Place::Quoted, b'\n' | b'\r') => {
+                    has_quoted_line_end = true;
+                    Place::Quoted
+                }
+                (_, b'\n' | b'\r') => {
+                    line_ends |= 1 << bit;
+                    Place::RecordStart
+                }
+                (Place::Comment, _) => Place::Comment,
+                _ if Some(byte) == escape => {
+                    is_escaped = true;
+                    if place == Place::Quoted { place } else { Place::Unquoted }
+                }
+                (Place::Quoted, _) if Some(byte) == quote => Place::AfterQuote,
+                (Place::Quoted, _) => Place::Quoted,
+                _ if byte == delimiter => {
+                    delimiters |= 1 << bit;
+                    Place::FieldStart
+                }
+                (Place::AfterQuote, _) if Some(byte) == quote => Place::Quoted,
+                (Place::RecordStart | Place::FieldStart, _) if Some(byte) == quote => {
+                    opened = base + bit;
+                    Place::Quoted
+                }
+                (Place::RecordStart | Place::FieldStart, b' ') => Place::FieldStart,
+                _ => Place::Unquoted,
+            };
+        }
+        visit(base, delimiters, line_ends);
+    }
+    Scanned { unclosed_quote: (place == Place::Quoted).then_some(opened), has_quoted_line_end }
 }
 
 struct Quotes<'a> {
@@ -102,6 +178,8 @@ mod avx2 {
         _mm256_cmpeq_epi8, _mm256_loadu_si256, _mm256_movemask_epi8, _mm256_set1_epi8,
     };
 
+    use super::{Marks, Scanned};
+
     pub fn is_available() -> bool {
         is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("bmi1")
@@ -109,8 +187,8 @@ mod avx2 {
     }
 
     #[target_feature(enable = "avx2,bmi1,popcnt")]
-    pub fn scan(text: &[u8], delimiter: u8, visit: impl FnMut(usize, u64, u64)) -> Option<usize> {
-        super::scan_with(text, delimiter, visit, |block, byte| {
+    pub(super) fn scan(text: &[u8], marks: Marks, visit: impl FnMut(usize, u64, u64)) -> Scanned {
+        super::scan_with(text, marks, visit, |block, byte| {
             let half = |half: &[u8; 32]| {
                 // SAFETY: `half` is 32 readable bytes, and this load needs no alignment.
                 let bytes = unsafe { _mm256_loadu_si256(half.as_ptr().cast()) };

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use calve_core::iceberg::spec::{ListType, NestedField, NestedFieldRef, StructType, Type};
 
+use super::Inference;
 use super::shape::Choices;
-use super::{Inference, rules};
+use crate::convert::Rules;
 use crate::fault::Fault;
 use crate::plan::join;
 use crate::{Chunk, Options};
@@ -13,16 +14,23 @@ use crate::{Chunk, Options};
 impl Inference {
     /// What the records of `chunk` show, leaving out those that cannot be parsed.
     pub fn of_good_records(chunk: &Chunk, options: &Options) -> calve_core::Result<Self> {
-        let mut parts =
-            crate::sift::sift(chunk, |part| Self::observe(part, &rules(options))).flatten();
+        let rules = Rules::new(options);
+        let mut parts = crate::sift::sift(chunk, |part| Self::observe(part, &rules)).flatten();
         parts.try_fold(Self::default(), |mut whole, part| whole.merge(part).map(|()| whole))
     }
 
     /// The fields that have had a value. One that has been only null or empty has no type yet, and
     /// one with two readings is a string.
     pub fn valued_fields(&self, options: &Options) -> Vec<NestedFieldRef> {
-        let mut choices = Choices::new(self.day_order(), options);
+        let mut choices = Choices::new(self.evidence().day_order(), options);
         valued(&self.columns.fields("", &mut choices), "", &choices.unseen)
+    }
+
+    /// What the user may want to know of the types of those fields whose paths are `wanted`.
+    pub fn notes_on(&self, options: &Options, wanted: impl Fn(&str) -> bool) -> Vec<String> {
+        let mut choices = Choices::new(self.evidence().day_order(), options);
+        self.columns.fields("", &mut choices);
+        choices.notes.into_iter().filter(|(path, _)| wanted(path)).map(|(_, note)| note).collect()
     }
 }
 

@@ -16,7 +16,8 @@ use values::Values;
 use crate::cell::{Cell, Form, Syntax};
 use crate::changes::rows_without_schema;
 use crate::chunk::{Chunk, Layout};
-use crate::convert::{DayOrder, Rules};
+use crate::convert::{Evidence, Rules};
+use crate::csv::CsvLayout;
 use crate::decoder::{TEXT_COLUMN, set_twice};
 use crate::fault::{Fault, count_lines};
 use crate::json::Lexer;
@@ -36,7 +37,6 @@ pub struct Inference {
 pub struct Inferred {
     schema: Schema,
     notes: Vec<String>,
-    pub(crate) day_order: Option<DayOrder>,
     /// The fields that are strings only because they had no value.
     pub(crate) unseen: Vec<String>,
 }
@@ -66,25 +66,23 @@ impl Inferred {
     }
 }
 
-fn rules(options: &Options) -> Rules {
-    Rules::new(options, None, true)
-}
-
 impl Inference {
     /// What the records of `chunk` show.
     pub fn of(chunk: &Chunk, options: &Options) -> Result<Self> {
-        Ok(Self::observe(chunk, &rules(options))?)
+        Ok(Self::observe(chunk, &Rules::new(options))?)
     }
 
     fn observe(chunk: &Chunk, rules: &Rules) -> Result<Self, crate::BadRecord> {
         if chunk.has_plain_tombstones() {
             return chunk.without_tombstones(|live| Self::observe(live, rules)).map(|(all, _)| all);
         }
+        // Inference judges each value by itself, so it asks no survey.
+        let rules = &Rules { survey: None, ..rules.for_chunk(chunk) };
         let mut columns = chunk.read(|text| {
             let mut columns = Fields::default();
             match &*chunk.layout {
-                Layout::Csv { delimiter, names } => {
-                    observe_csv(&mut columns, text, *delimiter, names.as_deref(), rules)?
+                Layout::Csv(layout) => {
+                    observe_csv(&mut columns, text, layout, &chunk.suspects, rules)?
                 }
                 Layout::Json => observe_json(&mut columns, text, rules)?,
                 Layout::Debezium => rows_without_schema(chunk, text, |lexer| {
@@ -104,7 +102,7 @@ impl Inference {
         });
         Ok(Self {
             columns,
-            has_header: matches!(*chunk.layout, Layout::Csv { .. }),
+            has_header: matches!(*chunk.layout, Layout::Csv(_)),
             has_records: chunk.has_records(),
         })
     }
@@ -116,17 +114,20 @@ impl Inference {
         if self.columns.count() > MAX_COLUMNS { Err(too_many_columns()) } else { Ok(()) }
     }
 
-    pub(crate) fn day_order(&self) -> Option<DayOrder> {
-        let mut orders = Vec::new();
-        self.columns.day_orders(&mut orders);
-        orders.first().copied().filter(|first| orders.iter().all(|order| order == first))
+    pub(crate) fn evidence(&self) -> Evidence {
+        self.columns.evidence()
+    }
+
+    pub(crate) fn evidence_by_column(&self) -> impl Iterator<Item = (&str, Evidence)> {
+        self.columns.evidence_by_field()
     }
 
     /// The schema, with a column at the end for each constant.
     pub fn finish(&self, options: &Options) -> Result<Inferred> {
-        let mut choices = Choices::new(self.day_order(), options);
+        let mut choices = Choices::new(self.evidence().day_order(), options);
         let fields = self.columns.fields("", &mut choices);
-        let Choices { day_order, unseen, notes, undecided, .. } = choices;
+        let Choices { unseen, notes, undecided, .. } = choices;
+        let notes = notes.into_iter().map(|(_, note)| note).collect();
         if fields.is_empty() || !self.has_records {
             return Err(Error::bad_input("the input has no rows to infer a schema from")
                 .with_hint("Pass --schema to create an empty table."));
@@ -142,14 +143,14 @@ impl Inference {
                 );
                 Err(error.with_hint(hint))
             }
-            None => Ok(Inferred { schema, notes, day_order, unseen }),
+            None => Ok(Inferred { schema, notes, unseen }),
         }
     }
 }
 
 /// A schema of `fields`, and then of the constants, whose types are inferred from their values.
 pub fn with_constants(mut fields: Vec<NestedFieldRef>, options: &Options) -> Result<Schema> {
-    let (mut constants, rules) = (Fields::default(), rules(options));
+    let (mut constants, rules) = (Fields::default(), Rules::new(options));
     for (name, value) in &options.constants {
         if find_field(fields.iter().map(|field| field.name.as_str()), name).is_some() {
             return Err(set_twice(name));
@@ -157,7 +158,7 @@ pub fn with_constants(mut fields: Vec<NestedFieldRef>, options: &Options) -> Res
         constants.entry(name).values.observe(
             Cell::new(0, value.len(), Form::Quoted),
             value.as_bytes(),
-            Syntax::Csv,
+            Syntax::PLAIN,
             &rules,
         );
     }
@@ -173,46 +174,28 @@ fn too_many_columns() -> Error {
 fn observe_csv(
     columns: &mut Fields,
     text: &[u8],
-    delimiter: u8,
-    names: Option<&[String]>,
+    layout: &CsvLayout,
+    suspects: &[Fault],
     rules: &Rules,
 ) -> Result<(), Fault> {
-    let rules = &Rules { points_may_group: delimiter == b';', ..self::rules(&rules.options) };
-    let records = csv::Records::read(text, delimiter);
-    let width =
-        names.map_or_else(|| if records.len() > 0 { records.width(0) } else { 0 }, <[String]>::len);
-    let (records, ragged) = records.of_width(width, names.is_some());
-    ragged.map_or(Ok(()), Err)?;
-    let (mut cells, mut repeats_header) =
-        (Vec::new(), vec![names.is_some() && width > 1; records.len()]);
-    for field in 0..width {
+    let names = layout.names.as_deref();
+    let rows = layout.rows(text, names.map(<[String]>::len), suspects);
+    let (records, mut cells) = (rows.fault.map_or(Ok(rows.records), Err)?, Vec::new());
+    let first_width = if records.len() > 0 { records.width(0) } else { 0 };
+    for field in 0..names.map_or(first_width, <[String]>::len) {
         let given = names.map_or("", |names| &names[field]);
         let name = csv::column_name(given, field);
         records.column(field, &mut cells).map_err(|fault| fault.in_column(&name))?;
         let mut values = Values::default();
-        for (cell, repeats) in cells.iter().zip(&mut repeats_header) {
-            values.observe(*cell, cell.raw(text), Syntax::Csv, rules);
-            *repeats = *repeats && is_name(cell.raw(text), given);
-        }
+        cells
+            .iter()
+            .for_each(|cell| values.observe(*cell, cell.raw(text), records.syntax(), rules));
         // A header's trailing delimiter makes no column.
         if names.is_none() || !given.is_empty() || values.is_seen() {
             columns.entry(&name).values = values;
         }
     }
-    let repeated = repeats_header.iter().position(|repeats| *repeats);
-    repeated.map_or(Ok(()), |row| {
-        Err(Fault::new(
-            records.span(row).start,
-            "the header appears again, as if files had been joined",
-        )
-        .with_hint("Pass the files one by one."))
-    })
-}
-
-/// Whether a field spells `name`. After a byte order mark, its quotes are still a part of it.
-fn is_name(field: &[u8], name: &str) -> bool {
-    let field = field.strip_prefix("\u{feff}".as_bytes()).unwrap_or(field).trim_ascii();
-    field.iter().copied().filter(|byte| *byte != b'"').eq(name.bytes().filter(|byte| *byte != b'"'))
+    Ok(())
 }
 
 fn observe_json(columns: &mut Fields, text: &[u8], rules: &Rules) -> Result<(), Fault> {

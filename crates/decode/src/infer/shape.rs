@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::values::Values;
 use crate::Options;
 use crate::cell::{Form, Syntax};
-use crate::convert::{DayOrder, Rules};
+use crate::convert::{DayOrder, Evidence, Rules};
 use crate::fault::Fault;
 use crate::json::Lexer;
 use crate::plan::join;
@@ -31,24 +31,19 @@ pub(super) struct Fields {
 }
 
 /// What is settled, and what is left over, in turning shapes into types.
-pub(super) struct Choices {
+pub(super) struct Choices<'a> {
     pub day_order: Option<DayOrder>,
-    pub has_zone: bool,
+    pub options: &'a Options,
     pub unseen: Vec<String>,
-    pub notes: Vec<String>,
+    /// Each note, after the path of its field.
+    pub notes: Vec<(String, String)>,
     /// The first column with two readings. It is given as a string.
     pub undecided: Option<Error>,
 }
 
-impl Choices {
-    pub fn new(day_order: Option<DayOrder>, options: &Options) -> Self {
-        Self {
-            day_order,
-            has_zone: options.timezone.is_some(),
-            unseen: Vec::new(),
-            notes: Vec::new(),
-            undecided: None,
-        }
+impl<'a> Choices<'a> {
+    pub fn new(day_order: Option<DayOrder>, options: &'a Options) -> Self {
+        Self { day_order, options, unseen: Vec::new(), notes: Vec::new(), undecided: None }
     }
 }
 
@@ -108,14 +103,14 @@ impl Shape {
             + self.items.as_ref().map_or(0, |items| items.count())
     }
 
-    fn day_orders(&self, orders: &mut Vec<DayOrder>) {
-        orders.extend(self.values.day_order());
-        self.members.iter().for_each(|members| members.day_orders(orders));
-        self.items.iter().for_each(|items| items.day_orders(orders));
+    fn evidence(&self) -> Evidence {
+        let members = self.members.iter().map(Fields::evidence);
+        let items = self.items.iter().map(|items| items.evidence());
+        members.chain(items).fold(self.values.evidence(), Evidence::or)
     }
 
     /// Objects, arrays and other values in one field make it a string, which holds their JSON.
-    fn ty(&self, path: &str, choices: &mut Choices) -> Type {
+    fn ty(&self, path: &str, choices: &mut Choices<'_>) -> Type {
         let members = self.members.as_ref();
         match (self.values.is_seen(), members, &self.items) {
             (false, Some(members), None) if members.count() > 0 => {
@@ -195,11 +190,16 @@ impl Fields {
         self.shapes.iter().map(|(_, shape)| shape.count()).sum()
     }
 
-    pub fn day_orders(&self, orders: &mut Vec<DayOrder>) {
-        self.shapes.iter().for_each(|(_, shape)| shape.day_orders(orders));
+    /// What the values of all fields show together.
+    pub fn evidence(&self) -> Evidence {
+        self.evidence_by_field().map(|(_, own)| own).fold(Evidence::default(), Evidence::or)
     }
 
-    pub fn fields(&self, parent: &str, choices: &mut Choices) -> Vec<NestedFieldRef> {
+    pub fn evidence_by_field(&self) -> impl Iterator<Item = (&str, Evidence)> {
+        self.shapes.iter().map(|(name, shape)| (name.as_str(), shape.evidence()))
+    }
+
+    pub fn fields(&self, parent: &str, choices: &mut Choices<'_>) -> Vec<NestedFieldRef> {
         let field = |(name, shape): &(String, Shape)| {
             NestedField::optional(0, name, shape.ty(&join(parent, name), choices)).into()
         };

@@ -5,20 +5,19 @@ use calve_core::iceberg::spec::PrimitiveType;
 
 use super::shape::Choices;
 use crate::cell::{Cell, Syntax};
-use crate::convert::{DayOrder, Fits, Rules};
+use crate::convert::{Doubt, Evidence, Fits, Rules};
+use crate::csv::is_totals_label;
 use crate::fault::excerpt;
 
 /// A field is text beyond doubt once it has had this many more texts than other values.
 const PLAINLY_TEXT: u64 = 16;
-
-/// What spreadsheets write at the start of a row of sums.
-const TOTALS: [&str; 5] = ["total", "totals", "grand total", "subtotal", "sum"];
 
 #[derive(Clone, Debug)]
 pub(super) struct Values {
     /// What the values that are more than text fit, and how many they are.
     fits: Fits,
     typed: u64,
+    evidence: Evidence,
     /// The value that last narrowed `fits`.
     narrowest: Example,
     /// How many values are only text, apart from those like null, and the first of them.
@@ -41,11 +40,6 @@ impl Example {
         Self { shown: excerpt(text), offset: cell.start(), place: String::new() }
     }
 
-    fn is_total(&self) -> bool {
-        let word = self.shown.trim_matches(['"', ' ', ':']);
-        TOTALS.iter().any(|total| total.eq_ignore_ascii_case(word))
-    }
-
     fn error(&self, path: &str, doubt: &str) -> Error {
         Error::bad_input(format!("{} {doubt}", self.shown))
             .at(format!("{}, column {path:?}", self.place))
@@ -57,6 +51,7 @@ impl Default for Values {
         Self {
             fits: Fits::ANYTHING,
             typed: 0,
+            evidence: Evidence::default(),
             narrowest: Example::default(),
             texts: 0,
             first_text: Example::default(),
@@ -79,8 +74,9 @@ impl Values {
         self.texts >= self.typed + PLAINLY_TEXT
     }
 
-    pub fn day_order(&self) -> Option<DayOrder> {
-        self.fits.day_order().filter(|_| self.texts == 0)
+    /// What the values show of how others are written. A date in a column of prose shows nothing.
+    pub fn evidence(&self) -> Evidence {
+        if self.texts <= self.typed { self.evidence } else { Evidence::default() }
     }
 
     pub fn observe(&mut self, cell: Cell, text: &[u8], syntax: Syntax, rules: &Rules) {
@@ -96,6 +92,7 @@ impl Values {
             },
             fits => {
                 self.typed += 1;
+                self.evidence.observe(text, fits, rules);
                 if self.fits.and(fits) != self.fits {
                     (self.fits, self.narrowest) = (self.fits.and(fits), Example::new(cell, text));
                 }
@@ -118,31 +115,50 @@ impl Values {
             self.first_text = later.first_text;
         }
         self.typed += later.typed;
+        self.evidence = self.evidence.or(later.evidence);
         self.texts += later.texts;
         self.like_null = self.like_null.or(later.like_null);
     }
 
     /// The type. Where a few values keep it from being more than a string, a note says which.
-    pub fn ty(&self, path: &str, choices: &mut Choices) -> PrimitiveType {
+    pub fn ty(&self, path: &str, choices: &mut Choices<'_>) -> PrimitiveType {
         let Example { shown, place, .. } = &self.first_text;
-        match (self.fits.choose(choices.day_order, choices.has_zone), self.texts, self.like_null) {
+        let separator = self.evidence.separator_for_comma();
+        let chosen = self.fits.choose(choices.day_order, separator, choices.options);
+        let may_have_totals = choices.options.header != Some(true);
+        let note = match (chosen, self.texts, self.like_null) {
             (Ok(ty), 0, None) => return ty,
-            (Ok(PrimitiveType::String), ..) => {}
-            (Ok(ty), 0, Some(like)) => choices.notes.push(format!(
-                "column {path:?} is a string because it holds {like}; with --null '{like}' it is a {ty}"
-            )),
-            (Err((doubt, advice)), 0, None) => {
-                choices.undecided.get_or_insert(self.narrowest.error(path, doubt).with_hint(advice));
+            (Ok(PrimitiveType::String), ..) => None,
+            (Ok(ty), 0, Some(like)) => {
+                Some(format!(" because it holds {like}; with --null '{like}' it is a {ty}"))
             }
-            (_, 1, _) if self.first_text.is_total() => {
+            (Err(Doubt::FineTime { fits_version_3 }), 0, _) => Some(format!(
+                " because its times have digits below the microsecond; --truncate-times drops them{}",
+                if fits_version_3 {
+                    ", and --format-version 3 keeps them in a timestamp"
+                } else {
+                    ""
+                }
+            )),
+            (Err(doubt), 0, None) => {
+                let advice = doubt.advice(self.narrowest.shown.trim_matches('"').as_bytes());
+                choices
+                    .undecided
+                    .get_or_insert(self.narrowest.error(path, doubt.cause()).with_hint(advice));
+                None
+            }
+            (_, 1, _) if may_have_totals && is_totals_label(shown) => {
                 let error = self.first_text.error(path, "could start a row of totals, not of data");
                 choices.undecided.get_or_insert(error.with_hint("Remove the row if it does."));
+                None
             }
-            (Ok(ty), texts, _) if texts <= self.typed => choices.notes.push(format!(
-                "column {path:?} is a string, not a {ty}, because {place} holds {shown}"
-            )),
-            _ => {}
-        }
+            (Ok(ty), texts, _) if texts <= self.typed => {
+                Some(format!(", not a {ty}, because {place} holds {shown}"))
+            }
+            _ => None,
+        };
+        let note = note.map(|note| (path.to_owned(), format!("column {path:?} is a string{note}")));
+        choices.notes.extend(note);
         PrimitiveType::String
     }
 }

@@ -11,10 +11,9 @@ use calve_core::iceberg::spec::PrimitiveType;
 use calve_core::text::same_bytes;
 
 use super::Lexer;
-use crate::Growth;
 use crate::cell::{Cell, Form, Syntax};
 use crate::convert::{self, Rules};
-use crate::decoder::set_twice;
+use crate::decoder::{no_known_key, set_twice};
 use crate::fault::{Fault, all_or_first, excerpt};
 use crate::infer::is_hollow;
 use crate::plan::{Kind, Members, Node};
@@ -49,13 +48,16 @@ pub(crate) fn read_records(
     let likely_rows = text.len() / (12 * columns.nodes.len() + 16);
     let (mut lexer, mut fields) = (Lexer { text, at: 0 }, builders(&columns.nodes, likely_rows));
     let (mut starts, mut broken) = (Vec::with_capacity(likely_rows), None);
+    let needs_known_key =
+        rules.options.ignore_unknown && !(0..columns.nodes.len()).all(is_constant);
     while broken.is_none() && !lexer.is_done() {
         let start = lexer.at as u32;
         match lexer
             .expect_record()
             .and_then(|()| object(&mut lexer, columns, &mut fields, "", starts.len(), 0, rules))
         {
-            Ok(()) => starts.push(start),
+            Ok(Keys::OnlyUnknown) if needs_known_key => broken = Some(no_known_key(start as usize)),
+            Ok(_) => starts.push(start),
             Err(fault) => broken = Some(fault),
         }
     }
@@ -78,12 +80,13 @@ pub(crate) fn read_embedded(
     node: &Node,
     text: &[u8],
     cells: &[Cell],
+    syntax: Syntax,
     rules: &Rules,
 ) -> Result<ArrayRef, Fault> {
     let (mut json, mut starts) = (Vec::new(), Vec::with_capacity(cells.len() + 1));
     for cell in cells {
         starts.push(json.len());
-        json.extend_from_slice(cell.text(text, Syntax::Csv)?.trim_ascii());
+        json.extend_from_slice(cell.text(text, syntax)?.trim_ascii());
         json.push(b'\n');
     }
     starts.push(json.len());
@@ -110,6 +113,14 @@ pub(crate) fn read_embedded(
     })
 }
 
+/// What the keys of an object were.
+enum Keys {
+    /// There were some, and the schema has none of them.
+    OnlyUnknown,
+    /// There were none, or the schema has at least one.
+    KnownOrNone,
+}
+
 /// Reads one object into `fields`, each of which holds `row` values so far.
 #[inline]
 fn object(
@@ -120,8 +131,8 @@ fn object(
     row: usize,
     depth: usize,
     rules: &Rules,
-) -> Result<(), Fault> {
-    let (start, mut given) = (lexer.at, 0);
+) -> Result<Keys, Fault> {
+    let (start, mut given, mut has_unknown) = (lexer.at, 0, false);
     let (mut last, mut likely) = (usize::MAX, 0);
     lexer.items(b'}', |lexer| {
         lexer.peek();
@@ -136,7 +147,8 @@ fn object(
                 likely
             }
             _ => {
-                let Some(at) = find_key(lexer, members, parent, rules)? else {
+                let Some(at) = find_key(lexer, start, members, parent, rules)? else {
+                    has_unknown = true;
                     return lexer.value(depth + 1).map(drop);
                 };
                 if let Some(last) = fields.get_mut(last) {
@@ -160,12 +172,14 @@ fn object(
             .filter(|field| field.cells.len() == row)
             .for_each(|field| field.push_absent(start));
     }
-    Ok(())
+    Ok(if given == 0 && has_unknown { Keys::OnlyUnknown } else { Keys::KnownOrNone })
 }
 
-/// Reads a key, and gives its field, or `None` if it is unknown and may be left out.
+/// Reads a key of the object at `object_start`, and gives its field, or `None` if it is unknown and
+/// may be left out.
 fn find_key(
     lexer: &mut Lexer<'_>,
+    object_start: usize,
     members: &Members,
     parent: &str,
     rules: &Rules,
@@ -173,18 +187,30 @@ fn find_key(
     let key = lexer.key()?;
     let name = key.text(lexer.text, Syntax::Json)?;
     let name = String::from_utf8_lossy(&name);
-    match members.find(&name, !rules.is_inferred) {
+    let has_current_name = |at| has_key(Lexer { text: lexer.text, at: object_start }, members, at);
+    let target = members.target(&name, has_current_name, rules);
+    match target.map_err(|error| Fault::from_error(key.start(), error))? {
         None if rules.options.evolve
             && is_hollow(&mut Lexer { text: lexer.text, at: lexer.at }, 0)? =>
         {
             Ok(None)
         }
         None if !rules.options.ignore_unknown => {
-            Err(Fault::from_error(key.start(), members.unknown(parent, &name))
-                .asking(Some(Growth::Columns)))
+            Err(members.unknown_at(key.start(), parent, &name, rules))
         }
         found => Ok(found),
     }
+}
+
+/// Whether the object at `lexer` has a key that is the current name of the field `at`.
+fn has_key(mut lexer: Lexer<'_>, members: &Members, at: usize) -> bool {
+    let (wanted, mut is_found) = (members.nodes[at].field.name().as_bytes(), false);
+    // Broken JSON is reported by the parser, which is reading the same object.
+    let _ = lexer.items(b'}', |lexer| {
+        is_found |= lexer.key()?.text(lexer.text, Syntax::Json)?.eq_ignore_ascii_case(wanted);
+        lexer.value(0).map(drop)
+    });
+    is_found
 }
 
 impl<'p> Builder<'p> {
@@ -211,7 +237,8 @@ impl<'p> Builder<'p> {
         let (first, start) = (lexer.peek(), lexer.at);
         match (&self.node.kind, first, &mut self.children[..]) {
             (Kind::Struct(members), b'{', fields) => {
-                object(lexer, members, fields, &self.node.path, self.cells.len(), depth, rules)?
+                object(lexer, members, fields, &self.node.path, self.cells.len(), depth, rules)
+                    .map(drop)?
             }
             (Kind::List(_), b'[', [item]) => {
                 lexer.items(b']', |lexer| item.value(lexer, depth + 1, rules))?
@@ -280,7 +307,7 @@ impl<'p> Builder<'p> {
         let array = match &node.kind {
             Kind::Leaf(ty) => {
                 convert::mark_nulls(text, &mut self.cells, Syntax::Json, &rules.options);
-                convert::leaf(node, ty, text, &self.cells, Syntax::Json, rules)?
+                convert::leaf(node, ty, &node.path, text, &self.cells, Syntax::Json, rules)?
             }
             kind => {
                 if let (Kind::Map(_), Some(keys)) = (kind, self.children.first()) {

@@ -15,7 +15,7 @@ const ROW: &str = r#"{"type":"struct","field":"after","fields":[{"type":"int32",
 fn decoder() -> Decoder {
     let schema = parse_schema("id int not null, n decimal(9, 2), m map<int, date>").unwrap();
     let schema = schema.into_builder().with_identifier_field_ids([1]).build().unwrap();
-    Decoder::new(&schema, &Options::default(), None).unwrap()
+    Decoder::new(&schema, &Options::default()).unwrap()
 }
 
 /// The changes of `messages`, each of which says whether it is a tombstone, and the bad among them.

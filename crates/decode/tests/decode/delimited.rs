@@ -14,7 +14,9 @@ type Rows = Vec<Vec<String>>;
 fn ours(rng: &mut Rng, text: &str, delimiter: u8) -> Result<Rows> {
     let schema = parse_schema("a string, b string").unwrap();
     let mut rows = Vec::new();
-    for batch in decode(rng, text.as_bytes(), Format::Csv, &csv_options(delimiter), &schema)? {
+    let mut options = csv_options(delimiter);
+    options.quote = Some("\"".parse().unwrap());
+    for batch in decode(rng, text.as_bytes(), Format::Csv, &options, &schema)? {
         let row = |row| {
             batch
                 .columns()

@@ -49,7 +49,7 @@ pub fn decode(
     options: &Options,
     schema: &Schema,
 ) -> Result<Vec<RecordBatch>> {
-    let decoder = Decoder::new(schema, options, None)?;
+    let decoder = Decoder::new(schema, options)?;
     chunks(rng, text, format, options)?
         .iter()
         .map(|chunk| Ok(decoder.decode(chunk)?.batch))

@@ -117,7 +117,8 @@ fn values_are_those_that_were_written() {
 #[test]
 fn damaged_text_is_accepted_exactly_when_serde_accepts_it() {
     let (rng, mut options, mut accepted) = (&mut Rng::with_seed(2), Options::default(), 0);
-    options.ignore_unknown = true;
+    // With its only column a constant, the schema takes any record.
+    (options.ignore_unknown, options.constants) = (true, vec![("absent".into(), "x".into())]);
     for _ in 0..400 {
         let (_, intact) = document(rng);
         for _ in 0..12 {

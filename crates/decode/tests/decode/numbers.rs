@@ -41,9 +41,10 @@ fn check<T: ArrowPrimitiveType>(
     text: fn(&mut Rng) -> String,
     expected: fn(&str) -> Option<T::Native>,
 ) {
-    let (rng, options) = (&mut Rng::with_seed(1), csv_options(b','));
+    let (rng, mut options) = (&mut Rng::with_seed(1), csv_options(b','));
+    options.are_types_stated = true;
     let schema = parse_schema(&format!("v {ty}, next string")).unwrap();
-    let decoder = Decoder::new(&schema, &options, None).unwrap();
+    let decoder = Decoder::new(&schema, &options).unwrap();
     for _ in 0..4000 {
         let text = text(rng);
         let input = format!("v,next\n{text},{}\n", pick(rng, &["", "1.2345678"]));
@@ -65,7 +66,15 @@ fn integers() {
 #[test]
 fn floats() {
     check::<Float32Type>("float", any, |text| text.parse().ok().filter(|v: &f32| v.is_finite()));
-    check::<Float64Type>("double", any, |text| text.parse().ok().filter(|v: &f64| v.is_finite()));
+    check::<Float64Type>("double", any, |text| {
+        let value = text.parse().ok().filter(|v: &f64| v.is_finite())?;
+        let Ok(whole) = text.parse::<i128>() else { return Some(value) };
+        // A whole number is refused unless its digits, apart from final zeros, are the double's.
+        let places = whole.abs().to_string().trim_end_matches('0').len().saturating_sub(1);
+        let is_kept = format!("{value:.places$e}") == format!("{whole:e}")
+            || format!("{value:e}") == format!("{whole:e}");
+        (is_kept || whole == 0).then_some(value)
+    });
 }
 
 #[test]

@@ -9,33 +9,21 @@ use futures::future::BoxFuture;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 
 use super::sift::{Plan, Sifted};
-use crate::Ingest;
 use crate::read::{CHUNK_BYTES, Piece, Reader};
 
 /// A piece being decoded, and its share of the memory for such pieces.
 pub(super) type Pending = (BoxFuture<'static, Result<Sifted>>, OwnedSemaphorePermit);
 
-/// Starts the decoding of each piece, as memory allows. The plan of a job that is `unsampled` is
-/// made again with the first text that has records.
+/// Starts the decoding of each piece, as memory allows.
 pub(super) async fn feed(
     context: &Context,
     mut reader: Reader,
     plan: watch::Sender<Arc<Plan>>,
-    mut unsampled: Option<&Ingest>,
     out: mpsc::Sender<Pending>,
 ) {
     let allowed = (context.memory() / 8).min(u32::MAX.into()) as usize;
     let memory = Arc::new(Semaphore::new(allowed));
-    while let Some(mut piece) = reader.next().await {
-        if let Ok(Piece::Text(chunk)) = &piece
-            && let Some(job) = unsampled.take_if(|_| chunk.has_records())
-        {
-            let sampled = plan.borrow().with_sample(job, chunk);
-            match sampled {
-                Ok(sampled) => _ = plan.send_replace(sampled),
-                Err(error) => piece = Err(error),
-            }
-        }
+    while let Some(piece) = reader.next().await {
         let parts = match piece {
             Ok(Piece::Text(chunk)) => plan
                 .borrow()

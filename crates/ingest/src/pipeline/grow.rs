@@ -7,7 +7,7 @@ use calve_core::evolve::{field_count, promote, union};
 use calve_core::iceberg::spec::{FormatVersion, NestedFieldRef, Schema};
 use calve_core::syntax::format_schema;
 use calve_core::{Error, Result};
-use calve_decode::{Chunk, Decoder, Growth, Inference};
+use calve_decode::{Decoder, Growth, Inference};
 use calve_table::{Table, Writer};
 
 use super::Pipeline;
@@ -26,18 +26,6 @@ impl Plan {
             with_metadata,
             sets_aside,
         })
-    }
-
-    /// This plan, reading values as the start of the input shows them to be written.
-    pub fn with_sample(&self, job: &Ingest, sample: &Chunk) -> Result<Arc<Self>> {
-        let payload = job.payload_schema(&self.schema)?;
-        Ok(Arc::new(Self {
-            decoder: Decoder::new(&payload, &job.options, Some(sample))?,
-            preparer: self.preparer.clone(),
-            schema: self.schema.clone(),
-            reshape: self.reshape.clone(),
-            ..*self
-        }))
     }
 }
 
@@ -76,11 +64,10 @@ impl Pipeline<'_> {
     }
 
     pub(super) fn replan(&mut self) -> Result<()> {
-        let decoder = self
-            .plan
-            .borrow()
-            .decoder
-            .for_schema(&*self.job.payload_schema(self.table.schema())?)?;
+        let decoder = self.plan.borrow().decoder.for_schema(
+            &*self.job.payload_schema(self.table.schema())?,
+            self.job.column_names(self.table),
+        )?;
         self.plan.send_replace(Plan::new(self.job, self.table, &self.writer, decoder));
         self.layout = layout(self.table);
         Ok(())
@@ -99,7 +86,11 @@ impl Pipeline<'_> {
                 self.table.refresh().await?;
             }
             if layout(self.table) == self.layout {
-                let Some(grown) = self.grown(&sifted).await? else { return Ok(sifted) };
+                let Some(grown) = self.grown(&sifted).await? else {
+                    let notes = sifted.plan.decoder.take_notes();
+                    notes.iter().for_each(|note| self.job.emit(&Event::Note(note)));
+                    return Ok(sifted);
+                };
                 // Rows that cannot be read again must not share the fate of a change of schema.
                 if !self.job.can_replay() && self.interval.is_some() && self.has_rows {
                     self.commit().await?;
@@ -117,17 +108,22 @@ impl Pipeline<'_> {
     }
 
     async fn grown(&mut self, sifted: &Sifted) -> Result<Option<Schema>> {
-        if !self.job.options.evolve {
+        let growths = || sifted.letters.iter().filter_map(|letter| letter.growth.as_deref());
+        let states_columns = matches!(sifted.piece, Piece::Columns(_));
+        if !self.job.options.evolve || !(states_columns || growths().next().is_some()) {
             return Ok(None);
         }
         let (before, last_id) =
             (self.table.schema().clone(), self.table.metadata().last_column_id());
         let mut grown = Schema::clone(&before);
+        let names = self.job.column_names(self.table);
+        let add = |schema: &Schema, found: &[NestedFieldRef], widen: bool| {
+            union(schema, &names.resolve(schema, found), widen, last_id)
+        };
         if let Piece::Columns(Ok(stated)) = &sifted.piece {
-            grown = union(&grown, stated, true, last_id)?;
+            grown = add(&grown, stated, true)?;
         }
         let has_nanos = self.table.metadata().format_version() >= FormatVersion::V3;
-        let growths = || sifted.letters.iter().filter_map(|letter| letter.growth.as_deref());
         for growth in growths() {
             if let Growth::Wider(path, ty) = growth {
                 grown = promote(&grown, path, ty)?;
@@ -137,7 +133,7 @@ impl Pipeline<'_> {
             sifted.piece.chunk().filter(|_| growths().any(|growth| *growth == Growth::Columns))
         {
             for stated in chunk.stated_columns(has_nanos) {
-                grown = union(&grown, &stated, true, last_id)?;
+                grown = add(&grown, &stated, true)?;
             }
             // Files can all be read first, so that a new column's type fits every row of them.
             let inference = if self.job.can_start_again() {
@@ -145,7 +141,16 @@ impl Pipeline<'_> {
             } else {
                 Inference::of_good_records(chunk, &self.job.options)?
             };
-            grown = union(&grown, &inference.valued_fields(&self.job.options), false, last_id)?;
+            let mut options = self.job.options.clone();
+            options.has_nanosecond_types = has_nanos;
+            grown = add(&grown, &inference.valued_fields(&options), false)?;
+            let is_new = |path: &str| {
+                before.field_by_name(path).is_none() && grown.field_by_name(path).is_some()
+            };
+            inference
+                .notes_on(&options, is_new)
+                .iter()
+                .for_each(|note| self.job.emit(&Event::Note(note)));
         }
         let added = field_count(&grown).saturating_sub(self.first_field_count);
         if added > self.job.max_new_columns && field_count(&grown) > field_count(&before) {

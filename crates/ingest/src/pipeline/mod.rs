@@ -67,20 +67,14 @@ struct Pipeline<'a> {
     upkeep: Upkeep,
 }
 
-/// Loads all that `reader` has into `table`. Without a `decoder`, the columns are the table's, and
-/// the first records that are loaded show how their dates are written.
+/// Loads all that `reader` has into `table`.
 pub(crate) async fn run(
     job: &Ingest,
     context: &Context,
     table: &mut Table,
     reader: Reader,
-    decoder: Option<Decoder>,
+    decoder: Decoder,
 ) -> Result<Report> {
-    let unsampled = decoder.is_none().then_some(job);
-    let decoder = match decoder {
-        Some(decoder) => decoder,
-        None => Decoder::new(&*job.payload_schema(table.schema())?, &job.options, None)?,
-    };
     let (name, interval, writer) =
         (job.job_name(), job.interval(), job.writer(table, context.memory())?);
     let letters = match &job.dead_letters {
@@ -122,7 +116,7 @@ pub(crate) async fn run(
     let result = tokio::select! {
         biased;
         result = pipeline.take_all(receiver, window) => result,
-        never = feed::feed(context, reader, plan, unsampled, sender).then(|()| std::future::pending()) => never,
+        never = feed::feed(context, reader, plan, sender).then(|()| std::future::pending()) => never,
     };
     pipeline.writer.abort().await;
     if let Some(letters) = &mut pipeline.letters {

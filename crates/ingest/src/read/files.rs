@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering;
 use calve_core::{Error, Result};
 use calve_decode::{Chunk, Format, Inference, Splitter};
 
+use super::again::SecondReading;
 use super::drain::{Draining, POLL};
 use super::parquet::read_parquet;
 use super::{CHUNK_BYTES, Halt, Outlet, Piece};
@@ -50,7 +51,17 @@ pub(super) fn read(outlet: &Outlet, source: &Source) -> Result<(), Halt> {
     };
     match attempt(outlet, source, pace, open)? {
         Input::Text(format, mut text) => {
-            read_text(outlet, &source.to_string(), size, format, pace, |buffer| {
+            let new_splitter = || splitter(outlet, &source.to_string(), format, pace);
+            let splitter = match is_pipe {
+                true => new_splitter(),
+                false => new_splitter().with_second_reading(SecondReading::new(
+                    source,
+                    format,
+                    job.encoding,
+                    new_splitter(),
+                )),
+            };
+            read_text(outlet, splitter, size, format, pace, |buffer| {
                 if pace == Pace::Bulk {
                     return attempt(outlet, source, pace, || fill(&mut text, buffer));
                 }
@@ -86,16 +97,21 @@ pub(super) fn attempt<T>(
     })
 }
 
+/// The splitter of the input called `name`.
+pub(super) fn splitter(outlet: &Outlet, name: &str, format: Format, pace: Pace) -> Splitter {
+    let splitter = Splitter::new(name, format, &outlet.job.options, outlet.schema.as_deref());
+    if pace == Pace::Live { splitter.live() } else { splitter }
+}
+
 /// Splits what `read` gives into chunks. In bulk, a short read is the last.
 pub(super) fn read_text(
     outlet: &Outlet,
-    name: &str,
+    mut splitter: Splitter,
     mut size: Option<u64>,
     format: Format,
     pace: Pace,
     mut read: impl FnMut(&mut [u8]) -> Result<usize, Halt>,
 ) -> Result<(), Halt> {
-    let mut splitter = Splitter::new(name, format, &outlet.job.options, outlet.schema.as_deref());
     let (mut buffer, mut block) =
         (Vec::new(), vec![0; if pace == Pace::Live { CHUNK_BYTES / 2 } else { 0 }]);
     // Fields that go by position fill every column.

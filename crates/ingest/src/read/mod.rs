@@ -3,6 +3,7 @@
 //! A source that can replay starts with [`Outlet::resume`], which gives it the table's positions.
 //! When a commit is fenced, all that it has sent since is dropped, and it must resume again.
 
+mod again;
 mod drain;
 mod files;
 mod folder;

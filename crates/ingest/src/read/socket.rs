@@ -12,7 +12,7 @@ use calve_core::Error;
 use calve_decode::Format;
 
 use super::drain::{Draining, POLL};
-use super::files::{Pace, read_text};
+use super::files::{Pace, read_text, splitter};
 use super::{Halt, Outlet};
 use crate::InputFormat;
 use crate::input::{self, Counted};
@@ -96,7 +96,8 @@ fn read_connection(outlet: &Outlet, name: &str, stream: TcpStream) -> Result<(),
         if let Some(InputFormat::Text(format)) = outlet.job.format { format } else { Format::Text };
     let raw = Counted(Draining::new(outlet, stream), outlet.shared.bytes.clone());
     let mut text = input::as_utf8(raw, outlet.job.encoding);
-    let result = read_text(outlet, name, None, format, Pace::Live, |buffer| {
+    let splitter = splitter(outlet, name, format, Pace::Live);
+    let result = read_text(outlet, splitter, None, format, Pace::Live, |buffer| {
         text.read(buffer).map_err(|error| {
             if outlet.should_stop() {
                 return Halt::Unwanted;

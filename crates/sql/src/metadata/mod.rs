@@ -69,5 +69,5 @@ pub(crate) async fn rows(table: &Table, View(name): View, at: &At) -> Result<Fil
         text.push(b'\n');
     }
     let chunk = Splitter::new(name, Format::Json, &options, Some(&schema)).finish(&mut text)?;
-    FileRows::of_batch(&schema, Decoder::new(&schema, &options, None)?.decode(&chunk)?.batch)
+    FileRows::of_batch(&schema, Decoder::new(&schema, &options)?.decode(&chunk)?.batch)
 }

@@ -1,0 +1,176 @@
+//! The characters that give CSV its structure, and the hints for text that uses other ones.
+
+use crate::Options;
+use crate::fault::{Fault, excerpt};
+
+/// What comments start with in the files that people load.
+const COMMENT_MARKS: [&str; 4] = ["#", "//", "--", "%"];
+
+const ESCAPE_HINT: &str =
+    "Pass --escape '\\' if a backslash escapes the character after it, as Spark and MySQL write.";
+pub(super) const NO_QUOTE_HINT: &str =
+    "Pass --quote none if quotes are ordinary characters in this input.";
+pub(super) const SINGLE_QUOTE_HINT: &str = "Pass --quote \"'\" if single quotes enclose values.";
+
+/// The single characters of a dialect, which are all that is needed to read one field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Marks {
+    pub delimiter: u8,
+    pub quote: Option<u8>,
+    pub escape: Option<u8>,
+}
+
+/// How one input is written.
+#[derive(Clone, Debug)]
+pub(crate) struct Dialect {
+    pub marks: Marks,
+    /// The prefix of comment lines. It is empty if the user has said that there are none.
+    pub comment: Option<String>,
+    /// Whether the user chose the quote, so that no other reading of it needs to be considered.
+    pub is_quote_stated: bool,
+}
+
+impl Dialect {
+    pub fn new(delimiter: u8, options: &Options) -> Self {
+        let quote = options.quote.map_or(Some(b'"'), |quote| quote.0);
+        // A quote that escapes itself is the doubled quote, which is always understood.
+        let escape = options.escape.map(|escape| escape.0).filter(|mark| Some(*mark) != quote);
+        Self {
+            marks: Marks { delimiter, quote, escape },
+            comment: options.comment.clone(),
+            is_quote_stated: options.quote.is_some(),
+        }
+    }
+
+    pub fn has_comments(&self) -> bool {
+        self.comment.as_ref().is_some_and(|prefix| !prefix.is_empty())
+    }
+
+    /// Whether the line that `text` starts with is a comment. The prefix `# ` also matches a line
+    /// of only `#`, since editors strip the space.
+    pub fn is_comment(&self, text: &[u8]) -> bool {
+        self.comment.as_deref().filter(|prefix| !prefix.is_empty()).is_some_and(|prefix| {
+            let rest = text.strip_prefix(prefix.trim_end().as_bytes());
+            text.starts_with(prefix.as_bytes()) || matches!(rest, Some([] | [b'\n' | b'\r', ..]))
+        })
+    }
+
+    /// The prefix to suggest for `line`, if it starts as comments do and the user has not ruled
+    /// comments out. A space is part of the prefix, so that `#fff` stays data beside `# note`.
+    pub fn possible_comment(&self, line: &[u8]) -> Option<String> {
+        let mark = COMMENT_MARKS.into_iter().find(|mark| line.starts_with(mark.as_bytes()));
+        let mark = mark.filter(|_| self.comment.as_deref() != Some(""))?;
+        let is_spaced = line.get(mark.len()).is_none_or(|next| *next == b' ');
+        Some(if is_spaced { format!("{mark} ") } else { mark.to_owned() })
+    }
+
+    /// Whether `line` reads as a comment even if it has the fields of a row: it has `#` or `//`,
+    /// then a space and a word.
+    pub fn looks_like_comment(&self, line: &[u8]) -> bool {
+        let mark_len = line.iter().take_while(|byte| matches!(byte, b'#' | b'/')).count();
+        let words = line[mark_len..].strip_prefix(b" ").unwrap_or_default().trim_ascii_start();
+        mark_len > 0
+            && words.first().is_some_and(|first| *first != self.marks.delimiter)
+            && self.possible_comment(line).is_some()
+    }
+
+    /// The refusal of a `line` that may be a comment.
+    pub fn comment_fault(&self, offset: usize, line: &[u8]) -> Fault {
+        let prefix = self.possible_comment(line).unwrap_or_default();
+        Fault::new(offset, format!("{} could be a comment", excerpt(line))).with_hint(format!(
+            "Pass --comment '{prefix}' to skip such lines, or --comment '' if no line is a comment."
+        ))
+    }
+
+    /// What may mend a `record` that has `found` fields, where `expected` are wanted.
+    pub fn width_hint(&self, record: &[u8], found: usize, expected: usize) -> String {
+        let Marks { delimiter, quote, escape } = self.marks;
+        let first_line = record.split(|byte| matches!(byte, b'\n' | b'\r')).next();
+        let pieces = || first_line.unwrap_or_default().split(|byte| *byte == delimiter);
+        let has_escaped_delimiter = escape.is_none() && pieces().any(|own| own.ends_with(b"\\"));
+        let has_single_quotes = quote != Some(b'\'')
+            && pieces().any(|piece| piece.trim_ascii().starts_with(b"'"))
+            && pieces().any(|piece| piece.trim_ascii().ends_with(b"'"));
+        match self.possible_comment(record) {
+            Some(prefix) => format!("Pass --comment '{prefix}' if such lines are comments."),
+            None if has_escaped_delimiter || self.marks.has_escaped_quote(record) => {
+                ESCAPE_HINT.to_owned()
+            }
+            None if pieces().count() == expected => NO_QUOTE_HINT.to_owned(),
+            None if found < expected => {
+                "Give the row its missing fields, or remove the line if it is not a row.".to_owned()
+            }
+            None if has_single_quotes => SINGLE_QUOTE_HINT.to_owned(),
+            None => format!(
+                "Put quotes around a value that holds {:?}, or pass --delimiter if that is not the delimiter.",
+                char::from(delimiter)
+            ),
+        }
+    }
+}
+
+impl Marks {
+    /// Whether `text` has a backslash before a quote, and backslashes are not yet escapes.
+    fn has_escaped_quote(self, text: &[u8]) -> bool {
+        let quote = self.quote.filter(|_| self.escape.is_none());
+        quote.is_some_and(|quote| memchr::memmem::find(text, &[b'\\', quote]).is_some())
+    }
+
+    /// What may mend `text`, whose quotes do not pair up.
+    pub fn quoting_hint(self, text: &[u8]) -> String {
+        if self.has_escaped_quote(text) {
+            return ESCAPE_HINT.to_owned();
+        }
+        format!(
+            "{NO_QUOTE_HINT} Otherwise close each quote, and write a quote inside quotes twice."
+        )
+    }
+
+    pub fn stray_quote(self, field: &[u8]) -> Fault {
+        let cause = match self.has_escaped_quote(field) {
+            true => "has a backslash before a quote",
+            false => "goes on after its closing quote",
+        };
+        Fault::new(0, format!("{} {cause}", excerpt(field))).with_hint(self.quoting_hint(field))
+    }
+
+    /// The character that `byte` stands for after the escape, if the two are an escape sequence.
+    ///
+    /// Spark leaves the backslashes of `C:\new` alone, so letters are escapes only in text with no
+    /// quotes, as PostgreSQL and MySQL write it.
+    pub fn escaped(self, byte: u8) -> Option<u8> {
+        let is_mark = [self.quote, self.escape, Some(self.delimiter)].contains(&Some(byte));
+        match byte {
+            _ if is_mark || matches!(byte, b'\n' | b'\r') => Some(byte),
+            _ if self.quote.is_some() || self.escape != Some(b'\\') => None,
+            b'n' => Some(b'\n'),
+            b'r' => Some(b'\r'),
+            b't' => Some(b'\t'),
+            b'0' => Some(0),
+            _ => None,
+        }
+    }
+
+    /// Appends the text of a field, with its escapes resolved and each doubled quote made single.
+    pub fn unescape(self, raw: &[u8], is_quoted: bool, out: &mut Vec<u8>) -> Result<(), Fault> {
+        let quote = self.quote.filter(|_| is_quoted);
+        let find = |text: &[u8]| match (quote, self.escape) {
+            (Some(quote), Some(escape)) => memchr::memchr2(quote, escape, text),
+            (quote, escape) => memchr::memchr(quote.or(escape)?, text),
+        };
+        let mut rest = raw;
+        while let Some(at) = find(rest) {
+            out.extend_from_slice(&rest[..at]);
+            let (mark, next) = (rest[at], rest.get(at + 1).copied());
+            let meant = match Some(mark) == quote {
+                true if next == quote => quote,
+                true => return Err(self.stray_quote(raw)),
+                false => next.and_then(|next| self.escaped(next)),
+            };
+            out.push(meant.unwrap_or(mark));
+            rest = &rest[at + 1 + usize::from(meant.is_some())..];
+        }
+        out.extend_from_slice(rest);
+        Ok(())
+    }
+}

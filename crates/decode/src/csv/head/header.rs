@@ -1,0 +1,182 @@
+//! Which of the first records of a CSV input is the header.
+
+use calve_core::schema::find_field;
+
+use crate::convert::{Fits, Rules};
+use crate::csv::dialect::SINGLE_QUOTE_HINT;
+use crate::csv::sample::Sample;
+use crate::fault::{Fault, count_lines, excerpt};
+
+/// A sample of the start of an input, with the rows that stand above its table.
+pub(super) struct Candidate<'a> {
+    pub sample: Sample<'a>,
+    /// How many of the first rows look like a title.
+    pub titles: usize,
+    /// Whether the header and the rows differ in width, by delimiters at the ends of their lines.
+    has_uneven_header: bool,
+    /// The columns that the input should have, where they are known.
+    expected: Option<&'a [String]>,
+    rules: &'a Rules,
+}
+
+impl<'a> Candidate<'a> {
+    pub fn new(sample: Sample<'a>, expected: Option<&'a [String]>, rules: &'a Rules) -> Self {
+        let titles = (0..sample.rows)
+            .take_while(|row| {
+                sample.records.width(*row) != sample.width || sample.is_one_cell(*row)
+            })
+            .count();
+        let titles = if titles < sample.rows { titles } else { 0 };
+        let mut candidate = Self { sample, titles, has_uneven_header: false, expected, rules };
+        candidate.has_uneven_header = titles > 0 && candidate.is_last_title_the_header();
+        candidate.titles -= usize::from(candidate.has_uneven_header);
+        candidate
+    }
+
+    /// Whether the last row that looks like a title differs from the rows below it only by
+    /// trailing delimiters, and they have no header of their own.
+    fn is_last_title_the_header(&self) -> bool {
+        let (sample, row) = (&self.sample, self.titles - 1);
+        let width = sample.records.width(row);
+        let differs_at_the_end = sample.has_trailing_delimiters(row + 1, width)
+            || (width > sample.width && sample.records.is_empty_from(row, sample.width));
+        let is_next_a_header = || {
+            let is_full = sample.texts(row + 1).iter().take(width).all(|name| !name.is_empty());
+            self.names_columns(row + 1) || (is_full && self.has_words_above_values(row + 1))
+        };
+        differs_at_the_end
+            && (self.names_columns(row) || !(self.has_title_apart() || is_next_a_header()))
+    }
+
+    /// Whether all rows below any title have the same several fields.
+    pub fn is_even(&self) -> bool {
+        let Sample { records, rows, width, .. } = &self.sample;
+        let first = self.titles + usize::from(self.has_uneven_header);
+        *width > 1 && (first..*rows).all(|row| records.width(row) == *width)
+    }
+
+    pub fn names_columns(&self, row: usize) -> bool {
+        self.expected.is_some_and(|expected| self.sample.names_columns(row, expected))
+    }
+
+    /// Whether the title ends in a single cell, or a blank line follows it.
+    fn has_title_apart(&self) -> bool {
+        let records = &self.sample.records;
+        let (last, next) = (records.span(self.titles - 1), records.span(self.titles));
+        self.sample.is_one_cell(self.titles - 1)
+            || count_lines(&records.text[last.end..next.start]) > 1
+    }
+
+    /// Whether several fields of `row` hold a word for a missing value.
+    fn has_missing(&self, row: usize) -> bool {
+        let is_missing = |text: &&String| Fits::like_null(text.as_bytes()).is_some();
+        self.sample.texts(row).iter().filter(is_missing).count() > 1
+    }
+
+    /// Whether `row` has only words, and some columns below it have numbers or dates.
+    fn has_words_above_values(&self, row: usize) -> bool {
+        let like_data = self.sample.typed_like_data(row, self.rules);
+        !like_data.is_empty() && !self.sample.has_typed_value(row, self.rules)
+    }
+
+    /// The row of the header. `lines_before` counts the lines of the input before the sample.
+    pub fn header_row(&self, lines_before: u64) -> Result<usize, Fault> {
+        let (sample, found) = (&self.sample, self.row_below_titles(lines_before));
+        let comment = match found {
+            Ok(row) => Some(row).filter(|row| self.may_be_comment(*row)),
+            Err(_) => (0..self.titles)
+                .find(|row| sample.dialect.possible_comment(sample.line(*row)).is_some()),
+        };
+        match comment {
+            Some(row) => {
+                Err(sample.dialect.comment_fault(sample.records.span(row).start, sample.line(row)))
+            }
+            None => found.and_then(|row| self.check_not_data(row).map(|()| row)),
+        }
+    }
+
+    fn row_below_titles(&self, lines_before: u64) -> Result<usize, Fault> {
+        let (sample, row) = (&self.sample, self.titles);
+        if row == 0 || self.names_columns(0) {
+            return Ok(0);
+        }
+        let is_wordy = self.has_words_above_values(row);
+        // One word above numbers may be a first row's `n/a`, below a header that lacks a name.
+        let is_sure = sample.typed_like_data(row, self.rules).len() > 1 || self.has_title_apart();
+        if self.names_columns(row) || (is_wordy && is_sure && !self.has_missing(row)) {
+            return Ok(row);
+        }
+        if !is_wordy && !sample.is_one_cell(0) {
+            return Ok(0);
+        }
+        let lines =
+            lines_before + count_lines(&sample.records.text[..sample.records.span(row).start]);
+        let message = format!(
+            "{} could be a title or the header, as the rows below it have {} fields",
+            excerpt(sample.line(0)),
+            sample.width
+        );
+        Err(Fault::new(sample.records.span(0).start, message).with_hint(format!(
+            "Pass --skip-rows {lines} if it is a title. If it is the header, put quotes around values that hold {:?}, or pass --delimiter.",
+            char::from(sample.delimiter())
+        )))
+    }
+
+    /// Whether the row that would be the header may be a comment instead. `#id,name` is a header,
+    /// and so is `# of items,price` with numbers right below it.
+    fn may_be_comment(&self, row: usize) -> bool {
+        let (sample, line) = (&self.sample, self.sample.line(row));
+        if sample.dialect.possible_comment(line).is_none() || self.names_columns(row) {
+            return false;
+        }
+        let has_space_after = |mark: u8| memchr::memmem::find(line, &[mark, b' ']).is_some();
+        let is_prose = line.starts_with(b"#")
+            && (has_space_after(b':') || (has_space_after(b',') && !sample.is_spaced(row)));
+        let is_above_data = row + 1 < sample.rows && sample.has_typed_value(row + 1, self.rules);
+        is_prose
+            || (sample.records.width(row) != sample.width && !self.has_uneven_header)
+            || (sample.dialect.looks_like_comment(line) && !is_above_data)
+    }
+
+    fn check_not_data(&self, row: usize) -> Result<(), Fault> {
+        let sample = &self.sample;
+        let is_known = |name: &String| {
+            find_field(self.expected.unwrap_or_default().iter().map(String::as_str), name).is_some()
+        };
+        if sample.texts(row).iter().any(is_known) {
+            return Ok(());
+        }
+        let like_data = sample.typed_like_data(row, self.rules);
+        if like_data.is_empty() || like_data.contains(&false) {
+            return Ok(());
+        }
+        let message = format!("{} looks like data, not like a header", excerpt(sample.line(row)));
+        Err(Fault::new(sample.records.span(row).start, message)
+            .with_hint("Pass --no-header if it is data, or --header if it names the columns."))
+    }
+
+    /// Fails if single quotes enclose every name in row `first`, or every text below it.
+    pub fn check_quotes(&self, first: usize) -> Result<(), Fault> {
+        let Sample { dialect, records, rows, .. } = &self.sample;
+        let all_enclosed = |rows: std::ops::Range<usize>| {
+            let fields = rows.flat_map(|row| {
+                (0..records.width(row))
+                    .map(move |field| (row, records.raw(row, field).trim_ascii()))
+            });
+            let mut texts = fields.filter(|(_, raw)| {
+                self.rules.fits(raw) == Fits::ONLY_TEXT && Fits::like_null(raw).is_none()
+            });
+            let is_enclosed = |(_, raw): &(usize, &[u8])| matches!(raw, [b'\'', .., b'\'']);
+            texts.next().filter(|own| is_enclosed(own) && texts.all(|own| is_enclosed(&own)))
+        };
+        let enclosed = all_enclosed(first..first + 1).or_else(|| all_enclosed(first + 1..*rows));
+        enclosed.filter(|_| !dialect.is_quote_stated).map_or(Ok(()), |(row, raw)| {
+            let message = format!(
+                "the single quotes of {} could enclose the value, or be part of it",
+                excerpt(raw)
+            );
+            Err(Fault::new(records.span(row).start, message)
+                .with_hint(format!("{SINGLE_QUOTE_HINT} Pass --quote '\"' to keep them.")))
+        })
+    }
+}

@@ -1,0 +1,123 @@
+//! The first records of CSV text, and what their widths and their values show.
+
+use calve_core::schema::find_field;
+
+use super::{Dialect, Records, whole_records};
+use crate::cell::Form;
+use crate::convert::{Fits, Rules};
+
+/// How many records, and about how many bytes, the choices rest on.
+pub(super) const SAMPLE_ROWS: usize = 50;
+const SAMPLE_BYTES: usize = 64 << 10;
+
+/// The first records, as one dialect would split them.
+pub(super) struct Sample<'a> {
+    pub dialect: Dialect,
+    pub records: Records<'a>,
+    pub rows: usize,
+    /// The most common width.
+    pub width: usize,
+}
+
+impl<'a> Sample<'a> {
+    pub fn new(all: &'a [u8], is_last: bool, dialect: Dialect) -> Self {
+        let mut len = SAMPLE_BYTES;
+        let records = loop {
+            let part = &all[..len.min(all.len())];
+            let is_all = part.len() == all.len();
+            let text = if is_all && is_last {
+                part
+            } else {
+                &part[..whole_records(part, &dialect, false).unwrap_or(0)]
+            };
+            let records = Records::read(text, &dialect);
+            if is_all || records.len() >= 4 {
+                break records;
+            }
+            len *= 4;
+        };
+        let rows = records.len().min(SAMPLE_ROWS);
+        let widths = || (0..rows).map(|row| records.width(row));
+        let width = widths()
+            .max_by_key(|width| widths().filter(|other| other == width).count())
+            .unwrap_or(0);
+        Self { dialect, records, rows, width }
+    }
+
+    pub fn delimiter(&self) -> u8 {
+        self.dialect.marks.delimiter
+    }
+
+    /// The bytes of a record.
+    pub fn line(&self, row: usize) -> &'a [u8] {
+        &self.records.text[self.records.span(row)]
+    }
+
+    /// The text of each field of a record, or none if its quotes are broken.
+    pub fn texts(&self, row: usize) -> Vec<String> {
+        self.records.texts(row).unwrap_or_default()
+    }
+
+    /// Whether a space follows every delimiter from `first` on, unless a quote or nothing does.
+    pub fn is_spaced(&self, first: usize) -> bool {
+        let mut bare = (first..self.rows)
+            .flat_map(|row| (1..self.records.width(row)).map(move |field| (row, field)))
+            .filter_map(|(row, field)| self.records.cell(row, field).ok())
+            .filter(|cell| cell.form() == Form::Bare)
+            .peekable();
+        bare.peek().is_some() && bare.all(|cell| cell.raw(self.records.text).starts_with(b" "))
+    }
+
+    /// Whether only the row's first field holds anything, as in a title.
+    pub fn is_one_cell(&self, row: usize) -> bool {
+        self.records.texts(row).is_ok_and(|texts| texts[1..].iter().all(String::is_empty))
+    }
+
+    /// Whether the rows from `first` on have `columns` values, and then only delimiters.
+    ///
+    /// One row with exactly `columns` fields rules that out: the longer rows may then hold a
+    /// delimiter that lacks its quotes, and an empty last value.
+    pub fn has_trailing_delimiters(&self, first: usize, columns: usize) -> bool {
+        self.width > columns
+            && (first..self.rows).all(|row| match self.records.width(row) {
+                width if width == self.width => self.records.is_empty_from(row, columns),
+                width => width != columns,
+            })
+    }
+
+    /// Whether each name in `row` is one of the `expected` columns.
+    pub fn names_columns(&self, row: usize, expected: &[String]) -> bool {
+        let exact: foldhash::HashSet<&String> = expected.iter().collect();
+        let is_known = |name: &String| {
+            name.is_empty()
+                || exact.contains(name)
+                || find_field(expected.iter().map(String::as_str), name).is_some()
+        };
+        self.records.texts(row).is_ok_and(|names| names.iter().all(is_known))
+    }
+
+    /// What each column fits below `row`.
+    pub fn fits_below(&self, row: usize, rules: &Rules) -> Vec<Fits> {
+        let mut fits = vec![Fits::ANYTHING; self.records.width(row)];
+        for below in row + 1..self.rows {
+            fits.iter_mut()
+                .zip(self.texts(below))
+                .for_each(|(fits, text)| *fits = fits.and(rules.fits(text.as_bytes())));
+        }
+        fits
+    }
+
+    /// For each column that holds something other than text below `row`, whether `row` does too.
+    pub fn typed_like_data(&self, row: usize, rules: &Rules) -> Vec<bool> {
+        let columns = self.fits_below(row, rules).into_iter().zip(self.texts(row));
+        columns
+            .filter(|(fits, _)| fits.is_typed())
+            .map(|(fits, own)| !own.is_empty() && fits.and(rules.fits(own.as_bytes())).is_typed())
+            .collect()
+    }
+
+    /// Whether any field of `row` is more than text.
+    pub fn has_typed_value(&self, row: usize, rules: &Rules) -> bool {
+        self.texts(row).iter().any(|text| rules.fits(text.as_bytes()).is_typed())
+    }
+}

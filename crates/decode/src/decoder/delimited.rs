@@ -1,0 +1,103 @@
+//! Decodes CSV: binds its header to the table's columns, and converts one column at a time.
+
+use calve_core::{Error, Result};
+
+use super::{Decoder, Read, column};
+use crate::Chunk;
+use crate::cell::Cell;
+use crate::convert::Rules;
+use crate::csv::{CsvLayout, Records, column_name};
+use crate::fault::{Fault, all_or_first, excerpt};
+
+impl Decoder {
+    /// The table's column for each field of a CSV record.
+    pub(super) fn bind(&self, names: Option<&[String]>) -> Result<Vec<Option<usize>>> {
+        let Some(names) = names else { return Ok(self.input_columns().map(Some).collect()) };
+        let has_current_name =
+            |at| names.iter().any(|name| self.columns.find_current(name, true) == Some(at));
+        // Headers match in any letter case, also while the schema is only inferred.
+        let rules = Rules { is_inferred: false, ..self.rules.clone() };
+        let targets = (0..)
+            .zip(names)
+            .map(|(at, name)| self.columns.target(&column_name(name, at), has_current_name, &rules))
+            .collect::<Result<Vec<_>>>()?;
+        let mut is_taken = vec![false; self.constants.len()];
+        for (name, target) in names.iter().zip(&targets) {
+            match target {
+                Some(at) if std::mem::replace(&mut is_taken[*at], true) => {
+                    return Err(Error::bad_input(format!("the header has column {name:?} twice")));
+                }
+                Some(at) => self.check_not_constant(*at)?,
+                None if rules.options.evolve => {}
+                None if targets.iter().all(Option::is_none) => {
+                    return Err(Error::bad_input(format!("the table has no column {name:?}, nor any other of the first line"))
+                        .with_hint("Pass --no-header if that line is data, --skip-rows N if it is a title, or --evolve to add the columns. --ignore-unknown needs at least one known column."));
+                }
+                None if name.is_empty() || rules.options.ignore_unknown => {}
+                None => return Err(self.columns.unknown("", name, &rules)),
+            }
+        }
+        Ok(targets)
+    }
+
+    /// The columns of the records in `text`, which is all of `chunk` or the start of it.
+    pub(super) fn read_csv(
+        &self,
+        chunk: &Chunk,
+        text: &[u8],
+        layout: &CsvLayout,
+        targets: &[Option<usize>],
+        rules: &Rules,
+    ) -> Result<Read, Fault> {
+        let rows = layout.rows(text, Some(targets.len()), &chunk.suspects);
+        let records = &rows.records;
+        let (mut given, mut cells) = (vec![None; self.constants.len()], Vec::new());
+        let read = |(field, target): (usize, &Option<usize>)| {
+            let name = column_name(layout.names.as_ref().map_or("", |names| &names[field]), field);
+            match target {
+                Some(at) => {
+                    let node = &self.columns.nodes[*at];
+                    records
+                        .column(field, &mut cells)
+                        .map_err(|fault| fault.in_column(&node.path))?;
+                    column(node, &name, text, &mut cells, records.syntax(), rules)
+                        .map(|array| given[*at] = Some(array))
+                }
+                None if rules.options.ignore_unknown => records.check_ignored(field),
+                None => self.check_empty(records, field, &name, &mut cells),
+            }
+        };
+        all_or_first(targets.iter().enumerate().map(read).chain(rows.fault.clone().map(Err)))?;
+        if let Some(offset) = rows.first_merged {
+            rules.notes.add("merged rows", || {
+                format!(
+                    "{} line {}: a quoted value spans lines that each look like a row; pass --quote none if they are rows",
+                    chunk.source,
+                    chunk.position_of(offset)
+                )
+            });
+        }
+        let starts = (0..records.len()).map(|row| records.span(row).start as u32).collect();
+        Ok((given, starts, records.blank_rows(targets.len())))
+    }
+
+    /// A field with no column may be the work of a trailing delimiter, or a new column that has no
+    /// value yet. It must stay empty.
+    fn check_empty(
+        &self,
+        records: &Records<'_>,
+        field: usize,
+        name: &str,
+        cells: &mut Vec<Cell>,
+    ) -> Result<(), Fault> {
+        records.column(field, cells)?;
+        let filled = cells.iter().find(|cell| !cell.raw(records.text).trim_ascii().is_empty());
+        let Some(cell) = filled else { return Ok(()) };
+        if self.rules.options.evolve {
+            return Err(self.columns.unknown_at(cell.start(), "", name, &self.rules));
+        }
+        let (value, number) = (excerpt(cell.raw(records.text)), field + 1);
+        Err(Fault::new(cell.start(), format!("{value} is in field {number}, which has no name"))
+            .with_hint("Name it in the header, or pass --ignore-unknown to leave it out."))
+    }
+}
