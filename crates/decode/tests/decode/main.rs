@@ -4,6 +4,7 @@
 
 mod changes;
 mod checks;
+mod cut_off;
 mod delimited;
 mod dialects;
 mod fuzzed;
