@@ -65,7 +65,7 @@ struct InputOptions {
     /// The CSV has no header: its fields go to the columns in order
     #[arg(long)]
     no_header: bool,
-    /// The first line is the header, even if it looks like data
+    /// The first line is the header, even if it looks like data, and no row is units or totals
     #[arg(long, conflicts_with = "no_header")]
     header: bool,
     /// The CSV delimiter: one character, or tab [default: as the input shows]
