@@ -32,6 +32,8 @@ pub struct Splitter {
     is_spaced: bool,
     /// Whether a chunk has had a CSV row.
     has_rows: bool,
+    /// The bytes of the last chunk of CSV, by which totals in the next one are judged.
+    previous: Arc<Vec<u8>>,
     is_live: bool,
     /// The whole input once more, until the survey takes it.
     second_reading: Option<Chunks>,
@@ -53,6 +55,7 @@ impl Splitter {
             layout: None,
             is_spaced: false,
             has_rows: false,
+            previous: Arc::default(),
             is_live: false,
             second_reading: None,
             survey: None,
@@ -165,8 +168,9 @@ impl Splitter {
     /// Judges the first and the last rows of a CSV input, if `chunk` has them.
     fn inspect_csv(&mut self, chunk: &mut Chunk, is_last: bool) {
         let Layout::Csv(layout) = &*chunk.layout else { return };
+        let before = std::mem::replace(&mut self.previous, chunk.bytes.clone());
         if is_last && self.looks_for_totals() {
-            chunk.suspects.extend(csv::totals_row(layout, &chunk.bytes, self.has_rows));
+            chunk.suspects.extend(csv::totals_rows(layout, &before, &chunk.bytes));
         }
         if self.has_rows {
             return;

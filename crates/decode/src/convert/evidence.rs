@@ -1,6 +1,6 @@
 //! Values with one reading, which show how their neighbours with two are to be read.
 
-use super::number::{is_grouped, separator_shown};
+use super::number::{is_grouped, separator_shown, with_ascii_minus};
 use super::{DayOrder, Fits, Rules};
 use crate::DecimalSeparator;
 
@@ -29,7 +29,7 @@ impl Evidence {
             self.grouped_by_comma |= shown == Some(DecimalSeparator::Point);
             self.grouped_by_point |= shown == Some(DecimalSeparator::Comma);
         } else if !self.fraction && rules.points_may_group && fits.is_fractional() {
-            self.fraction = !is_grouped(text.trim_ascii());
+            self.fraction = !is_grouped(&with_ascii_minus(text.trim_ascii()));
         }
     }
 

@@ -4,7 +4,9 @@
 use calve_core::iceberg::spec::PrimitiveType;
 use calve_core::text::{DateTime, parse_double, parse_long};
 
-use super::number::{is_exponent_code, is_grouped, keeps_digits, plain_number, separator_shown};
+use super::number::{
+    is_exponent_code, is_grouped, keeps_digits, plain_number, separator_shown, with_ascii_minus,
+};
 use super::time::by_order;
 use super::{DayOrder, Rules};
 use crate::cell::{Cell, Form, Syntax};
@@ -190,6 +192,7 @@ impl Rules {
         if text.is_empty() || self.options.is_null(text) {
             return Fits::ANYTHING;
         }
+        let text = &*with_ascii_minus(text);
         let with =
             |separator| plain_number(text, separator).map_or(0, |own| text_number_fits(&own));
         let has_separators = || {

@@ -150,6 +150,13 @@ pub(crate) fn plain_number(text: &[u8], separator: DecimalSeparator) -> Option<C
     Some(plain.into())
 }
 
+/// `text` with a hyphen in place of the typographic minus sign that it may start with.
+#[inline]
+pub(super) fn with_ascii_minus(text: &[u8]) -> Cow<'_, [u8]> {
+    text.strip_prefix("\u{2212}".as_bytes())
+        .map_or(text.into(), |rest| [b"-", rest].concat().into())
+}
+
 /// Whether a number has the form of `1.500`.
 #[inline]
 pub(super) fn is_grouped(number: &[u8]) -> bool {

@@ -56,6 +56,7 @@ impl Column<'_> {
                 format!("{} does not fit the inferred type, {}", excerpt(&text), self.ty),
             ));
         }
+        let trimmed = &*number::with_ascii_minus(trimmed);
         self.check_not_code(cell, trimmed)?;
         let value = self.plain(cell, trimmed).and_then(|plain| parse(&plain));
         value.map(Some).ok_or_else(|| self.misfit(cell, trimmed))

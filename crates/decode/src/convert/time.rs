@@ -101,6 +101,7 @@ pub(super) fn compact_pattern(text: &[u8]) -> Option<&'static str> {
     let is_year = matches!(text, [b'1', b'9', ..] | [b'2', b'0' | b'1', ..]);
     let patterns: &[&str] = match text.len() {
         10 if is_year => &["%Y%m%d%H", "%y%m%d%H%M"],
+        10 if text > &b"19"[..] && &text[4..6] == b"20" => &["%d%m%Y%H", "%y%m%d%H%M"],
         10 if text > &b"19"[..] => &["%y%m%d%H%M"],
         _ if !is_year => return None,
         8 => &["%Y%m%d"],

@@ -65,13 +65,20 @@ impl Dialect {
     }
 
     /// Whether `line` reads as a comment even if it has the fields of a row: it has `#` or `//`,
-    /// then a space and a word.
+    /// and then a space and a word, or words with the punctuation of prose.
     pub fn looks_like_comment(&self, line: &[u8]) -> bool {
         let mark_len = line.iter().take_while(|byte| matches!(byte, b'#' | b'/')).count();
-        let words = line[mark_len..].strip_prefix(b" ").unwrap_or_default().trim_ascii_start();
-        mark_len > 0
-            && words.first().is_some_and(|first| *first != self.marks.delimiter)
-            && self.possible_comment(line).is_some()
+        let is_text = || match &line[mark_len..] {
+            [b' ', rest @ ..] => {
+                rest.trim_ascii_start().first().is_some_and(|first| *first != self.marks.delimiter)
+            }
+            rest => {
+                let word_len = rest.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
+                word_len > 0
+                    && matches!(rest[word_len..], [b':', b' ', ..] | [b',', b' ', b'a'..=b'z', ..])
+            }
+        };
+        mark_len > 0 && is_text() && self.possible_comment(line).is_some()
     }
 
     /// The refusal of a `line` that may be a comment.

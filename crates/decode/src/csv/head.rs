@@ -104,6 +104,7 @@ fn head_of(chosen: &Candidate<'_>, options: &Options, lines_before: u64) -> Resu
     }
     let (span, is_spaced) = (sample.records.span(row), sample.is_spaced(row));
     check_utf8(&text[..span.end])?;
+    layout.merges_rows(&sample.records, row)?;
     layout.lines_above = lines_before + count_lines(&text[..span.start]);
     if row > 0 {
         let (title, line) = (excerpt(sample.line(0)), layout.lines_above + 1);

@@ -138,7 +138,7 @@ impl CsvLayout {
     ///
     /// That is a fault in TSV, which is often written with no quoting, and where the quotes stand
     /// alone as ditto marks do. Elsewhere in CSV the quotes nearly always mean what they say.
-    fn merges_rows(&self, records: &Records<'_>, row: usize) -> Result<bool, Fault> {
+    pub(super) fn merges_rows(&self, records: &Records<'_>, row: usize) -> Result<bool, Fault> {
         let (span, marks) = (records.span(row), self.dialect.marks);
         let (start, record) = (span.start, &records.text[span]);
         if !records.has_quoted_line_end

@@ -4,20 +4,22 @@
 //! any spaces; elsewhere it is an ordinary character. Inside quotes, `""` is one quote.
 
 mod dialect;
+mod first_rows;
 mod head;
 mod layout;
 mod records;
 mod sample;
 mod scan;
-mod suspects;
+mod totals;
 
 use std::borrow::Cow;
 
 pub(crate) use dialect::{Dialect, Marks};
+pub(crate) use first_rows::inspect_first_rows;
 pub(crate) use head::read_head;
 pub(crate) use layout::CsvLayout;
 pub(crate) use records::Records;
-pub(crate) use suspects::{inspect_first_rows, is_totals_label, possible_totals_start, totals_row};
+pub(crate) use totals::{is_totals_label, possible_totals_start, totals_rows};
 
 use crate::fault::Fault;
 

@@ -7,7 +7,7 @@ use crate::cell::Form;
 use crate::convert::{Fits, Rules};
 
 /// How many records, and about how many bytes, the choices rest on.
-pub(super) const SAMPLE_ROWS: usize = 50;
+const SAMPLE_ROWS: usize = 50;
 const SAMPLE_BYTES: usize = 64 << 10;
 
 /// The first records, as one dialect would split them.

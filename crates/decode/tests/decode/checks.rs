@@ -18,6 +18,8 @@ fn a_row_of_units() {
     for text in [
         "Station\nyr,tmax\n,degC\n2001,1.5\n",
         "yr,tmax\n,degC\n2001,1.5\n",
+        "yr,tmax\n-,°C\n2001,1.5\n",
+        "yr,tmax\nyear,mm\n2001,1.5\n",
         "yr,tmax\n(a),(m/s2)\n2001,1.5\n",
         "yr,tmax\nyear,degC\n2001,1.5\n2002,2.5\n",
     ] {
@@ -39,8 +41,20 @@ fn a_last_row_of_totals() {
 }
 
 #[test]
+fn totals_under_a_longer_label_or_above_a_footnote() {
+    for end in
+        ["Total sales,7\n", "Shop total,7\n", "Total,7\nAverage,3.5\n", "Total,7\nSource: shop,\n"]
+    {
+        let text = format!("item,n\npen,3\nink,4\n{end}");
+        input(&text).is_refused("item string, n double", "line 4, column \"item\"");
+    }
+}
+
+#[test]
 fn a_last_row_that_cannot_be_totals_is_data() {
     let schema = "name string, n long";
+    input("name,n\nUp,2\nJaws,3\nTotal Recall,9\n")
+        .gives(schema, &json!([["Up", 2], ["Jaws", 3], ["Total Recall", 9]]));
     input("name,n\nShell,9\nTotal,4\n").gives(schema, &json!([["Shell", 9], ["Total", 4]]));
     input("name,n\nTotal,1\nx,2\nTotal,3\n")
         .gives(schema, &json!([["Total", 1], ["x", 2], ["Total", 3]]));
@@ -67,6 +81,18 @@ fn totals_are_found_wherever_the_input_is_cut() {
 #[test]
 fn data_in_the_place_of_the_header() {
     input("1,a\n2,b\n").is_refused("id long, name string", "--no-header");
+}
+
+#[test]
+fn years_can_name_columns() {
+    let wide = input("land,2019,2020,2021\nNO,5,6,7\n").new_table().unwrap();
+    assert_eq!(wide.rows, json!([["NO", 5, 6, 7]]));
+    let shares = input(&format!("state,2021\n{}", "AK,-14.5\n".repeat(10))).new_table().unwrap();
+    assert_eq!(shares.schema, "state string, `2021` double");
+    for below in ["of,15\n", "car,850.5\n", "film,1999\n"] {
+        let text = format!("the,2021\n{}", below.repeat(10));
+        input(&text).is_refused("word string, n double", "--no-header");
+    }
 }
 
 #[test]

@@ -32,6 +32,11 @@ fn a_quote_that_swallows_whole_rows_is_refused_in_tsv_and_as_a_ditto_mark() {
 }
 
 #[test]
+fn a_quote_in_the_header_swallows_no_row() {
+    input("id\t\"text\n1\t12\"\n2\ty\n").is_refused(ID_TEXT, "--quote none");
+}
+
+#[test]
 fn a_quoted_value_whose_lines_look_like_rows_gets_a_note_in_csv() {
     let file = input("id,text\n1,\"a\n2,b\"\n");
     file.gives(ID_TEXT, &json!([[1, "a\n2,b"]]));
@@ -111,6 +116,8 @@ fn comments_are_refused_until_they_are_named() {
         ("# Source: office, room 4\nsite,name\nA1,x\nA2,y\n", "# "),
         ("site,name\nA1,x\n# checked\nA2,y\n", "# "),
         ("site,name\nA1,x\n# checked, twice\nA2,y\n", "# "),
+        ("site,name\nA1,x\n#checked, twice\nA2,y\n", "#"),
+        ("% Source: office, room 4\nsite,name\nA1,x\nA2,y\n", "% "),
         ("site,name\nA1,x\nA2,y\n#end\n", "#"),
         ("site,name\nA1,x\n// checked\nA2,y\n", "// "),
     ] {

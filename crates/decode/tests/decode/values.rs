@@ -28,6 +28,12 @@ fn codes_that_parse_as_numbers_are_strings() {
 }
 
 #[test]
+fn a_typographic_minus_is_a_minus() {
+    column(&["\u{2212}20.25", "1"]).gives("v double", &rows([-20.25, 1.0]));
+    input("id;v\n1;\u{2212}1.500\n").is_refused("id long, v double", "--decimal-separator");
+}
+
+#[test]
 fn an_id_is_not_rounded_to_a_double() {
     column(&["9007199254740993"]).is_refused_by("v double", "would change");
     input("{\"v\":9007199254740993}").is_refused_by("v double", "would change");
@@ -87,6 +93,7 @@ fn a_value_is_settled_by_a_later_chunk_of_its_file() {
 fn digits_that_also_spell_a_date_are_not_an_epoch() {
     for (text, pattern, time) in [
         ("2026030112", "%Y%m%d%H", "2026-03-01T12:00:00"),
+        ("2503202612", "%d%m%Y%H", "2026-03-25T12:00:00"),
         ("2603011230", "%y%m%d%H%M", "2026-03-01T12:30:00"),
         ("20260301123005", "%Y%m%d%H%M%S", "2026-03-01T12:30:05"),
     ] {

@@ -130,10 +130,11 @@ impl<'a> Candidate<'a> {
             return false;
         }
         let has_space_after = |mark: u8| memchr::memmem::find(line, &[mark, b' ']).is_some();
-        let is_prose = line.starts_with(b"#")
-            && (has_space_after(b':') || (has_space_after(b',') && !sample.is_spaced(row)));
-        let is_above_data = row + 1 < sample.rows && sample.has_typed_value(row + 1, self.rules);
-        is_prose
+        let is_prose = has_space_after(b':') || (has_space_after(b',') && !sample.is_spaced(row));
+        let has_next = row + 1 < sample.rows;
+        let is_above_data = has_next && sample.has_typed_value(row + 1, self.rules);
+        (is_prose && (line.starts_with(b"#") || !is_above_data))
+            || (has_next && self.has_words_above_values(row + 1))
             || (sample.records.width(row) != sample.width && !self.has_uneven_header)
             || (sample.dialect.looks_like_comment(line) && !is_above_data)
     }
@@ -147,12 +148,33 @@ impl<'a> Candidate<'a> {
             return Ok(());
         }
         let like_data = sample.typed_like_data(row, self.rules);
-        if like_data.is_empty() || like_data.contains(&false) {
+        if like_data.is_empty() || like_data.contains(&false) || self.names_years(row) {
             return Ok(());
         }
         let message = format!("{} looks like data, not like a header", excerpt(sample.line(row)));
         Err(Fault::new(sample.records.span(row).start, message)
             .with_hint("Pass --no-header if it is data, or --header if it names the columns."))
+    }
+
+    /// Whether the numbers of `row` are years that name columns, as in `state,2021`: there are
+    /// several in order, or each stands above many fractions as small as percentages.
+    fn names_years(&self, row: usize) -> bool {
+        let (sample, names) = (&self.sample, self.sample.texts(row));
+        let year =
+            |text: &String| text.parse().ok().filter(|year: &u16| (1900..2100).contains(year));
+        let is_typed = |at: &usize| self.rules.fits(names[*at].as_bytes()).is_typed();
+        let fields = Vec::from_iter((0..names.len()).filter(is_typed));
+        let years: Option<Vec<_>> = fields.iter().map(|at| year(&names[*at])).collect();
+        let rows = Vec::from_iter((row + 1..sample.rows).map(|below| sample.texts(below)));
+        let below = || rows.iter().flat_map(|texts| fields.iter().filter_map(|at| texts.get(*at)));
+        let is_small = |text: &String| text.parse().is_ok_and(|value: f64| value.abs() <= 100.0);
+        let is_above_percentages = rows.len() >= 10
+            && below().all(is_small)
+            && 2 * below().filter(|text| text.contains('.')).count() > below().count();
+        years.is_some_and(|years| {
+            let are_in_order = years.len() > 2 && years.is_sorted_by(|a, b| a < b);
+            is_above_percentages || (are_in_order && below().all(|text| year(text).is_none()))
+        })
     }
 
     /// Fails if single quotes enclose every name in row `first`, or every text below it.
