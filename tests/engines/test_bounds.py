@@ -1,6 +1,7 @@
 """Bounds never prune a matching row, whatever the values and whichever engine reads them."""
 
 from math import nan
+from uuid import UUID
 
 import pytest
 from support.engines import assert_finds
@@ -43,6 +44,18 @@ def test_a_column_of_nulls(calve, engine, lake_table, type, value):
     data = load_each(calve, lake_table, {"v": type}, [[None, None], [None, value], [value]])
     conditions = [Condition("v", "is null"), Condition("v", "is not null")]
     assert_finds(engine, lake_table, data, [*conditions, Condition("v", "=", value)])
+
+
+@pytest.mark.parametrize("layout", [[], ["--partition-by=v"]])
+def test_uuids_on_both_sides_of_each_sign_bit(calve, engine, lake_table, layout):
+    """Java compares the two halves of a UUID as signed numbers, and the others compare bytes."""
+    if layout and engine.name == "pyiceberg":
+        pytest.skip("PyIceberg cannot filter on a UUID partition")
+    values = [UUID(f"{high * 16}{low * 16}") for high in "1e" for low in "1e"]
+    data = Data.of({"v": ("uuid", [*values, *values[:2]])})
+    for rows in data.rows[:4], data.rows[4:]:
+        data.load(calve, lake_table, *layout, rows=rows)
+    assert_finds(engine, lake_table, data, [Condition("v", "=", value) for value in values])
 
 
 def test_long_strings(calve, engine, lake_table):

@@ -66,18 +66,25 @@ def test_partition_values_agree_and_calve_prunes_by_javas(twins, transform):
         for table in (twins.ours, twins.theirs)
     )
     assert ours == theirs
-    ours, theirs = (
-        dict(zip(columns, manifest["partition_summaries"], strict=True))
-        for (manifest,) in twins.select("select partition_summaries from {}.manifests")
-    )
-    # Java orders UUIDs as signed numbers.
-    signed = {"uid"} if transform == "identity({})" else set()
-    assert without(ours, signed) == without(theirs, signed)
+    (ours,), (theirs,) = twins.select("select partition_summaries from {}.manifests")
+    if transform == "identity({})":
+        # Java orders these UUIDs otherwise than their bytes, so no summary suits every engine.
+        assert not ours["partition_summaries"]
+    else:
+        assert ours == theirs
 
 
 def test_metrics_of_primitive_types(twins):
-    twins.load(Data.of(without(PRIMITIVES, limits.unreadable("spark")), 30))
+    twins.load(Data.of(without(PRIMITIVES, limits.unreadable("spark") | {"uid"}), 30))
     assert_same_metrics(twins)
+
+
+def test_summaries_of_identity_partitions(twins):
+    left_out = limits.unreadable("spark", "identity({})") | {"uid"}
+    columns, spec = partition_sources("identity({})", left_out)
+    twins.load(Data.of(columns), "--partition-by", spec)
+    ours, theirs = twins.select("select partition_summaries from {}.manifests")
+    assert ours == theirs
 
 
 def test_metrics_of_nested_types(twins):

@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
-use iceberg::spec::{PrimitiveType, Schema, SortOrder};
+use iceberg::spec::{Schema, SortOrder};
 use serde::{Deserialize, Serialize};
 
 use crate::encode::FileLayout;
@@ -217,19 +217,12 @@ impl Properties {
         }
     }
 
-    /// The properties by which delete files of `schema` are written. Their bounds are kept whole,
+    /// The properties by which delete files are written. Their bounds are kept whole,
     /// since they decide which data files a delete applies to.
-    pub fn for_deletes(&self, schema: &Schema) -> Self {
+    pub fn for_deletes(&self) -> Self {
         let mut own = self.0.clone();
         own.retain(|name, _| !name.starts_with("write.metadata.metrics."));
         own.insert("write.metadata.metrics.default".to_owned(), "truncate(4096)".to_owned());
-        // Java compares the bounds of UUIDs as signed numbers, and would pass over deletes.
-        for (id, name) in schema.field_id_to_name_map() {
-            let ty = schema.field_by_id(*id).and_then(|f| f.field_type.as_primitive_type());
-            if ty == Some(&PrimitiveType::Uuid) {
-                own.insert(format!("write.metadata.metrics.column.{name}"), "counts".to_owned());
-            }
-        }
         for (name, value) in self.iter() {
             let general = name.strip_prefix("write.delete.").map(|rest| format!("write.{rest}"));
             own.extend(general.map(|name| (name, value.to_owned())));

@@ -158,10 +158,7 @@ impl DeleteIndex {
         let ours =
             Vec::from_iter(fields.map(|(id, ty)| (id, ty, data.file.metrics.bounds(id, ty))));
         group.newer_than(data.sequence_number).iter().filter(move |delete| {
-            ours.iter().all(|(id, ty, ours)| {
-                // Java has ordered UUIDs as signed numbers, and others as bytes.
-                **ty == PrimitiveType::Uuid || ours.may_share(&delete.file.metrics.bounds(*id, ty))
-            })
+            ours.iter().all(|(id, ty, ours)| ours.may_share(&delete.file.metrics.bounds(*id, ty)))
         })
     }
 

@@ -2,6 +2,9 @@
 //!
 //! Engines disagree on NaN and on `-0.0`, so bounds are chosen to be safe under every reading: a
 //! zero bound covers both zeros, and a column that holds a NaN has no upper bound.
+//!
+//! A UUID column has no bounds at all. Java orders UUIDs as two signed numbers and every other
+//! engine as bytes, and under any pair of bounds one of them skips a match of some range.
 
 use iceberg::spec::PrimitiveType;
 
@@ -53,8 +56,9 @@ impl ColumnStats {
         let is_decimal = matches!(ty, T::Decimal { .. });
         let whole = |v: i64| if is_decimal { Value::Decimal(v.into()) } else { Value::Int(v) };
         let range = match (ty, plain::width(ty)) {
+            (T::Uuid, _) => None,
             (_, None) => byte_extremes(plain),
-            (T::Uuid | T::Fixed(_), width) => {
+            (T::Fixed(_), width) => {
                 extremes(plain::split(plain, width), |v| Value::Bytes(v.into()))
             }
             (T::Boolean, _) => extremes(plain.iter().copied(), |v| whole(v.into())),

@@ -114,7 +114,11 @@ impl Metrics {
             return Bounds::UNKNOWN;
         }
         let count = |map| self.find(map, id, Decoder::long);
-        let bound = |map| Value::from_bytes(self.find(map, id, Decoder::bytes)?, ty);
+        // Java joins the UUID bounds of row groups in a signed order, after which they may hold in
+        // neither order.
+        let stored =
+            |map| self.find(map, id, Decoder::bytes).filter(|_| *ty != PrimitiveType::Uuid);
+        let bound = |map| Value::from_bytes(stored(map)?, ty);
         let is_float = matches!(ty, PrimitiveType::Float | PrimitiveType::Double);
         let (nulls, nans) = (count(NULLS), if is_float { count(NANS) } else { Some(0) });
         let without_value = nulls.unwrap_or(0).saturating_add(nans.unwrap_or(0));

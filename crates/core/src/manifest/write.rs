@@ -69,24 +69,36 @@ pub fn write_manifest(
             .unwrap_or(UNASSIGNED),
         added_snapshot_id: snapshot_id,
         counts: Some(counts),
-        partitions: Some(
-            types.iter().enumerate().map(|(at, ty)| summarize(entries, at, ty)).collect(),
-        ),
+        partitions: types.iter().enumerate().map(|(at, ty)| summarize(entries, at, ty)).collect(),
         key_metadata: None,
         first_row_id: None,
     };
     Ok((bytes, manifest))
 }
 
-fn summarize(entries: &[ManifestEntry], at: usize, ty: &PrimitiveType) -> FieldSummary {
+/// The summary of one partition field, unless engines would read it differently. A summary without
+/// bounds says that every value is null, so the manifest must then do without any.
+fn summarize(entries: &[ManifestEntry], at: usize, ty: &PrimitiveType) -> Option<FieldSummary> {
     let all = || entries.iter().map(|entry| entry.file.partition[at].as_ref());
     let values = || all().flatten().filter(|value| !value.is_nan());
-    FieldSummary {
+    let (lower, upper) =
+        (values().min_by(|a, b| a.total_cmp(b)), values().max_by(|a, b| a.total_cmp(b)));
+    if *ty == PrimitiveType::Uuid {
+        // Java orders a UUID as two signed numbers.
+        let signed = |value: &&Value<'_>| {
+            let mut bytes = value.to_bytes(ty);
+            bytes.iter_mut().step_by(8).for_each(|byte| *byte ^= 0x80);
+            bytes
+        };
+        ((values().min_by_key(signed), values().max_by_key(signed)) == (lower, upper))
+            .then_some(())?;
+    }
+    Some(FieldSummary {
         contains_null: all().any(|value| value.is_none()),
         contains_nan: Some(all().flatten().any(Value::is_nan)),
-        lower: values().min_by(|a, b| a.total_cmp(b)).map(|value| value.to_bytes(ty)),
-        upper: values().max_by(|a, b| a.total_cmp(b)).map(|value| value.to_bytes(ty)),
-    }
+        lower: lower.map(|value| value.to_bytes(ty)),
+        upper: upper.map(|value| value.to_bytes(ty)),
+    })
 }
 
 fn write_entry(

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use iceberg::spec::{PrimitiveType, Schema, SortOrder};
+use parquet::basic::LogicalType;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
 use super::ParquetLayout;
@@ -119,7 +120,9 @@ impl Splicer {
                 .set_column_index_length(None)
                 .set_offset_index_offset(None)
                 .set_offset_index_length(None);
-            builder.build()
+            // Java would misread the bounds of UUIDs, which other writers do keep.
+            let is_uuid = column.column_descr().logical_type_ref() == Some(&LogicalType::Uuid);
+            if is_uuid { builder.clear_statistics() } else { builder }.build()
         });
         let mut moved = RowGroupMetaData::builder(Arc::clone(&self.0.schema))
             .set_num_rows(group.num_rows())
@@ -141,7 +144,8 @@ fn merged(a: ColumnMetrics, b: ColumnMetrics, ty: &PrimitiveType) -> ColumnMetri
     let bound = |get: fn(&ColumnMetrics) -> &Option<Vec<u8>>, wanted: std::cmp::Ordering| {
         let known = [&a, &b].into_iter().filter(|metrics| !is_all_null(metrics));
         let values = known.map(|m| Value::from_bytes(get(m).as_ref()?, ty).filter(|v| !v.is_nan()));
-        let values = values.collect::<Option<Vec<_>>>()?.into_iter();
+        let values =
+            values.collect::<Option<Vec<_>>>().filter(|_| *ty != PrimitiveType::Uuid)?.into_iter();
         Some(values.reduce(|a, b| if b.total_cmp(&a) == wanted { b } else { a })?.to_bytes(ty))
     };
     ColumnMetrics {

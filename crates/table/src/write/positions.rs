@@ -35,7 +35,7 @@ impl Table {
             return self.persist(|| self.files().put(&path, bytes.clone())).await.map(|()| entries);
         }
         let schema = position_schema()?;
-        let properties = self.metadata().properties().for_deletes(&schema);
+        let properties = self.metadata().properties().for_deletes();
         let layout = Arc::new(FileLayout::new(&schema, &SortOrder::unsorted_order(), &properties)?);
         let write = |(data, positions): (DataFile, Positions)| {
             let (layout, mut like) = (layout.clone(), like.clone());

@@ -65,7 +65,7 @@ impl Target {
         let schema = Arc::new(key_schema([table.schema()].into_iter(), &ids)?);
         (entry.content, entry.equality_ids) = (Content::EqualityDeletes, ids);
         let (order, properties) =
-            (SortOrder::unsorted_order().into(), metadata.properties().for_deletes(&schema));
+            (SortOrder::unsorted_order().into(), metadata.properties().for_deletes());
         Ok(Self {
             schema,
             spec,

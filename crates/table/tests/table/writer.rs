@@ -81,7 +81,8 @@ fn check_metrics(file: &DataFile, schema: &Schema, rows: &[Row]) {
             (count(&column, |cell| *cell == Cell::Null), count(&column, Cell::is_nan));
         assert_eq!((metrics.values, metrics.nulls), (Some(rows.len() as i64), Some(nulls)));
         assert_eq!(metrics.nans.unwrap_or(0), nans);
-        assert_eq!(metrics.lower.is_some(), nulls + nans < rows.len() as i64);
+        let is_uuid = *ty == PrimitiveType::Uuid;
+        assert_eq!(metrics.lower.is_some(), !is_uuid && nulls + nans < rows.len() as i64);
         assert_within(&bound(metrics.lower, ty), &bound(metrics.upper, ty), &column);
     }
 }
