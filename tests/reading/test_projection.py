@@ -107,6 +107,24 @@ def test_initial_defaults_of_every_type(calve):
     assert reader.matches(table.folder, "text is null or day > '1969-12-31'") == []
 
 
+def test_defaults_that_json_has_no_number_for(calve):
+    """Java writes them as strings."""
+    items = {"type": "list", "element-id": 9, "element": "double", "element-required": False}
+    table = Imported(calve, "id int").mapped()
+    table.add("parquet", table_of(id=ids(0)))
+    with table.edit() as metadata:
+        columns(metadata).extend(
+            [
+                column(2, "d", "double", initial_default="NaN", write_default="Infinity"),
+                column(3, "f", "float", initial_default="-Infinity", write_default="NaN"),
+                column(4, "l", items, initial_default=["NaN", 1.5]),
+            ]
+        )
+        metadata["last-column-id"] = 9
+    old = {"id": 0, "d": "NaN", "f": "-Infinity", "l": ["NaN", 1.5]}
+    assert calve.rows(table.folder) == calve.rows(table.folder, "--where=d > 1e300") == [old]
+
+
 @each_format
 def test_filters_find_promoted_and_mapped_columns_in_every_block(calve, format):
     table = Imported(calve, "id int, n int, f float, day date, fine date").mapped()

@@ -100,12 +100,47 @@ pub(crate) fn literal_json(literal: &Literal, ty: &Type) -> Json {
     }
 }
 
-/// The same of a primitive value. JSON has no NaN and no infinity, so those are null.
+/// The value of type `ty` whose JSON form is `json`. Unlike the `iceberg` crate, this reads the
+/// strings that stand for NaN and the infinities, at any depth.
+pub(crate) fn json_literal(json: &Json, ty: &Type) -> Option<Literal> {
+    let optional = |json: &Json, field: &NestedField| match json {
+        Json::Null => Some(None),
+        _ => json_literal(json, &field.field_type).map(Some),
+    };
+    Some(match (json, ty) {
+        (Json::String(text), Type::Primitive(PrimitiveType::Float)) => {
+            Literal::float(text.parse::<f32>().ok()?)
+        }
+        (Json::String(text), Type::Primitive(PrimitiveType::Double)) => {
+            Literal::double(text.parse::<f64>().ok()?)
+        }
+        (Json::Array(items), Type::List(list)) => {
+            let items = items.iter().map(|item| optional(item, &list.element_field));
+            Literal::List(items.collect::<Option<_>>()?)
+        }
+        (Json::Object(_), Type::Map(map)) => {
+            let pairs = json["keys"].as_array()?.iter().zip(json["values"].as_array()?);
+            let pairs = pairs.map(|(key, value)| {
+                Some((optional(key, &map.key_field)??, optional(value, &map.value_field)?))
+            });
+            Literal::Map(pairs.collect::<Option<_>>()?)
+        }
+        (Json::Object(_), Type::Struct(fields)) => {
+            let values = fields.fields().iter().map(|own| optional(&json[own.id.to_string()], own));
+            Literal::Struct(values.collect::<Option<_>>()?)
+        }
+        _ => Literal::try_from_json(json.clone(), ty).ok()??,
+    })
+}
+
+/// The JSON form of a primitive value. JSON has no NaN and no infinity, so Java writes those as strings.
 pub(crate) fn value_json(value: &Value<'_>, ty: &PrimitiveType) -> Json {
     use PrimitiveType as T;
     let text = format_value(value, ty);
     match ty {
-        T::Boolean | T::Int | T::Long | T::Float | T::Double => text.parse().unwrap_or_default(),
+        T::Boolean | T::Int | T::Long | T::Float | T::Double => {
+            text.parse().unwrap_or_else(|_| text.into())
+        }
         _ => text.into(),
     }
 }

@@ -95,8 +95,7 @@ fn widen(field: &mut NestedField, ty: &Type) -> Result<()> {
     for default in [&mut field.initial_default, &mut field.write_default] {
         let json =
             default.as_ref().map(|own| crate::constant::literal_json(own, &field.field_type));
-        let widened = json.map(|json| iceberg::spec::Literal::try_from_json(json, ty));
-        *default = widened.transpose().map_err(refused)?.flatten();
+        *default = json.and_then(|json| crate::constant::json_literal(&json, ty));
     }
     *field.field_type = ty.clone();
     Ok(())

@@ -1,6 +1,7 @@
 //! Schemas in the metadata document. A column that Calve cannot read is set aside by name, so that
 //! the others can still be read.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use iceberg::spec::{Literal, NestedField, NestedFieldRef, PrimitiveType, Schema, Type};
@@ -9,7 +10,7 @@ use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
 use super::TableMetadata;
-use crate::constant::literal_json;
+use crate::constant::{json_literal, literal_json};
 use crate::schema::{check_version, children, with_children};
 use crate::syntax::{format_schema, mentions, quote_name};
 use crate::text::{format_value, parse_value};
@@ -114,12 +115,16 @@ pub(super) fn read_schema(json: &RawValue) -> Result<ReadableSchema> {
         let (mut field, mut has_unknown) = (stated.clone(), false);
         respell(&mut field, &mut has_unknown);
         let described = || (name.to_owned(), describe(stated));
-        match NestedField::deserialize(field) {
-            Ok(field) if is_supported(&field.field_type) => {
-                fields.push(Arc::new(field));
+        let mut defaults = HashMap::new();
+        take_defaults(&mut field, &mut defaults);
+        let field = NestedField::deserialize(field).ok();
+        let field = field.filter(|field| is_supported(&field.field_type));
+        match field.and_then(|field| with_defaults(&field, &defaults)) {
+            Some(field) => {
+                fields.push(field);
                 unknown.extend(has_unknown.then(described));
             }
-            _ => unsupported.push(described()),
+            None => unsupported.push(described()),
         }
     }
     let schema = Schema::builder().with_schema_id(json.schema_id).with_fields(fields);
@@ -157,6 +162,37 @@ fn respell(json: &mut Json, has_unknown: &mut bool) {
             _ => {}
         }
     }
+}
+
+/// The two defaults of some fields, by field id.
+type Defaults = HashMap<i64, [Option<Json>; 2]>;
+
+/// Moves the defaults out of a field or a type, since the `iceberg` crate cannot read them all.
+fn take_defaults(json: &mut Json, defaults: &mut Defaults) {
+    match json {
+        Json::Array(items) => items.iter_mut().for_each(|item| take_defaults(item, defaults)),
+        Json::Object(object) => {
+            if let Some(id) = object.get("id").and_then(Json::as_i64) {
+                defaults.insert(id, DEFAULTS.map(|key| object.remove(key)));
+            }
+            object.values_mut().for_each(|value| take_defaults(value, defaults));
+        }
+        _ => {}
+    }
+}
+
+/// `field` with the defaults that were taken from it, unless one is not of its type.
+fn with_defaults(field: &NestedField, defaults: &Defaults) -> Option<NestedFieldRef> {
+    let inner = children(&field.field_type);
+    let inner = inner.iter().map(|child| with_defaults(child, defaults)).collect::<Option<_>>()?;
+    let field_type = Box::new(with_children(&field.field_type, inner));
+    let default = |at: usize| match defaults.get(&field.id.into()).and_then(|own| own[at].as_ref())
+    {
+        Some(json) => json_literal(json, &field_type).map(Some),
+        None => Some(None),
+    };
+    let (initial_default, write_default) = (default(0)?, default(1)?);
+    Some(Arc::new(NestedField { field_type, initial_default, write_default, ..field.clone() }))
 }
 
 /// A field's type and its default, from its JSON.
