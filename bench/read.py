@@ -30,7 +30,7 @@ from readers import (
     time_plan,
     time_scan,
 )
-from tables import TABLE, check_out, create, ingest, report
+from tables import TABLE, check_out, create, ingest, live_files, report
 
 ROWS = 5_000_000
 FILES = 100_000
@@ -245,7 +245,32 @@ def upsert(options: Options) -> None:
     report("upsert against append", rates["upsert"] / rates["append"], least=0.5)
 
 
-FIGURES = {figure.__name__: figure for figure in (scan, deletes, plan, upsert)}
+def all_replaced(rows: int) -> None:
+    def make() -> None:
+        loaded(rows)
+        measure([CALVE, "ingest", source(rows), TABLE, "--mode=upsert", "--no-maintain"])
+
+    check_out(f"all-replaced-{rows}", make)
+
+
+def growth(options: Options) -> None:
+    sizes = [options.rows // 5, options.rows * 2]
+    print("\nCounting a table whose keys were all replaced by equality deletes")
+    for memory in ("256MiB", "32MiB"):
+        seconds = []
+        for rows in sizes:
+            all_replaced(rows)
+            assert live_files("equality_deletes")
+            command: list[str | Path] = [CALVE, "read", TABLE, "--count", "--memory", memory]
+            runs = [measure(command) for _ in range(options.runs)]
+            assert all(run.stdout == f"{rows}\n" for run in runs)
+            seconds.append(median(run.seconds for run in runs))
+            peak = max(run.peak_mb for run in runs)
+            print(f"  {rows:12,} keys in {memory:8}{seconds[-1]:8.3f} s{peak:7.0f} MB peak")
+        report("time for ten times the keys", seconds[1] / seconds[0], most=15)
+
+
+FIGURES = {figure.__name__: figure for figure in (scan, deletes, plan, upsert, growth)}
 
 
 def main() -> None:

@@ -1,12 +1,13 @@
 //! The files of a table.
 
-use std::sync::{Arc, LazyLock};
+use std::ops::Range;
+use std::sync::{Arc, LazyLock, Mutex};
 
 use bytes::Bytes;
 use calve_core::filter::Filter;
 use calve_core::manifest::{DataFile, FileFormat};
 use calve_core::positions::Positions;
-use calve_core::rows::{FileReader, Opened, Projection};
+use calve_core::rows::{FileReader, Opened, Projection, batches};
 use calve_core::syntax::{parse_filter, parse_schema};
 use calve_core::{Result, TableDefinition, TableMetadata};
 
@@ -44,9 +45,10 @@ fn rows(data: &[u8], format: FileFormat) -> Result<()> {
     reader.blocks(&READ.1);
     let mut found = 0;
     for block in reader.blocks(&Filter::default()) {
-        let ranges = reader.ranges(block)?.into_iter();
-        let parts = ranges.map(|range| bytes.slice(range.start as usize..range.end as usize));
-        for batch in reader.reader(block, parts.collect())? {
+        let read = |range: Range<u64>| Ok(bytes.slice(range.start as usize..range.end as usize));
+        let first = reader.ranges(block)?.into_iter().map(read).collect::<Result<_>>()?;
+        let decoder = reader.reader(block, first, Arc::new(Mutex::new(Vec::new())))?;
+        for batch in batches(Box::new(decoder), read) {
             let batch = batch?;
             batch.columns().iter().for_each(|column| column.to_data().validate_full().unwrap());
             found += batch.num_rows() as u64;

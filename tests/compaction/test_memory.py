@@ -1,29 +1,12 @@
 """Compaction stays near `--memory` when the keys that are deleted are many times as large."""
 
-import contextlib
 import hashlib
-import re
-import time
-from pathlib import Path
 
 KEYS = 300_000
 
 
 def key(number):
     return hashlib.sha256(b"%d" % number).hexdigest() * 8
-
-
-def peak_mb(calve, *args):
-    """The kernel's own count for a child starts at the size of this process, so it is polled."""
-    peak = 0
-    with calve.start(*args) as process:
-        while process.poll() is None:
-            with contextlib.suppress(OSError, TypeError):
-                status = Path(f"/proc/{process.pid}/status").read_text()
-                peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1000
-            time.sleep(0.005)
-    assert process.returncode == 0 and peak > 0
-    return peak
 
 
 def test_more_equality_deletes_than_fit_in_memory(calve, lake):
@@ -36,7 +19,7 @@ def test_more_equality_deletes_than_fit_in_memory(calve, lake):
     assert deleted_mb > 150
 
     # A debug build peaks at 155 to 175 MB. Holding the keys would add 150.
-    assert peak_mb(calve, "compact", lake.path, "--memory=32MB") < 230
+    assert calve.peak_mb("compact", lake.path, "--memory=32MB") < 230
     assert not lake.files("deletes")
     assert sum(file["record_count"] for file in lake.files()) == KEYS
     assert int(lake.run("read", "--where", "age = 3", "--count").stdout) == KEYS // 5
@@ -50,4 +33,4 @@ def test_large_row_groups_are_read_one_at_a_time(calve, lake):
     assert min(file["file_size_in_bytes"] for file in lake.files()) > 40e6
     # It peaks near 170 MB, or 200 if the allocator is slow to reuse a row group's memory. Reading
     # two ahead would add 80.
-    assert peak_mb(calve, "compact", lake.path, "--memory=32MB", "--sort-by=id") < 225
+    assert calve.peak_mb("compact", lake.path, "--memory=32MB", "--sort-by=id") < 225

@@ -1,7 +1,10 @@
 """Runs the real binary."""
 
+import contextlib
 import json
+import re
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +35,21 @@ class Calve:
 
     def start(self, *args, **options):
         return subprocess.Popen(self.command(*args), cwd=self.folder, **options)
+
+    def peak_mb(self, *args):
+        """The most memory that a command takes. Its output is dropped.
+
+        The kernel's own count for a child starts at the size of this process, so it is polled.
+        """
+        peak = 0
+        with self.start(*args, stdout=subprocess.DEVNULL) as process:
+            while process.poll() is None:
+                with contextlib.suppress(OSError, TypeError):
+                    status = Path(f"/proc/{process.pid}/status").read_text()
+                    peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1000
+                time.sleep(0.005)
+        assert process.returncode == 0 and peak > 0
+        return peak
 
     def fails(self, *args, code=1, **options):
         """The message of a command that must fail."""

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, FieldRef, Fields, SchemaRef};
+use arrow_schema::{DataType, Field, FieldRef, Fields, SchemaRef, TimeUnit};
 use iceberg::spec::{
     ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, Type,
 };
 
-use crate::schema::{arrow_schema, children};
+use crate::schema::{arrow_schema, children, with_children};
 use crate::{Error, Result};
 
 /// The fields that hold `columns`, all optional and with no ids yet. `uuids` says of each leaf in
@@ -17,6 +17,20 @@ pub fn fields_for(
     uuids: impl IntoIterator<Item = bool>,
 ) -> Result<Vec<NestedFieldRef>> {
     members(columns, &mut uuids.into_iter())
+}
+
+/// `fields` with each type of nanoseconds replaced by that of microseconds, which is all that a table
+/// has before format version 3.
+pub fn without_nanos(fields: &[NestedFieldRef]) -> Vec<NestedFieldRef> {
+    let coarse = |field: &NestedFieldRef| {
+        let ty = match &*field.field_type {
+            Type::Primitive(PrimitiveType::TimestampNs) => PrimitiveType::Timestamp.into(),
+            Type::Primitive(PrimitiveType::TimestamptzNs) => PrimitiveType::Timestamptz.into(),
+            other => with_children(other, without_nanos(&children(other))),
+        };
+        Arc::new(NestedField { field_type: Box::new(ty), ..NestedField::clone(field) })
+    };
+    fields.iter().map(coarse).collect()
 }
 
 fn members(columns: &Fields, uuids: &mut dyn Iterator<Item = bool>) -> Result<Vec<NestedFieldRef>> {
@@ -75,6 +89,8 @@ fn primitive(ty: &DataType) -> Option<PrimitiveType> {
         }
         A::Date32 | A::Date64 => T::Date,
         A::Time32(_) | A::Time64(_) => T::Time,
+        A::Timestamp(TimeUnit::Nanosecond, None) => T::TimestampNs,
+        A::Timestamp(TimeUnit::Nanosecond, Some(_)) => T::TimestamptzNs,
         A::Timestamp(_, None) => T::Timestamp,
         A::Timestamp(_, Some(_)) => T::Timestamptz,
         A::Null | A::Utf8 | A::LargeUtf8 | A::Utf8View => T::String,

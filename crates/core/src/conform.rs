@@ -2,22 +2,28 @@
 //!
 //! A value is never rounded, wrapped or nulled to make it fit.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use arrow_array::builder::FixedSizeBinaryBuilder;
 use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
 use arrow_array::{
     Array, ArrayRef, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray,
     new_null_array,
 };
 use arrow_cast::display::array_value_to_string;
 use arrow_cast::{CastOptions, cast_with_options};
+use arrow_schema::TimeUnit::{Microsecond, Nanosecond};
 use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields, SchemaRef};
-use iceberg::spec::{NestedField, Schema};
+use iceberg::spec::{NestedField, PrimitiveType, Schema};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use crate::constant::{Moment, default_row, repeat};
-use crate::schema::find_field;
-use crate::{Error, Result};
+use crate::rows::{rescale, row_size};
+use crate::schema::{arrow_schema, find_field};
+use crate::text::{format_value, parse_value};
+use crate::{Error, Result, Value};
 
 /// How the fields of a batch find the fields of the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +45,7 @@ pub fn unknown_column(name: &str) -> Error {
 
 /// The rows of `batch` with the columns of `schema`. An optional column that it lacks is null.
 pub fn conform(batch: &RecordBatch, schema: &SchemaRef, matching: Matching) -> Result<RecordBatch> {
-    conform_by(batch, schema, Rules { matching, table: None })
+    conform_by(batch, schema, Rules { matching, table: None, truncates_times: false })
 }
 
 /// As [`conform`], for rows that are to be written. A field that they lack, at any depth, gets the
@@ -50,7 +56,31 @@ pub fn conform_with_defaults(
     matching: Matching,
     table: &Schema,
 ) -> Result<RecordBatch> {
-    conform_by(batch, schema, Rules { matching, table: Some(table) })
+    conform_input(batch, schema, matching, table, false)
+}
+
+/// As [`conform_with_defaults`]. With `truncates_times`, the digits of a time that are finer than
+/// its column are cut instead of refused.
+pub fn conform_input(
+    batch: &RecordBatch,
+    schema: &SchemaRef,
+    matching: Matching,
+    table: &Schema,
+    truncates_times: bool,
+) -> Result<RecordBatch> {
+    conform_by(batch, schema, Rules { matching, table: Some(table), truncates_times })
+}
+
+/// The bytes of defaults and nulls that a row of `table` is given if it has only the columns `names`.
+pub fn default_row_size(table: &Schema, names: &[String]) -> Result<u64> {
+    let given = HashSet::<String>::from_iter(names.iter().map(|name| name.to_lowercase()));
+    let arrow = arrow_schema(table)?;
+    let fields = table.as_struct().fields().iter().zip(arrow.fields());
+    let missing = fields.filter(|(field, _)| !given.contains(&field.name.to_lowercase()));
+    let size = |(field, arrow): (&Arc<NestedField>, &FieldRef)| {
+        default_row(field, arrow.data_type(), Moment::Write).map(|row| row_size(&row))
+    };
+    missing.map(size).sum()
 }
 
 /// One row with the write default of `field`, whose Arrow type is `ty`, if it has one.
@@ -61,8 +91,18 @@ pub fn write_default(field: &NestedField, ty: &DataType) -> Result<Option<ArrayR
 #[derive(Clone, Copy)]
 struct Rules<'a> {
     matching: Matching,
-    /// Where write defaults are found.
+    /// Where write defaults and UUIDs are found.
     table: Option<&'a Schema>,
+    truncates_times: bool,
+}
+
+impl Rules<'_> {
+    /// Arrow has the same type for a UUID as for any 16 bytes.
+    fn is_uuid(&self, field: &Field) -> bool {
+        let stated = self.table.and_then(|table| table.field_by_id(field_id(field)?));
+        stated.and_then(|stated| stated.field_type.as_primitive_type())
+            == Some(&PrimitiveType::Uuid)
+    }
 }
 
 fn conform_by(batch: &RecordBatch, schema: &SchemaRef, rules: Rules<'_>) -> Result<RecordBatch> {
@@ -92,6 +132,7 @@ fn members(from: &StructArray, to: &Fields, rules: Rules<'_>) -> Result<Vec<Arra
             (Matching::Id, None) => None,
             (Matching::Id, id) if to.get(at).is_some_and(|f| field_id(f) == id) => Some(at),
             (Matching::Id, id) => to.iter().position(|f| field_id(f) == id),
+            _ if to.get(at).is_some_and(|f| f.name() == field.name()) => Some(at),
             _ => find_field(to.iter().map(|f| f.name().as_str()), field.name()),
         };
         match target {
@@ -118,18 +159,18 @@ fn members(from: &StructArray, to: &Fields, rules: Rules<'_>) -> Result<Vec<Arra
 }
 
 fn named(array: &ArrayRef, field: &Field, rules: Rules<'_>) -> Result<ArrayRef> {
-    reshape(array, field.data_type(), rules).map_err(|e| e.at(format!("column {:?}", field.name())))
+    reshape(array, field, rules).map_err(|e| e.at(format!("column {:?}", field.name())))
 }
 
-fn reshape(array: &ArrayRef, to: &DataType, rules: Rules<'_>) -> Result<ArrayRef> {
+fn reshape(array: &ArrayRef, field: &Field, rules: Rules<'_>) -> Result<ArrayRef> {
     use DataType as T;
-    let nulls = array.nulls().cloned();
+    let (to, nulls) = (field.data_type(), array.nulls().cloned());
     Ok(match (array.data_type(), to) {
         (from, to) if from == to => array.clone(),
         (T::Null, _) => new_null_array(to, array.len()),
-        (T::Dictionary(_, values), _) => reshape(&cast(array, values)?, to, rules)?,
+        (T::Dictionary(_, values), _) => reshape(&cast(array, values)?, field, rules)?,
         (T::LargeList(item) | T::FixedSizeList(item, _), _) => {
-            reshape(&cast(array, &T::List(item.clone()))?, to, rules)?
+            reshape(&cast(array, &T::List(item.clone()))?, field, rules)?
         }
         (T::Struct(_), T::Struct(fields)) => {
             let columns = members(array.as_struct(), fields, rules)?;
@@ -139,7 +180,7 @@ fn reshape(array: &ArrayRef, to: &DataType, rules: Rules<'_>) -> Result<ArrayRef
         }
         (T::List(_), T::List(item)) => {
             let list = array.as_list::<i32>();
-            let values = reshape(list.values(), item.data_type(), rules)?;
+            let values = reshape(list.values(), item, rules)?;
             Arc::new(
                 ListArray::try_new(item.clone(), list.offsets().clone(), values, nulls)
                     .map_err(reason)?,
@@ -157,6 +198,19 @@ fn reshape(array: &ArrayRef, to: &DataType, rules: Rules<'_>) -> Result<ArrayRef
                     .map_err(reason)?,
             )
         }
+        (T::Utf8 | T::LargeUtf8 | T::Utf8View, T::FixedSizeBinary(16)) if rules.is_uuid(field) => {
+            parse_uuids(array)?
+        }
+        (T::Timestamp(Nanosecond, _), T::Timestamp(Microsecond, _))
+        | (T::Time64(Nanosecond), T::Time64(Microsecond)) => {
+            if !rules.truncates_times {
+                check_whole_microseconds(array)?;
+            }
+            rescale(array, to).map_err(reason)?
+        }
+        (T::Timestamp(..), T::Timestamp(Nanosecond, _)) => rescale(array, to).map_err(|_| {
+            Error::bad_input("a time lies outside the years 1677 to 2262, which nanoseconds span")
+        })?,
         (from, to) if family(from).is_some() && family(from) == family(to) => {
             exact_cast(array, to)?
         }
@@ -164,6 +218,38 @@ fn reshape(array: &ArrayRef, to: &DataType, rules: Rules<'_>) -> Result<ArrayRef
             return Err(Error::bad_input(format!("{from} values cannot be read as {to}")));
         }
     })
+}
+
+fn parse_uuids(texts: &ArrayRef) -> Result<ArrayRef> {
+    let (texts, mut uuids) = (cast(texts, &DataType::Utf8)?, FixedSizeBinaryBuilder::new(16));
+    for text in texts.as_string::<i32>() {
+        match text.map(|text| (text, parse_value(text, &PrimitiveType::Uuid))) {
+            None => uuids.append_null(),
+            Some((_, Some(Value::Bytes(uuid)))) => uuids.append_value(uuid).map_err(reason)?,
+            Some((text, _)) => return Err(Error::bad_input(format!("{text:?} is not a uuid"))),
+        }
+    }
+    Ok(Arc::new(uuids.finish()))
+}
+
+/// Fails, with the ways on, if any of some times in nanoseconds is finer than a microsecond.
+fn check_whole_microseconds(times: &ArrayRef) -> Result<()> {
+    let nanos = cast(times, &DataType::Int64)?;
+    let mut nanos = nanos.as_primitive::<Int64Type>().iter().flatten();
+    let Some(finer) = nanos.find(|nanos| nanos % 1000 != 0) else { return Ok(()) };
+    let cut = "Pass --truncate-times to cut such times to microseconds";
+    let ty = match times.data_type() {
+        DataType::Timestamp(_, None) => PrimitiveType::TimestampNs,
+        DataType::Timestamp(..) => PrimitiveType::TimestamptzNs,
+        _ => {
+            let whole = format_value(&Value::Int(finer / 1000), &PrimitiveType::Time);
+            return Err(Error::bad_input(format!("the time near {whole} has nanoseconds"))
+                .with_hint(format!("{cut}. Iceberg has no finer time of day.")));
+        }
+    };
+    let value = format_value(&Value::Int(finer), &ty);
+    Err(Error::bad_input(format!("{value} is finer than the column's microseconds"))
+        .with_hint(format!("{cut}, or keep them as {ty} in a new table with --format-version 3.")))
 }
 
 /// Types between which a value keeps its meaning.

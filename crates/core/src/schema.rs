@@ -12,7 +12,7 @@ use iceberg::spec::{
 };
 
 #[doc(hidden)]
-pub use crate::arrow_types::{fields_for, marked_schema};
+pub use crate::arrow_types::{fields_for, marked_schema, without_nanos};
 use crate::error::refused;
 use crate::{Error, Result};
 

@@ -76,6 +76,6 @@ pub use {
     commit::{DeadLetters, OVERWRITE_KEY},
     compact::{CompactionPlan, RewriteResult, RewriteTask},
     row_change::{RowChange, RowsChanged},
-    scan::{Explanation, Verdict},
+    scan::{Explanation, FileSpill, Verdict},
     write::{Prepared, Preparer},
 };

@@ -126,6 +126,12 @@ impl Column {
         Some(())
     }
 
+    /// The bytes of the values so far.
+    pub fn size(&self) -> usize {
+        let children: usize = self.children.iter().flatten().map(Self::size).sum();
+        children + self.values.len() + size_of_val(&self.offsets[..])
+    }
+
     /// The values so far, which are then forgotten.
     pub fn finish(&mut self) -> Result<ArrayRef, ArrowError> {
         use DataType as T;

@@ -85,8 +85,9 @@ pub(crate) struct Container<'a> {
     pub shape: Shape,
     pub header: HashMap<&'a [u8], &'a [u8]>,
     pub codec: Codec,
-    sync: &'a [u8],
-    blocks: Decoder<'a>,
+    pub sync: &'a [u8],
+    /// All that follows the header.
+    pub blocks: Decoder<'a>,
 }
 
 pub(crate) fn damaged() -> Error {
@@ -139,15 +140,6 @@ impl<'a> Container<'a> {
             next_block(&mut blocks).ok_or_else(damaged)?;
         }
         Ok(total)
-    }
-
-    /// The record count and the stored bytes of each block.
-    pub fn blocks(&self) -> Result<Vec<(u64, &'a [u8])>> {
-        let (mut rest, mut blocks) = (self.blocks.clone(), Vec::new());
-        while !rest.0.is_empty() {
-            blocks.push(self.block(&mut rest).ok_or_else(damaged)?);
-        }
-        Ok(blocks)
     }
 
     fn block(&self, rest: &mut Decoder<'a>) -> Option<(u64, &'a [u8])> {

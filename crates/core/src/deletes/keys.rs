@@ -1,14 +1,11 @@
 //! The keys of equality deletes, and the rows that they match. A null equals a null.
 
-use std::hash::BuildHasher;
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, Type};
 
+use super::EncodedKeys;
 use super::integers::{Deleted, Integers, settle};
 use crate::filter::Filter;
 use crate::partition::Partitioner;
@@ -65,11 +62,9 @@ pub struct KeySet {
     /// How many keys `added` had when it was last rid of repeats.
     distinct: usize,
     integers: Integers,
-    hasher: RandomState,
     null: Option<i64>,
     keyer: SortKeyer,
-    encoded: HashTable<(Range<usize>, i64)>,
-    bytes: Vec<u8>,
+    encoded: EncodedKeys,
     newest: i64,
 }
 
@@ -83,11 +78,9 @@ impl KeySet {
             added: Vec::new(),
             distinct: 0,
             integers: Integers::default(),
-            hasher: RandomState::default(),
             null: None,
             keyer: SortKeyer::of_fields(&Partitioner(Vec::new()), ids, schema)?,
-            encoded: HashTable::new(),
-            bytes: Vec::new(),
+            encoded: EncodedKeys::default(),
             newest: i64::MIN,
         })
     }
@@ -95,10 +88,20 @@ impl KeySet {
     /// About the most memory that the set takes while `rows` more keys are added. A table that
     /// grows is held beside one of twice its size, and sealing takes no more than that.
     pub fn memory_with(&self, rows: usize) -> usize {
-        let len = self.added.len() + self.encoded.len();
-        let tables = self.added.capacity() * size_of::<Deleted>() + self.encoded.allocation_size();
-        let grows = len + rows > self.added.capacity() + self.encoded.capacity();
-        tables * if grows { 3 } else { 1 } + 2 * self.bytes.len()
+        let grows = self.added.len() + rows > self.added.capacity();
+        let integers = self.added.capacity() * size_of::<Deleted>() * if grows { 3 } else { 1 };
+        integers + self.encoded.memory_with(rows)
+    }
+
+    /// What encodes keys for [`EncodedKeys`].
+    pub fn keyer(&self) -> &SortKeyer {
+        &self.keyer
+    }
+
+    /// About how much memory `count` keys like those of the set would take as [`EncodedKeys`].
+    pub fn encoded_memory(&self, count: u64) -> u64 {
+        let len = self.encoded.mean_len().unwrap_or(1 + size_of::<i64>());
+        count.saturating_mul(EncodedKeys::ENTRY_BYTES + 2 * len as u64)
     }
 
     /// Whether any key was deleted after rows of this age were written.
@@ -122,20 +125,8 @@ impl KeySet {
             }
             return Ok(());
         }
-        let (keys, hasher) = (self.keyer.keys(batch)?, &self.hasher);
-        for key in (0..batch.num_rows()).map(|row| keys.get(row)) {
-            let bytes = &self.bytes;
-            let entry = self.encoded.entry(
-                hasher.hash_one(key),
-                |(known, _)| bytes[known.clone()] == *key,
-                |(known, _)| hasher.hash_one(&bytes[known.clone()]),
-            );
-            let mut entry = entry.or_insert_with(|| {
-                self.bytes.extend_from_slice(key);
-                (self.bytes.len() - key.len()..self.bytes.len(), sequence_number)
-            });
-            raise(&mut entry.get_mut().1);
-        }
+        let keys = self.keyer.keys(batch)?;
+        (0..batch.num_rows()).for_each(|row| self.encoded.insert(keys.get(row), sequence_number));
         Ok(())
     }
 
@@ -165,11 +156,7 @@ impl KeySet {
             })?;
         } else {
             let keys = self.keyer.keys(batch)?;
-            for key in (0..batch.num_rows()).map(|row| keys.get(row)) {
-                let hash = self.hasher.hash_one(key);
-                let found = self.encoded.find(hash, |(known, _)| self.bytes[known.clone()] == *key);
-                note(found.map(|(_, deleted_at)| deleted_at));
-            }
+            (0..batch.num_rows()).for_each(|row| note(self.encoded.get(keys.get(row))));
         }
         Ok(rows)
     }

@@ -1,5 +1,6 @@
 //! Row-level deletes: which apply to a data file, and how each kind is stored.
 
+mod encoded;
 mod index;
 mod integers;
 mod keys;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use iceberg::spec::{NestedField, PrimitiveType, Schema, Type};
 use serde::{Deserialize, Serialize};
 
+pub use encoded::EncodedKeys;
 pub use index::{DeleteIndex, path_in_table, without_host};
 pub use keys::{KeySet, key_schema};
 pub use roaring::RoaringTreemap as Positions;

@@ -35,19 +35,29 @@ impl Expander {
         }
     }
 
+    /// Whether streams are stored as they are, and so have no chunks.
+    pub fn is_uncompressed(self) -> bool {
+        self.kind == Compression::None
+    }
+
+    /// The length of the chunk that starts with these bytes, with them.
+    pub fn chunk_len([a, b, c]: [u8; 3]) -> usize {
+        3 + (u32::from_le_bytes([a, b, c, 0]) >> 1) as usize
+    }
+
     /// Takes the next chunk from the front of `stream`.
     pub fn next_chunk(self, stream: &mut Bytes) -> Result<Bytes> {
         let cut_short = || Error::corrupt("a stream is cut short");
         if self.kind == Compression::None && !stream.is_empty() {
             return Ok(std::mem::take(stream));
         }
-        let &[a, b, c] = stream.first_chunk().ok_or_else(cut_short)?;
-        let end = 3 + (u32::from_le_bytes([a, b, c, 0]) >> 1) as usize;
+        let header = *stream.first_chunk().ok_or_else(cut_short)?;
+        let end = Self::chunk_len(header);
         if end > stream.len() {
             return Err(cut_short());
         }
         let chunk = stream.split_to(end).slice(3..);
-        if a & 1 == 1 {
+        if header[0] & 1 == 1 {
             return Ok(chunk);
         }
         let mut plain = self.expand(&chunk).ok_or_else(|| {

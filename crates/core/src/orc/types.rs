@@ -21,7 +21,7 @@ const TIMESTAMP_UNIT: &str = "iceberg.timestamp-unit";
 const MOST_DEPTH: usize = 64;
 
 /// A column of a file, at any depth.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Node {
     /// Its own number, then those of all columns inside it.
     pub numbers: Range<usize>,

@@ -257,7 +257,7 @@ impl ColumnEncoder {
     }
 }
 
-fn write_levels(page: &mut Vec<u8>, levels: &[u8], max: i16) {
+pub(super) fn write_levels(page: &mut Vec<u8>, levels: &[u8], max: i16) {
     if max > 0 {
         let start = page.len() + 4;
         page.resize(start, 0);

@@ -1,7 +1,7 @@
 //! Parquet data files.
 //!
-//! Calve encodes pages itself, and leaves page headers, footers and all reading to the `parquet`
-//! crate. Its encoder gathers values by row number, so partitioning copies nothing; allocates
+//! Calve encodes pages itself, and leaves page headers, footers and the decoding of values to the
+//! `parquet` crate. Its encoder gathers values by row number, so partitioning copies nothing; allocates
 //! nothing ahead, so an open file is cheap; and chooses between a dictionary and plain values for
 //! each column chunk. It uses only v1 pages with those two encodings, which every engine reads.
 
@@ -10,7 +10,9 @@ mod compress;
 mod file;
 mod footer;
 mod hybrid;
+mod input;
 mod layout;
+pub(crate) mod read;
 mod splice;
 mod stats;
 
@@ -18,5 +20,6 @@ pub(crate) use column::{ColumnChunk, ColumnEncoder};
 pub(crate) use file::FileAssembler;
 pub use footer::footer_len;
 pub(crate) use footer::{dictionary_offset, read_footer};
+pub use input::ParquetInput;
 pub(crate) use layout::ParquetLayout;
 pub use splice::{Piece, Splicer};

@@ -63,7 +63,7 @@ fn relabel(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
 }
 
 /// A zone only labels the same numbers, so it is not converted.
-fn rescale(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+pub(crate) fn rescale(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     let (have, want) = (nanos_per_tick(array.data_type()), nanos_per_tick(to));
     if have == want {
         return relabel(array, to);

@@ -5,37 +5,44 @@
 //! its manifest states, or an error.
 
 mod avro;
+mod block;
 mod convert;
+mod decoder;
 mod footer;
 mod mapping;
 mod orc;
-mod pages;
 mod parquet;
 mod plan;
+mod size;
+mod spill;
+mod wide;
+mod window;
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use bytes::Bytes;
 use iceberg::spec::{PrimitiveType, Schema, Transform};
 
+pub use self::avro::AvroScan;
+pub use self::block::BlockReader;
+pub(crate) use self::convert::rescale;
+pub(crate) use self::decoder::BatchSizer;
+pub use self::decoder::{Decoder, Limits, Step, batches};
 pub use self::footer::{ChunkInfo, RowGroupInfo, describe_parquet};
 use self::mapping::Mapping;
 use self::plan::{Origin, Plan};
+pub use self::size::{row_offsets, row_size};
+pub use self::spill::Spill;
+pub(crate) use self::wide::Decoders;
+pub(crate) use self::window::{MIN_WINDOW, Window};
 use crate::filter::{Bounds, Filter};
 use crate::manifest::{Content, DataFile, FileFormat};
 use crate::schema::arrow_schema;
 use crate::{Error, Partition, Result, TableMetadata};
-
-/// The most rows in a batch.
-pub(crate) const BATCH_ROWS: usize = 8192;
-
-/// About the most bytes in a batch.
-pub(crate) const BATCH_BYTES: usize = 4 << 20;
 
 /// How much of a file's end to fetch in the hope that it holds the whole footer.
 const FOOTER_GUESS: u64 = 64 << 10;
@@ -48,6 +55,7 @@ pub struct Projection {
     /// For each spec, the column that each of its partition values is a copy of, if any.
     identities: HashMap<i32, Vec<Option<i32>>>,
     parquet_layouts: parquet::Layouts,
+    limits: Limits,
 }
 
 impl Projection {
@@ -68,7 +76,14 @@ impl Projection {
             mapping: Mapping::new(table),
             identities: identities.collect(),
             parquet_layouts: parquet::Layouts::default(),
+            limits: Limits::for_memory(0),
         })
+    }
+
+    /// Sets how much memory the decoding of each block may take.
+    #[must_use]
+    pub fn with_limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
     }
 }
 
@@ -78,16 +93,16 @@ pub enum Opened {
     Ready(FileReader),
     /// Open it again with this many of its last bytes, which is more than were given.
     NeedsTail(u64),
+    /// The file has no footer, and has to be read through.
+    Scanning(Box<AvroScan>),
 }
-
-type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// A file in one format, cut into blocks that can be decoded apart.
 trait Blocks: Send + Sync {
     fn plan(&self) -> &Arc<Plan>;
 
     /// How many rows each block holds.
-    fn row_counts(&self) -> Vec<u64>;
+    fn row_counts(&self) -> Result<Vec<u64>>;
 
     /// What the file's statistics say of a leaf, whose values are read as `ty`.
     fn bounds(&self, block: usize, leaf: usize, ty: &PrimitiveType) -> Bounds<'_>;
@@ -103,7 +118,8 @@ trait Blocks: Send + Sync {
     fn ranges(&self, block: usize) -> Result<Vec<Range<u64>>>;
 
     /// The leaves that the plan wants, in the file's own types.
-    fn decode(&self, block: usize, bytes: Vec<Bytes>) -> Result<Batches>;
+    fn decoders(&self, block: usize, bytes: Vec<Bytes>, spill: &Arc<dyn Spill>)
+    -> Result<Decoders>;
 }
 
 /// A file whose footer has been read.
@@ -113,12 +129,14 @@ pub struct FileReader {
     starts: Vec<u64>,
     partition: Arc<Partition>,
     size: u64,
+    batch_bytes: u64,
 }
 
 impl FileReader {
     /// How many of a file's last bytes to [`open`](Self::open) it with at first.
-    pub fn first_tail_len(file: &DataFile) -> u64 {
-        if file.format == FileFormat::Avro { file.size } else { file.size.min(FOOTER_GUESS) }
+    pub fn first_tail_len(file: &DataFile, projection: &Projection) -> u64 {
+        let is_whole = file.format == FileFormat::Avro && file.size <= avro::window_len(projection);
+        if is_whole { file.size } else { file.size.min(FOOTER_GUESS) }
     }
 
     /// Opens the file that ends in `tail`. No error names the file: the caller does.
@@ -129,7 +147,7 @@ impl FileReader {
         let given = tail.len() as u64;
         let opened = guarded(|| match file.format {
             FileFormat::Parquet => parquet::open(&tail, file, projection),
-            FileFormat::Avro => avro::open(tail, file, projection),
+            FileFormat::Avro => avro::open(&tail, file, projection),
             FileFormat::Orc => orc::open(&tail, file, projection),
             FileFormat::Puffin => Err(Error::corrupt("a Puffin file holds no rows")),
         });
@@ -141,9 +159,13 @@ impl FileReader {
         }
     }
 
-    fn ready(file: impl Blocks + 'static, entry: &DataFile) -> Result<Opened> {
+    fn ready(
+        file: impl Blocks + 'static,
+        entry: &DataFile,
+        projection: &Projection,
+    ) -> Result<Opened> {
         let (mut starts, mut found) = (vec![0], 0_u64);
-        for rows in file.row_counts() {
+        for rows in file.row_counts()? {
             found = found.saturating_add(rows);
             starts.push(found);
         }
@@ -156,7 +178,8 @@ impl FileReader {
             )));
         }
         let partition = Arc::new(entry.partition.clone());
-        Ok(Opened::Ready(Self { file: Box::new(file), starts, partition, size: entry.size }))
+        let (size, batch_bytes) = (entry.size, projection.limits.batch_bytes as u64);
+        Ok(Opened::Ready(Self { file: Box::new(file), starts, partition, size, batch_bytes }))
     }
 
     /// The parts of the file, beyond its tail, that say where the wanted columns lie. Only ORC has
@@ -192,50 +215,32 @@ impl FileReader {
         self.starts[block]..self.starts[block + 1]
     }
 
-    /// The parts of the file that [`reader`](Self::reader) needs for a block. There may be none.
+    /// The parts of the file that a block's [`reader`](Self::reader) starts from. There may be none.
     pub fn ranges(&self, block: usize) -> Result<Vec<Range<u64>>> {
         let ranges = self.file.ranges(block)?;
         let is_inside = ranges.iter().all(|range| range.end <= self.size);
         is_inside.then_some(ranges).ok_or_else(outside)
     }
 
-    /// Decodes a block from the bytes of its [`ranges`](Self::ranges).
-    pub fn reader(&self, block: usize, bytes: Vec<Bytes>) -> Result<BlockReader> {
+    /// The reader of a block, given the bytes of its [`ranges`](Self::ranges). It decompresses
+    /// nothing before its first step.
+    pub fn reader(
+        &self,
+        block: usize,
+        bytes: Vec<Bytes>,
+        spill: Arc<dyn Spill>,
+    ) -> Result<BlockReader> {
         let positions = self.positions(block);
+        let decoders = guarded(|| self.file.decoders(block, bytes, &spill))?;
         Ok(BlockReader {
-            batches: Some(guarded(|| self.file.decode(block, bytes))?),
+            page_bytes: decoders.page_bytes,
+            decoder: decoders.joined(spill),
             plan: self.file.plan().clone(),
             partition: self.partition.clone(),
             rows_left: positions.end - positions.start,
+            batch_bytes: self.batch_bytes,
+            pending: Vec::new(),
         })
-    }
-}
-
-/// Every row of one block, in order and in the projection's schema. It ends after an error.
-pub struct BlockReader {
-    batches: Option<Batches>,
-    plan: Arc<Plan>,
-    partition: Arc<Partition>,
-    rows_left: u64,
-}
-
-impl Iterator for BlockReader {
-    type Item = Result<RecordBatch>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let mut batches = self.batches.take()?;
-        let miscounted = || Error::corrupt("a block does not hold the rows that the file states");
-        let batch = guarded(|| match batches.next().transpose()? {
-            Some(batch) => {
-                let left = self.rows_left.checked_sub(batch.num_rows() as u64);
-                self.rows_left = left.ok_or_else(miscounted)?;
-                self.plan.apply(&batch, &self.partition).map(Some)
-            }
-            None if self.rows_left == 0 => Ok(None),
-            None => Err(miscounted()),
-        });
-        self.batches = matches!(batch, Ok(Some(_))).then_some(batches);
-        batch.transpose()
     }
 }
 

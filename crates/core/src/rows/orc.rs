@@ -8,7 +8,7 @@ use bytes::Bytes;
 use iceberg::spec::PrimitiveType;
 
 use super::plan::{Plan, Skips};
-use super::{Batches, Blocks, FileReader, Opened, Projection};
+use super::{Blocks, Decoders, FileReader, Limits, Opened, Projection, Spill};
 use crate::Result;
 use crate::filter::Bounds;
 use crate::manifest::DataFile;
@@ -17,6 +17,7 @@ use crate::orc::{OrcFile, Tail};
 struct Stripes {
     file: OrcFile,
     plan: Arc<Plan>,
+    limits: Limits,
 }
 
 pub(super) fn open(tail: &Bytes, entry: &DataFile, projection: &Projection) -> Result<Opened> {
@@ -25,7 +26,7 @@ pub(super) fn open(tail: &Bytes, entry: &DataFile, projection: &Projection) -> R
         Tail::Needs(len) => return Ok(Opened::NeedsTail(len)),
     };
     let plan = Plan::new(projection, file.fields(), entry, Skips::Roots)?.into();
-    FileReader::ready(Stripes { file, plan }, entry)
+    FileReader::ready(Stripes { file, plan, limits: projection.limits }, entry, projection)
 }
 
 /// The position in each struct of the field that is `skip` leaves on.
@@ -51,8 +52,8 @@ impl Blocks for Stripes {
         &self.plan
     }
 
-    fn row_counts(&self) -> Vec<u64> {
-        self.file.stripe_rows().collect()
+    fn row_counts(&self) -> Result<Vec<u64>> {
+        Ok(self.file.stripe_rows().collect())
     }
 
     fn bounds(&self, block: usize, mut leaf: usize, ty: &PrimitiveType) -> Bounds<'_> {
@@ -62,7 +63,8 @@ impl Blocks for Stripes {
 
     fn footer_ranges(&self) -> Vec<Range<u64>> {
         let is_narrow = (1..self.file.fields().len()).contains(&self.plan.roots.len());
-        if is_narrow { self.file.missing_footers() } else { Vec::new() }
+        let is_needed = is_narrow || self.file.has_large_stripe(&self.plan.roots, self.limits);
+        if is_needed { self.file.missing_footers() } else { Vec::new() }
     }
 
     fn add_footers(&mut self, bytes: Vec<Bytes>) -> Result<()> {
@@ -70,10 +72,10 @@ impl Blocks for Stripes {
     }
 
     fn ranges(&self, block: usize) -> Result<Vec<Range<u64>>> {
-        self.file.ranges(block, &self.plan.roots)
+        self.file.ranges(block, &self.plan.roots, self.limits)
     }
 
-    fn decode(&self, block: usize, bytes: Vec<Bytes>) -> Result<Batches> {
-        Ok(Box::new(self.file.reader(block, &self.plan.roots, bytes)?))
+    fn decoders(&self, block: usize, bytes: Vec<Bytes>, _: &Arc<dyn Spill>) -> Result<Decoders> {
+        self.file.decoders(block, &self.plan.roots, self.limits, bytes)
     }
 }

@@ -1,33 +1,25 @@
-//! Parquet files as blocks. The `parquet` crate decodes the pages.
+//! Parquet files as blocks.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow_schema::{DataType, FieldRef, Fields};
-use bytes::{Buf, Bytes};
+use arrow_schema::DataType;
+use bytes::Bytes;
 use iceberg::spec::PrimitiveType;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups};
-use parquet::arrow::{
-    FieldLevels, ProjectionMask, parquet_to_arrow_field_levels, parquet_to_arrow_schema,
-};
-use parquet::basic::{Compression, ConvertedType, LogicalType, TimeUnit, Type as Physical};
-use parquet::column::page::{PageIterator, PageReader};
-use parquet::errors::{ParquetError, Result as ParquetResult};
+use parquet::arrow::parquet_to_arrow_schema;
+use parquet::basic::{ConvertedType, LogicalType, TimeUnit, Type as Physical};
 use parquet::file::metadata::{
     ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetStatisticsPolicy,
-    RowGroupMetaData,
 };
-use parquet::file::reader::{ChunkReader, Length};
-use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::file::statistics::Statistics;
-use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor, SchemaDescriptor, TypePtr};
+use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor, TypePtr};
 
-use super::pages::{ZstdPages, states_sizes};
 use super::plan::{Plan, Skips};
-use super::{BATCH_BYTES, BATCH_ROWS, Batches, Blocks, FileReader, Opened, Projection, outside};
+use super::{Blocks, Decoders, FileReader, Limits, Opened, Projection, Spill};
 use crate::filter::Bounds;
 use crate::manifest::{Content, DataFile};
-use crate::parquet::{dictionary_offset, footer_len, read_footer};
+use crate::parquet::read::{Columns, RowGroup, map_leaves, row_counts};
+use crate::parquet::{footer_len, read_footer};
 use crate::{Error, Result, Value};
 
 /// How many layouts a scan remembers.
@@ -38,8 +30,7 @@ struct Layout {
     key: (TypePtr, i32, Content, Skips),
     plan: Arc<Plan>,
     /// The leaves that the plan wants.
-    leaves: Vec<usize>,
-    levels: FieldLevels,
+    columns: Arc<Columns>,
 }
 
 #[derive(Default)]
@@ -62,14 +53,18 @@ impl Layout {
         let leaves: Vec<_> =
             (0..plan.leaves.len()).filter(|at| plan.leaves[*at].is_some()).collect();
         let is_int96 = |at: &usize| schema.column(*at).physical_type() == Physical::INT96;
-        let hint = leaves.iter().any(is_int96).then(|| {
-            let mut leaves = schema.columns().iter().zip(&plan.leaves);
-            fields.iter().map(|field| with_int96_units(field, &mut leaves)).collect::<Fields>()
+        // INT96 is decoded straight to the wanted unit, because nanoseconds end in the year 2262.
+        let types = leaves.iter().any(is_int96).then(|| {
+            let mut wanted = plan.leaves.iter().enumerate();
+            map_leaves(&fields, &mut |own| match wanted.next() {
+                Some((at, Some(DataType::Timestamp(unit, _)))) if is_int96(&at) => {
+                    DataType::Timestamp(*unit, None)
+                }
+                _ => own.clone(),
+            })
         });
-        let mask = ProjectionMask::leaves(schema, leaves.iter().copied());
-        let levels =
-            parquet_to_arrow_field_levels(schema, mask, hint.as_ref()).map_err(Error::corrupt)?;
-        let layout = Arc::new(Self { key, plan: plan.into(), leaves, levels });
+        let columns = Columns::new(schema, leaves, types)?.into();
+        let layout = Arc::new(Self { key, plan: plan.into(), columns });
         let mut kept = kept();
         kept.truncate(LAYOUTS_KEPT - 1);
         kept.insert(0, layout.clone());
@@ -77,32 +72,11 @@ impl Layout {
     }
 }
 
-/// INT96 is decoded straight to the wanted unit, because nanoseconds end in the year 2262.
-fn with_int96_units<'a>(
-    field: &FieldRef,
-    leaves: &mut impl Iterator<Item = (&'a ColumnDescPtr, &'a Option<DataType>)>,
-) -> FieldRef {
-    let ty = match field.data_type() {
-        DataType::Struct(fields) => {
-            DataType::Struct(fields.iter().map(|field| with_int96_units(field, leaves)).collect())
-        }
-        DataType::List(item) => DataType::List(with_int96_units(item, leaves)),
-        DataType::Map(entry, sorted) => DataType::Map(with_int96_units(entry, leaves), *sorted),
-        own => match leaves.next() {
-            Some((leaf, Some(DataType::Timestamp(unit, _))))
-                if leaf.physical_type() == Physical::INT96 =>
-            {
-                DataType::Timestamp(*unit, None)
-            }
-            _ => own.clone(),
-        },
-    };
-    Arc::new(field.as_ref().clone().with_data_type(ty))
-}
-
 struct ParquetFile {
-    footer: ParquetMetaData,
+    footer: Arc<ParquetMetaData>,
     layout: Arc<Layout>,
+    size: u64,
+    limits: Limits,
 }
 
 pub(super) fn open(tail: &[u8], file: &DataFile, projection: &Projection) -> Result<Opened> {
@@ -113,19 +87,26 @@ pub(super) fn open(tail: &[u8], file: &DataFile, projection: &Projection) -> Res
     };
     let layout = |skips| Layout::of(footer.file_metadata().schema_descr(), file, projection, skips);
     let whole = layout(Skips::Leaves)?;
-    // A short string is quicker to repeat than to decode, where the footer shows it in every row.
+    // A string is quicker to repeat than to decode, where the footer shows it in every row.
     let is_true_copy = |(leaf, at): &(usize, usize)| {
-        let Some(value @ Some(Value::Bytes(text))) = file.partition.get(*at) else { return false };
-        text.len() <= BATCH_BYTES / BATCH_ROWS
-            && footer.row_groups().iter().all(|group| {
-                let own = bounds(group.column(*leaf), &PrimitiveType::String);
-                !own.may_have_null && own.lower == *value && own.upper == *value
-            })
+        let Some(value @ Some(Value::Bytes(_))) = file.partition.get(*at) else { return false };
+        footer.row_groups().iter().all(|group| {
+            let own = bounds(group.column(*leaf), &PrimitiveType::String);
+            !own.may_have_null && own.lower == *value && own.upper == *value
+        })
     };
     let copies = &whole.plan.copies;
     let skips_copies = !copies.is_empty() && copies.iter().all(is_true_copy);
     let layout = if skips_copies { layout(Skips::Copies)? } else { whole };
-    FileReader::ready(ParquetFile { footer, layout }, file)
+    let (footer, size, limits) = (Arc::new(footer), file.size, projection.limits);
+    FileReader::ready(ParquetFile { footer, layout, size, limits }, file, projection)
+}
+
+impl ParquetFile {
+    fn row_group(&self, index: usize) -> RowGroup {
+        let (footer, columns) = (self.footer.clone(), self.layout.columns.clone());
+        RowGroup { footer, index, columns, file_size: self.size, limits: self.limits }
+    }
 }
 
 impl Blocks for ParquetFile {
@@ -133,8 +114,8 @@ impl Blocks for ParquetFile {
         &self.layout.plan
     }
 
-    fn row_counts(&self) -> Vec<u64> {
-        self.footer.row_groups().iter().map(|group| group.num_rows() as u64).collect()
+    fn row_counts(&self) -> Result<Vec<u64>> {
+        row_counts(&self.footer)
     }
 
     fn bounds(&self, block: usize, leaf: usize, ty: &PrimitiveType) -> Bounds<'_> {
@@ -142,122 +123,16 @@ impl Blocks for ParquetFile {
     }
 
     fn ranges(&self, block: usize) -> Result<Vec<Range<u64>>> {
-        let range = |leaf: &usize| {
-            let chunk = self.footer.row_group(block).column(*leaf);
-            if chunk.compression() == Compression::LZO {
-                return Err(Error::unsupported("the file is compressed with LZO"));
-            }
-            let start = dictionary_offset(chunk).unwrap_or(chunk.data_page_offset());
-            let start = u64::try_from(start).map_err(|_| outside())?;
-            Ok(start..start + u64::try_from(chunk.compressed_size()).map_err(|_| outside())?)
-        };
-        self.layout.leaves.iter().map(range).collect()
+        self.row_group(block).first_ranges()
     }
 
-    fn decode(&self, block: usize, bytes: Vec<Bytes>) -> Result<Batches> {
-        let group = self.footer.row_group(block);
-        let chunks = self.ranges(block)?.into_iter().zip(bytes);
-        let chunks = chunks.map(|(range, bytes)| Arc::new(Chunk { start: range.start, bytes }));
-        let fetched = Fetched { file: self, group, chunks: chunks.collect() };
-        let sizes = self.layout.leaves.iter().map(|at| group.column(*at)).map(|chunk| {
-            chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0))
-        });
-        let row_bytes = sizes.fold(0, i64::saturating_add) / group.num_rows().max(1);
-        let rows = (BATCH_BYTES as i64 / row_bytes.max(1)).min(group.num_rows());
-        let rows = rows.clamp(1, BATCH_ROWS as i64) as usize;
-        let batches = ParquetRecordBatchReader::try_new_with_row_groups(
-            &self.layout.levels,
-            &fetched,
-            rows,
-            None,
-        );
-        Ok(Box::new(batches.map_err(Error::corrupt)?.map(|batch| batch.map_err(Error::corrupt))))
-    }
-}
-
-/// A row group, with the bytes of its wanted leaves.
-struct Fetched<'a> {
-    file: &'a ParquetFile,
-    group: &'a RowGroupMetaData,
-    chunks: Vec<Arc<Chunk>>,
-}
-
-impl RowGroups for Fetched<'_> {
-    fn num_rows(&self) -> usize {
-        self.group.num_rows() as usize
-    }
-
-    fn column_chunks(&self, leaf: usize) -> ParquetResult<Box<dyn PageIterator>> {
-        let bytes = self.file.layout.leaves.binary_search(&leaf).ok();
-        let bytes = bytes.and_then(|at| self.chunks.get(at)).ok_or_else(cut_short)?;
-        let chunk = self.group.column(leaf);
-        let open = |codec| {
-            let told = chunk.clone().into_builder().set_compression(codec);
-            let told = told.set_dictionary_page_offset(dictionary_offset(chunk)).build()?;
-            SerializedPageReader::new(bytes.clone(), &told, self.num_rows(), None)
-        };
-        let stored = || open(Compression::UNCOMPRESSED);
-        let pages: Box<dyn PageReader> = match chunk.compression() {
-            Compression::ZSTD(_) if states_sizes(stored()?) => Box::new(ZstdPages(stored()?)),
-            codec => Box::new(open(codec)?),
-        };
-        Ok(Box::new(OneChunk(Some(pages))))
-    }
-
-    fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
-        Box::new(std::iter::once(self.group))
-    }
-
-    fn metadata(&self) -> &ParquetMetaData {
-        &self.file.footer
-    }
-}
-
-struct OneChunk(Option<Box<dyn PageReader>>);
-
-impl Iterator for OneChunk {
-    type Item = ParquetResult<Box<dyn PageReader>>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.0.take().map(Ok)
-    }
-}
-
-impl PageIterator for OneChunk {}
-
-/// The bytes of a column chunk, addressed by their offsets in the file.
-struct Chunk {
-    start: u64,
-    bytes: Bytes,
-}
-
-fn cut_short() -> ParquetError {
-    ParquetError::EOF("a column is cut short".into())
-}
-
-impl Chunk {
-    fn rest(&self, start: u64) -> ParquetResult<Bytes> {
-        let at = start.checked_sub(self.start).filter(|at| *at <= self.bytes.len() as u64);
-        Ok(self.bytes.slice(at.ok_or_else(cut_short)? as usize..))
-    }
-}
-
-impl Length for Chunk {
-    fn len(&self) -> u64 {
-        self.start + self.bytes.len() as u64
-    }
-}
-
-impl ChunkReader for Chunk {
-    type T = bytes::buf::Reader<Bytes>;
-
-    fn get_read(&self, start: u64) -> ParquetResult<Self::T> {
-        self.rest(start).map(Buf::reader)
-    }
-
-    fn get_bytes(&self, start: u64, len: usize) -> ParquetResult<Bytes> {
-        let rest = self.rest(start)?;
-        (len <= rest.len()).then(|| rest.slice(..len)).ok_or_else(cut_short)
+    fn decoders(
+        &self,
+        block: usize,
+        bytes: Vec<Bytes>,
+        spill: &Arc<dyn Spill>,
+    ) -> Result<Decoders> {
+        self.row_group(block).decoders(bytes, spill)
     }
 }
 

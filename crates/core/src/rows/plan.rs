@@ -13,9 +13,9 @@ use arrow_array::{
 use arrow_schema::{DataType, FieldRef, Fields, SchemaRef};
 use iceberg::spec::{NestedField, NestedFieldRef};
 
-use super::Projection;
 use super::convert::{Convert, converter};
 use super::mapping::Node;
+use super::{Projection, row_size};
 use crate::constant::{Moment, default_row, literal_value, repeat, value_array};
 use crate::filter::Bounds;
 use crate::lineage::{LAST_UPDATED, ROW_ID};
@@ -43,8 +43,8 @@ enum Source {
     File(usize, Reshape),
     /// A position among the partition values.
     Partition(usize),
-    /// One row, to be repeated.
-    Constant(ArrayRef),
+    /// One row, to be repeated, and its size.
+    Constant(ArrayRef, u64),
 }
 
 enum Reshape {
@@ -112,6 +112,11 @@ impl Plan {
         }))
     }
 
+    /// How many bytes of defaults and partition values [`apply`](Self::apply) would add to `batch`.
+    pub fn constant_bytes(&self, batch: &RecordBatch, partition: &Partition) -> u64 {
+        constant_bytes(&self.columns, batch.columns(), batch.num_rows(), partition)
+    }
+
     /// The wanted columns, from a batch of the file's.
     pub fn apply(&self, batch: &RecordBatch, partition: &Partition) -> Result<RecordBatch> {
         let (fields, rows) = (self.arrow.fields(), batch.num_rows());
@@ -172,10 +177,11 @@ impl Planner<'_> {
                     let name = &field.name;
                     return Err(Error::corrupt(format!("required column {name:?} is missing")));
                 }
-                (None, None) => (
-                    Source::Constant(default_row(field, arrow.data_type(), Moment::Initial)?),
-                    Known::Constant(field.initial_default.as_ref().and_then(literal_value)),
-                ),
+                (None, None) => {
+                    let row = default_row(field, arrow.data_type(), Moment::Initial)?;
+                    let (size, value) = (row_size(&row), field.initial_default.as_ref());
+                    (Source::Constant(row, size), Known::Constant(value.and_then(literal_value)))
+                }
             };
             sources.push(source);
             // A null in a lineage column stands for an inherited value.
@@ -253,14 +259,45 @@ fn fill(
                 let value = partition.get(*at).and_then(Option::as_ref);
                 value_array(&[value], field.data_type()).and_then(|row| repeat(&row, rows))
             }
-            Source::Constant(row) => repeat(row, rows),
+            Source::Constant(row, _) => repeat(row, rows),
         };
         column.map_err(|error| error.at(format!("column {:?}", field.name())))
     };
     sources.iter().zip(fields).map(column).collect()
 }
 
+fn constant_bytes(
+    sources: &[Source],
+    decoded: &[ArrayRef],
+    rows: usize,
+    partition: &Partition,
+) -> u64 {
+    let bytes = |source: &Source| match source {
+        Source::File(at, reshape) => reshape.constant_bytes(&decoded[*at], partition),
+        Source::Partition(at) => match partition.get(*at) {
+            Some(Some(Value::Bytes(value))) => value.len() as u64 * rows as u64,
+            _ => 8 * rows as u64,
+        },
+        Source::Constant(_, size) => size * rows as u64,
+    };
+    sources.iter().map(bytes).sum()
+}
+
 impl Reshape {
+    fn constant_bytes(&self, array: &ArrayRef, partition: &Partition) -> u64 {
+        match self {
+            Reshape::Leaf(_) => 0,
+            Reshape::Struct(sources) => {
+                constant_bytes(sources, array.as_struct().columns(), array.len(), partition)
+            }
+            Reshape::List(item) => item.constant_bytes(array.as_list::<i32>().values(), partition),
+            Reshape::Map(parts) => {
+                let pairs = parts.iter().zip(array.as_map().entries().columns());
+                pairs.map(|(part, array)| part.constant_bytes(array, partition)).sum()
+            }
+        }
+    }
+
     fn apply(&self, array: &ArrayRef, to: &DataType, partition: &Partition) -> Result<ArrayRef> {
         let (nulls, rows) = (|| array.nulls().cloned(), array.len());
         let reshaped = match (self, to) {

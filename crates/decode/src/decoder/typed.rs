@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, StructArray, make_array};
 use arrow_schema::{DataType, Field};
-use calve_core::conform::{Matching, conform_with_defaults};
+use calve_core::conform::{Matching, conform_input};
 use calve_core::{Error, Result};
 
 use super::Decoder;
@@ -31,11 +31,12 @@ impl Decoder {
         }
         let own =
             self.schema.project(&Vec::from_iter(self.input_columns())).map_err(Error::internal)?;
-        let batch = conform_with_defaults(
+        let batch = conform_input(
             batch,
             &own.into(),
             if self.rules.options.ignore_unknown { Matching::KnownName } else { Matching::Name },
             &self.table,
+            self.rules.options.truncate_times,
         )?;
         let mut given = vec![None; self.constants.len()];
         self.input_columns()

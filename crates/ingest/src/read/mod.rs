@@ -149,7 +149,6 @@ pub(crate) struct Outlet {
     pub schema: Option<Arc<Schema>>,
     pub shared: Arc<Shared>,
     pub purpose: Purpose,
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     pub memory: u64,
     pieces: mpsc::Sender<Result<Piece>>,
 }

@@ -1,58 +1,131 @@
 //! Reads a Parquet file as typed rows.
 
-use std::fmt::Display;
 use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use calve_core::schema::fields_for;
-use calve_core::{Error, Result};
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::basic::LogicalType;
+use arrow_array::RecordBatch;
+use bytes::Bytes;
+use calve_core::conform::default_row_size;
+use calve_core::iceberg::spec::NestedFieldRef;
+use calve_core::parquet::{ParquetInput, footer_len};
+use calve_core::rows::Limits;
+use calve_core::schema::without_nanos;
+use calve_core::{Error, ErrorKind, Result};
+use calve_table::FileSpill;
 
 use super::files::{Pace, attempt};
 use super::{CHUNK_BYTES, Halt, Outlet, Piece, Rows};
 use crate::{Source, hive};
 
+/// The file is on a local disk, so it is read a little at a time.
+const FETCH_BYTES: u64 = 4 << 20;
+
+/// A batch has at least this many bytes for each column, since each column has a cost of its own.
+const MIN_COLUMN_BYTES: usize = 1 << 10;
+
+struct ParquetSource<'a> {
+    outlet: &'a Outlet,
+    source: &'a Source,
+    file: File,
+    input: ParquetInput,
+}
+
 pub(super) fn read_parquet(outlet: &Outlet, source: &Source, file: File) -> Result<(), Halt> {
-    let refuse = |error: &dyn Display| Error::bad_input(error).at(source);
-    let builder = ParquetRecordBatchReaderBuilder::try_new(file).map_err(|error| refuse(&error))?;
-    let leaves = builder.parquet_schema().columns().iter();
+    let input = open(&file).map_err(|error| refusal(error, source))?;
     if outlet.job.options.timezone.is_some() {
         return Err(Error::invalid("--timezone is for text, and this is Parquet")
             .with_hint("Its times are taken as they are. --select can shift them.")
             .at(source)
             .into());
     }
-    hive::check(&outlet.job, outlet.schema.as_deref(), &source.to_string(), || {
-        Ok(builder.schema().fields().iter().map(|field| field.name().clone()).collect())
-    })?;
-    let uuids = leaves.map(|leaf| leaf.logical_type_ref() == Some(&LogicalType::Uuid));
-    let columns = fields_for(builder.schema().fields(), uuids)
-        .map_err(|error| error.with_hint("Pass --schema without it, and --ignore-unknown."));
-    outlet.send(Piece::Columns(columns.map_err(|error| error.at(source))))?;
-    let groups = builder.metadata().row_groups();
-    let row_bytes = groups
-        .iter()
-        .map(|group| group.total_byte_size() / group.num_rows().max(1))
-        .max()
-        .unwrap_or(0);
-    let row_bytes =
-        (row_bytes.max(0) as usize).max(8 * builder.parquet_schema().num_columns()).max(1);
-    let (size, total) =
-        (source.size().unwrap_or(0), builder.metadata().file_metadata().num_rows().max(1));
-    let batches = builder
-        .with_batch_size((CHUNK_BYTES / row_bytes).max(1))
-        .build()
-        .map_err(|error| refuse(&error))?;
-    let mut rows = 0;
-    for batch in batches {
-        let batch =
-            attempt(outlet, source, Pace::Bulk, || Ok(batch))?.map_err(|error| refuse(&error))?;
+    hive::check(&outlet.job, outlet.schema.as_deref(), &source.to_string(), || Ok(input.names()))?;
+    let parquet = ParquetSource { outlet, source, file, input };
+    outlet.send(Piece::Columns(parquet.columns()?))?;
+    for (column, unit) in parquet.input.durations() {
+        let note = format!("{source}: column {column:?} is a duration, and is read as its {unit}");
+        outlet.send(Piece::Note(note))?;
+    }
+    let total = parquet.input.row_counts().iter().map(|rows| u128::from(*rows)).sum::<u128>();
+    let (size, mut rows) = (u128::from(source.size().unwrap_or(0)), 0);
+    parquet.for_each_batch(|batch| {
         let first = rows + 1;
         rows += batch.num_rows();
-        let share = u128::from(size) * batch.num_rows() as u128 / total as u128;
+        let share = size * batch.num_rows() as u128 / total.max(1);
         outlet.shared.bytes.fetch_add(share as u64, Ordering::Relaxed);
-        outlet.send(Piece::Rows(Rows { batch, source: source.to_string(), first }))?;
+        outlet.send(Piece::Rows(Rows { batch, source: source.to_string(), first }))
+    })
+}
+
+fn open(file: &File) -> Result<ParquetInput> {
+    let size = file.metadata().map_err(Error::io)?.len();
+    let tail = |len: u64| read(file, size.saturating_sub(len)..size);
+    ParquetInput::open(&tail(footer_len(&tail(8)?)?)?, size)
+}
+
+fn read(file: &File, range: Range<u64>) -> Result<Bytes> {
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    file.read_exact_at(&mut bytes, range.start).map_err(Error::io)?;
+    Ok(bytes.into())
+}
+
+/// The decoders call a file that they cannot read corrupt, as it would be in a table.
+fn refusal(error: Error, source: &Source) -> Error {
+    match error.kind() {
+        ErrorKind::Corrupt | ErrorKind::Unsupported => Error::bad_input(error).at(source),
+        _ => error.at(source),
     }
-    Ok(())
+}
+
+impl ParquetSource<'_> {
+    /// The columns that hold the file, or why there are none. An INT96 needs nanoseconds only if
+    /// some value has them, so the file is read for that where a new column could keep them.
+    fn columns(&self) -> Result<Result<Vec<NestedFieldRef>>, Halt> {
+        let mut samples = Vec::new();
+        let options = &self.outlet.job.options;
+        let keeps_nanos = options.has_nanosecond_types && !options.truncate_times;
+        let may_add_columns = self.outlet.schema.is_none() || options.evolve;
+        if keeps_nanos && may_add_columns && self.input.has_int96() {
+            self.for_each_batch(|batch| {
+                if !samples.contains(batch.schema_ref()) {
+                    samples.push(batch.schema());
+                }
+                Ok(())
+            })?;
+        }
+        let columns = self.input.table_columns(&samples).map_err(|error| {
+            error.with_hint("Pass --schema without it, and --ignore-unknown.").at(self.source)
+        });
+        Ok(columns.map(|columns| if keeps_nanos { columns } else { without_nanos(&columns) }))
+    }
+
+    fn limits(&self) -> Result<Limits> {
+        let usual = Limits::for_memory(self.outlet.memory / 2);
+        let batch_bytes = CHUNK_BYTES.max(self.input.leaf_count() * MIN_COLUMN_BYTES);
+        // Each row is later given a default or a null for every column that the file lacks.
+        let table = self.outlet.schema.as_deref();
+        let added = table.map_or(Ok(0), |table| default_row_size(table, &self.input.names()))?;
+        let batch_rows = usual.batch_rows.min(usual.batch_bytes / (added as usize).max(1));
+        Ok(Limits { fetch_bytes: FETCH_BYTES, batch_bytes, batch_rows, ..usual })
+    }
+
+    fn for_each_batch(
+        &self,
+        mut visit: impl FnMut(RecordBatch) -> Result<(), Halt>,
+    ) -> Result<(), Halt> {
+        let Self { outlet, source, file, input } = self;
+        let (limits, refuse) = (self.limits()?, |error| refusal(error, source));
+        for group in (0..input.row_counts().len()).filter(|at| input.row_counts()[*at] > 0) {
+            let spill = Arc::new(FileSpill::new(|| Ok(Box::new(tempfile::tempfile()?))));
+            let batches = input.batches(group, limits, spill, |range| read(file, range));
+            for batch in batches.map_err(refuse)? {
+                let batch = attempt(outlet, source, Pace::Bulk, || Ok(batch))?;
+                let truncates = outlet.job.options.truncate_times;
+                visit(batch.and_then(|batch| input.typed(batch, truncates)).map_err(refuse)?)?;
+            }
+        }
+        Ok(())
+    }
 }

@@ -4,11 +4,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use calve_core::iceberg::spec::{NestedField, NestedFieldRef, Schema, Type};
-use calve_core::schema::{arrow_schema, fields_for, new_schema};
+use calve_core::schema::{arrow_schema, fields_for, new_schema, without_nanos};
 use calve_core::syntax::format_type;
 use calve_core::{Error, Result};
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Fields, SchemaRef};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::LogicalPlan;
 
 use super::Plan;
 use super::assign::{assign, is_assignable};
@@ -19,6 +21,16 @@ use crate::error::of_arrow;
 pub(crate) struct Shape {
     pub schema: Schema,
     pub(super) arrow: SchemaRef,
+}
+
+/// Whether `plan` reads a column that is or holds a timestamp of nanoseconds.
+fn reads_nanos(plan: &LogicalPlan) -> bool {
+    let has_nanos = |node: &LogicalPlan| {
+        let read = matches!(node, LogicalPlan::TableScan(_)).then(|| node.schema().fields());
+        let read = read.and_then(|fields| fields_for(fields, []).ok());
+        Ok(read.is_some_and(|fields| without_nanos(&fields) != fields))
+    };
+    plan.exists(has_nanos).unwrap_or(false)
 }
 
 impl Shape {
@@ -43,7 +55,9 @@ impl Shape {
             Field::new(names.find(|name| taken.insert(name.clone())).unwrap_or_default(), ty, true)
         };
         let fields = Fields::from_iter(columns.fields().iter().zip(&plan.names).map(field));
-        Self::new(&fields_for(&fields, [])?)
+        let fields = fields_for(&fields, [])?;
+        // DataFusion's own functions give nanoseconds, which only format version 3 can store.
+        Self::new(&if reads_nanos(&plan.logical) { fields } else { without_nanos(&fields) })
     }
 
     /// The columns `fields` of a table, which are assigned values of `types`.

@@ -9,14 +9,16 @@ use bytes::Bytes;
 use calve_core::filter::Filter;
 use calve_core::iceberg::spec::Schema;
 use calve_core::manifest::DataFile;
-use calve_core::rows::{BlockReader, FileReader, Opened, Projection};
+use calve_core::rows::{BlockReader, Decoder, FileReader, Limits, Opened, Projection, Step};
 use calve_core::{Error, ErrorKind, Result};
 use futures::channel::mpsc;
 use futures::future::{self, BoxFuture, Either};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 
+use super::FileSpill;
 use super::ahead::flatten_ahead;
+use super::budget::{Budget, Share, Turn};
 use crate::Table;
 
 /// How many files have their footers fetched at once.
@@ -35,6 +37,7 @@ pub(super) type Shape = Box<dyn Fn(u64, RecordBatch) -> Result<Option<RecordBatc
 pub(super) struct Blocks {
     table: Table,
     projection: Arc<Projection>,
+    limits: Limits,
     /// Blocks that cannot pass it are skipped.
     filter: Filter,
     /// How many blocks are in work at once.
@@ -60,7 +63,9 @@ struct Rest {
     file: Arc<OpenFile>,
     reader: BlockReader,
     position: u64,
-    _share: Share,
+    /// What must be fetched before the reader can go on.
+    needs: Vec<Range<u64>>,
+    _shares: [Share; 2],
 }
 
 /// A block that may be fetched.
@@ -68,33 +73,26 @@ struct Admitted {
     file: Arc<OpenFile>,
     block: usize,
     ranges: Vec<Range<u64>>,
+    /// Its share of the memory for fetched bytes.
     share: Share,
+    /// Its turn at the memory for pages, whose sizes are known only once they are fetched.
+    turn: Turn,
 }
 
-/// Some bytes of the budget for fetched blocks. Dropping it gives them back.
-struct Share(u64, mpsc::UnboundedSender<u64>);
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        let _ = self.1.unbounded_send(self.0);
-    }
-}
-
-/// Holds back each block until it fits in `budget` beside those before it, or is alone.
+/// Holds back each block until its bytes fit in `fetched` beside those before it, or it is alone.
 fn admit(
     blocks: BoxStream<'static, Result<(Arc<OpenFile>, usize)>>,
-    budget: u64,
+    fetched: Budget,
+    pages: Budget,
 ) -> impl Stream<Item = Result<Admitted>> {
-    let state = (blocks, mpsc::unbounded(), 0);
-    stream::try_unfold(state, move |(mut blocks, (sender, mut freed), mut held)| async move {
-        let Some((file, block)) = blocks.try_next().await? else { return Ok(None) };
+    let blocks = blocks.zip(stream::iter(pages.turns())).boxed();
+    stream::try_unfold((blocks, fetched), |(mut blocks, mut fetched)| async move {
+        let Some((next, turn)) = blocks.next().await else { return Ok(None) };
+        let (file, block) = next?;
         let ranges = file.reader.ranges(block).map_err(|error| error.at(&file.path))?;
-        let bytes: u64 = ranges.iter().map(|range| range.end - range.start).sum();
-        while held > 0 && held + bytes > budget {
-            held -= freed.next().await.unwrap_or(held);
-        }
-        let admitted = Admitted { file, block, ranges, share: Share(bytes, sender.clone()) };
-        Ok(Some((admitted, (blocks, (sender, freed), held + bytes))))
+        let bytes = ranges.iter().map(|range| range.end - range.start).sum();
+        let share = fetched.take(bytes).await;
+        Ok(Some((Admitted { file, block, ranges, share, turn }, (blocks, fetched))))
     })
 }
 
@@ -135,9 +133,11 @@ fn guarded<T>(path: String, job: impl FnOnce() -> Result<T>) -> impl FnOnce() ->
 impl Blocks {
     pub fn new(table: &Table, schema: &Schema, filter: Filter) -> Result<Self> {
         let ahead = table.context.host().parallelism() + 1;
+        let limits = Limits::for_memory(table.context.memory());
         Ok(Self {
             table: table.clone(),
-            projection: Arc::new(Projection::new(table.metadata(), schema)?),
+            projection: Arc::new(Projection::new(table.metadata(), schema)?.with_limits(limits)),
+            limits,
             filter,
             ahead,
             // The block that is being taken has two slices.
@@ -158,13 +158,14 @@ impl Blocks {
 
     pub fn read(self, files: BoxStream<'static, Result<(DataFile, Shape)>>) -> Batches {
         let (ahead, blocks) = (self.ahead, Arc::new(self));
-        let (opening, budget) = (blocks.clone(), blocks.table.context.memory() / 2);
+        let (opening, fetched) = (blocks.clone(), Budget::new(blocks.table.context.memory() / 2));
+        let pages = Budget::new(blocks.limits.page_bytes);
         let opened = files
             .map_ok(move |(file, shape)| opening.clone().open(file, shape))
             .try_buffered(if ahead == 1 { 1 } else { FOOTERS_AHEAD })
             .map_ok(|blocks| stream::iter(blocks.into_iter().map(Ok)))
             .try_flatten();
-        let parts = admit(opened.boxed(), budget).map(move |block| {
+        let parts = admit(opened.boxed(), fetched, pages).map(move |block| {
             let blocks = blocks.clone();
             let first = async move { Ok((blocks.start(block?).await?, blocks)) };
             let all = first.map(|first| match first {
@@ -213,42 +214,78 @@ impl Blocks {
     }
 
     async fn read_tail(&self, file: &Arc<DataFile>) -> Result<(FileReader, Tail)> {
-        let mut len =
-            if file.size <= SMALL_FILE { file.size } else { FileReader::first_tail_len(file) };
+        let mut len = if file.size <= SMALL_FILE {
+            file.size
+        } else {
+            FileReader::first_tail_len(file, &self.projection)
+        };
         loop {
             let start = file.size.saturating_sub(len);
             let tail = self.table.fetch(&file.path, start..file.size).await?;
             let (bytes, entry, projection) = (tail.clone(), file.clone(), self.projection.clone());
             let open = move || FileReader::open(bytes, &entry, &projection);
-            match self.table.context.run(guarded(file.path.clone(), open)).await? {
-                Opened::NeedsTail(more) => len = more,
-                Opened::Ready(reader) => return Ok((reader, (start, tail))),
-            }
+            let mut opened = self.table.context.run(guarded(file.path.clone(), open)).await?;
+            len = loop {
+                match opened {
+                    Opened::NeedsTail(more) => break more,
+                    Opened::Ready(reader) => return Ok((reader, (start, tail))),
+                    Opened::Scanning(scan) => {
+                        let bytes = self.table.fetch(&file.path, scan.range()).await?;
+                        let resume = guarded(file.path.clone(), move || scan.resume(&bytes));
+                        opened = self.table.context.run(resume).await?;
+                    }
+                }
+            };
         }
     }
 
-    async fn start(&self, admitted: Admitted) -> Result<Slice> {
-        let Admitted { file, block, ranges, share } = admitted;
-        let bytes = match ranges.iter().map(|range| file.in_tail(range)).collect() {
-            Some(bytes) => bytes,
-            None => {
-                self.table.persist(|| self.table.files().get_ranges(&file.path, &ranges)).await?
-            }
+    async fn fetch(&self, file: &OpenFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        match ranges.iter().map(|range| file.in_tail(range)).collect() {
+            Some(bytes) => Ok(bytes),
+            None => self.table.persist(|| self.table.files().get_ranges(&file.path, ranges)).await,
+        }
+    }
+
+    async fn start(self: &Arc<Self>, admitted: Admitted) -> Result<Slice> {
+        let Admitted { file, block, ranges, share, turn } = admitted;
+        let bytes = self.fetch(&file, &ranges).await?;
+        let reader = file.reader.reader(block, bytes, Arc::new(FileSpill::of(&self.table.context)));
+        let reader = reader.map_err(|error| error.at(&file.path))?;
+        let _shares = [share, turn.take(reader.page_bytes()).await];
+        let position = file.reader.positions(block).start;
+        Ok(self.slice(Rest { file, reader, position, needs: Vec::new(), _shares }))
+    }
+
+    /// Starts on the next slice of a block, after fetching what the block needs for it.
+    fn slice(self: &Arc<Self>, mut rest: Rest) -> Slice {
+        let (sender, batches) = mpsc::unbounded();
+        if rest.needs.is_empty() {
+            return Slice { batches, job: self.decode(rest, sender) };
+        }
+        let blocks = self.clone();
+        let job = async move {
+            let bytes = blocks.fetch(&rest.file, &std::mem::take(&mut rest.needs)).await?;
+            rest.reader.supply(bytes);
+            blocks.decode(rest, sender).await
         };
-        Ok(self.decode(file.path.clone(), move || {
-            let (reader, position) =
-                (file.reader.reader(block, bytes)?, file.reader.positions(block).start);
-            Ok(Rest { file, reader, position, _share: share })
-        }))
+        Slice { batches, job: job.boxed() }
     }
 
     /// Starts to decode a slice at once, unless the read is inline.
-    fn decode(&self, path: String, rest: impl FnOnce() -> Result<Rest> + Send + 'static) -> Slice {
-        let ((sender, batches), most) = (mpsc::unbounded(), self.slice_bytes);
-        let job = guarded(path, move || {
-            let (mut rest, mut bytes) = (rest()?, 0);
+    fn decode(
+        &self,
+        mut rest: Rest,
+        sender: mpsc::UnboundedSender<RecordBatch>,
+    ) -> BoxFuture<'static, Result<Option<Rest>>> {
+        let most = self.slice_bytes;
+        let job = guarded(rest.file.path.clone(), move || {
+            let mut bytes = 0;
             while bytes <= most && !sender.is_closed() {
-                let Some(batch) = rest.reader.next().transpose()? else { return Ok(None) };
+                let batch = match rest.reader.step()? {
+                    Step::Rows(batch) => batch,
+                    Step::Needs(needs) => return Ok(Some(Rest { needs, ..rest })),
+                    Step::End => return Ok(None),
+                };
                 let first = rest.position;
                 rest.position += batch.num_rows() as u64;
                 if let Some(batch) = (rest.file.shape)(first, batch)?.filter(|b| b.num_rows() > 0) {
@@ -258,11 +295,10 @@ impl Blocks {
             }
             Ok(Some(rest))
         });
-        let job = match self.is_inline {
+        match self.is_inline {
             true => future::lazy(|_| job()).boxed(),
             false => self.table.context.run(job).boxed(),
-        };
-        Slice { batches, job }
+        }
     }
 
     /// The batches of a block, from its first slice on. Each slice is decoded while what is left of
@@ -280,7 +316,7 @@ impl Blocks {
                         return Ok(Some((one.map(Ok), Some(Slice { batches, job }))));
                     }
                 };
-                let next = more.map(|rest| blocks.decode(rest.file.path.clone(), || Ok(rest)));
+                let next = more.map(|rest| blocks.slice(rest));
                 Ok(Some((batches.right_stream().map(Ok), next)))
             }
         };

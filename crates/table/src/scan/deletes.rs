@@ -1,10 +1,10 @@
 //! Turns deletes of every kind into the positions of the deleted rows of each data file.
 //!
-//! Equality deletes are loaded as far as memory allows, and then tried against the key columns of
-//! the data files. If they do not all fit, that is done again with the rest.
+//! Equality deletes are loaded into memory, and tried against the key columns of the data files. If
+//! they do not fit, both sides go through [buckets](super::buckets) on disk.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
@@ -15,11 +15,13 @@ use calve_core::deletes::{
 };
 use calve_core::filter::Filter;
 use calve_core::iceberg::spec::Schema;
-use calve_core::manifest::{DataFile, FileFormat};
+use calve_core::manifest::{DataFile, FileFormat, ManifestEntry};
+use calve_core::sort::SortKeyer;
 use calve_core::{Error, Result};
 use futures::stream::{self, StreamExt, TryStreamExt};
 
 use super::blocks::{Batches, Blocks, Shape};
+use super::buckets::Buckets;
 use crate::Table;
 
 /// How many deletion vectors are fetched at once.
@@ -28,8 +30,11 @@ const VECTORS_AT_ONCE: usize = 16;
 /// How many groups of equality deletes share the memory.
 const GROUPS_AT_ONCE: usize = 4;
 
-/// About how many keys come in one batch.
-const BATCH_ROWS: usize = 8192;
+/// The most memory that the keys of one bucket are meant to take. They then stay in the cache.
+const BUCKET_BYTES: u64 = 16 << 20;
+
+/// Each bucket holds a few kilobytes while it is filled.
+const MAX_BUCKETS: u64 = 8192;
 
 /// The deleted positions of each task, while jobs on many threads add to them.
 #[derive(Clone)]
@@ -37,7 +42,7 @@ struct Found(Arc<[Mutex<Positions>]>);
 
 impl Found {
     fn with<T>(&self, task: usize, change: impl FnOnce(&mut Positions) -> T) -> T {
-        change(&mut self.0[task].lock().unwrap_or_else(PoisonError::into_inner))
+        change(&mut lock(&self.0[task]))
     }
 
     fn add(&self, task: usize, positions: impl Iterator<Item = u64>) {
@@ -133,34 +138,105 @@ impl Table {
         let schema = key_schema(schemas, &group.field_ids)?;
         let oldest = tasks.iter().map(|(_, task)| task.sequence_number).min().unwrap_or(0);
         let reader = self.with_memory(self.context.memory() / 8);
+        let deletes = group.newer_than(oldest);
         let files = Vec::from_iter(
-            group
-                .newer_than(oldest)
-                .iter()
-                .map(|delete| (delete.file.clone(), with_sequence_number(delete.sequence_number))),
+            deletes.iter().map(|d| (d.file.clone(), with_sequence_number(d.sequence_number))),
         );
-        let mut batches = reader.read_all(&schema, Filter::default(), files)?.fuse();
-        while !batches.is_done() {
-            let mut keys = KeySet::new(&schema, &group.field_ids)?;
-            while keys.memory_with(BATCH_ROWS) as u64 <= self.context.memory() / 2
-                && let Some(batch) = batches.try_next().await?
-            {
-                let insert = move || {
-                    let last = batch.column(batch.num_columns() - 1).as_primitive::<Int64Type>();
-                    keys.insert(&batch, last.value(0)).map(|()| keys)
-                };
-                keys = self.context.run(insert).await?;
+        let mut batches = reader.read_all(&schema, Filter::default(), files)?;
+        let mut keys = KeySet::new(&schema, &group.field_ids)?;
+        while let Some(batch) = batches.try_next().await? {
+            if keys.memory_with(batch.num_rows()) as u64 > self.context.memory() / 2 {
+                let count =
+                    deletes.iter().map(|d| d.file.record_count).fold(0, u64::saturating_add);
+                let (keyer, bytes) = (keys.keyer().clone(), keys.encoded_memory(count));
+                drop((keys, batches));
+                return self.apply_spilled(&schema, keyer, bytes, deletes, tasks, found).await;
             }
-            let (within, keys) = self.context.run(|| Ok((keys.seal(), Arc::new(keys)))).await?;
-            let files = tasks.iter().filter(|(_, task)| keys.applies_to(task.sequence_number));
-            let files = Vec::from_iter(files.map(|(at, task)| {
-                let shape = collect_matches(keys.clone(), task.sequence_number, *at, found.clone());
-                (task.file.clone(), shape)
-            }));
-            self.read_all(&schema, within, files)?.try_for_each(async |_| Ok(())).await?;
+            let insert = move || {
+                let last = batch.column(batch.num_columns() - 1).as_primitive::<Int64Type>();
+                keys.insert(&batch, last.value(0)).map(|()| keys)
+            };
+            keys = self.context.run(insert).await?;
+        }
+        let (within, keys) = self.context.run(|| Ok((keys.seal(), Arc::new(keys)))).await?;
+        let files = tasks.iter().filter(|(_, task)| keys.applies_to(task.sequence_number));
+        let files = Vec::from_iter(files.map(|(at, task)| {
+            let shape = collect_matches(keys.clone(), task.sequence_number, *at, found.clone());
+            (task.file.clone(), shape)
+        }));
+        self.read_all(&schema, within, files)?.try_for_each(async |_| Ok(())).await
+    }
+
+    /// Applies `deletes`, whose keys would take about `bytes` in memory, a bucket at a time.
+    async fn apply_spilled(
+        &self,
+        schema: &Schema,
+        keyer: SortKeyer,
+        bytes: u64,
+        deletes: &[ManifestEntry],
+        tasks: &[(usize, &ScanTask)],
+        found: &Found,
+    ) -> Result<()> {
+        let memory = self.context.memory() / 2;
+        let count =
+            bytes.div_ceil((memory / 2).clamp(1, BUCKET_BYTES)).clamp(1, MAX_BUCKETS) as usize;
+        let keyer = Arc::new(keyer);
+        let files = Vec::from_iter(deletes.iter().map(|delete| &delete.file));
+        let keys = self.fill_buckets(schema, &keyer, count, files).await?;
+        let files = Vec::from_iter(tasks.iter().map(|(_, task)| &task.file));
+        let rows = self.fill_buckets(schema, &keyer, count, files).await?;
+        let ages = Arc::new([
+            Vec::from_iter(deletes.iter().map(|delete| delete.sequence_number)),
+            Vec::from_iter(tasks.iter().map(|(_, task)| task.sequence_number)),
+        ]);
+        let places = Arc::<[usize]>::from_iter(tasks.iter().map(|(at, _)| *at));
+        for bucket in 0..count {
+            let (keys, rows, ages) = (keys.clone(), rows.clone(), ages.clone());
+            let (places, found) = (places.clone(), found.clone());
+            let note = move |matches: &[(usize, u64)]| {
+                for run in matches.chunk_by(|a, b| a.0 == b.0) {
+                    found.with(places[run[0].0], |all| all.extend(run.iter().map(|(_, at)| *at)));
+                }
+            };
+            let job = move || {
+                lock(&keys).match_bucket(&lock(&rows), bucket, &ages, memory as usize, note)
+            };
+            self.context.run(job).await?;
         }
         Ok(())
     }
+
+    /// Deals the keys of `files` into `count` buckets.
+    async fn fill_buckets(
+        &self,
+        schema: &Schema,
+        keyer: &Arc<SortKeyer>,
+        count: usize,
+        files: Vec<&DataFile>,
+    ) -> Result<Arc<Mutex<Buckets>>> {
+        let memory = self.context.memory() / 4;
+        let buckets = Buckets::new(&self.context, count, memory as usize);
+        let buckets = Arc::new(Mutex::new(buckets));
+        let files = Vec::from_iter(files.into_iter().enumerate().map(|(at, file)| {
+            let (keyer, buckets) = (keyer.clone(), buckets.clone());
+            let deal = move |first: u64, batch: RecordBatch| {
+                let (keys, end) = (keyer.keys(&batch)?, first + batch.num_rows() as u64);
+                lock(&buckets).add(&keys, at, first..end).map(|()| None)
+            };
+            (file.clone(), Box::new(deal) as Shape)
+        }));
+        let batches = self.with_memory(memory).read_all(schema, Filter::default(), files)?;
+        batches.try_for_each(async |_| Ok(())).await?;
+        let flush = move || {
+            lock(&buckets).flush()?;
+            Ok(buckets)
+        };
+        self.context.run(flush).await
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Gives the rows of a position delete file to the tasks that `named` has for each path.

@@ -5,9 +5,12 @@
 
 mod ahead;
 mod blocks;
+mod buckets;
+mod budget;
 mod deletes;
 mod explain;
 mod read;
+mod spill;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -26,6 +29,7 @@ pub use explain::{Explanation, Verdict};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 pub(crate) use read::Selection;
+pub use spill::FileSpill;
 
 use crate::follow::gap_if_missing;
 use crate::{At, Table};

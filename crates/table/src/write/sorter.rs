@@ -11,6 +11,7 @@ use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{ArrowError, SchemaRef};
 use arrow_select::interleave::interleave_record_batch;
+use calve_core::rows::row_offsets;
 use calve_core::sort::{SortKeyer, SortKeys};
 use calve_core::{Error, Result};
 
@@ -132,11 +133,10 @@ fn head(key: &[u8]) -> u128 {
     u128::from_be_bytes(bytes)
 }
 
-/// The average size of the rows of a batch, whatever else its buffers hold.
-fn row_bytes(batch: &RecordBatch) -> usize {
-    let sizes =
-        batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0));
-    sizes.sum::<usize>() / batch.num_rows().max(1) + 1
+/// The size of each row of a batch. A sort can bring all the long ones together.
+fn row_sizes(batch: &RecordBatch) -> Vec<u32> {
+    let offsets = row_offsets(batch.columns(), batch.num_rows());
+    offsets.windows(2).map(|pair| u32::try_from(pair[1] - pair[0]).unwrap_or(u32::MAX)).collect()
 }
 
 fn pick(batches: &[RecordBatch], rows: &[(usize, usize)]) -> Result<RecordBatch> {
@@ -159,12 +159,16 @@ impl Settings {
             }
         }
         let mut order = Vec::from_iter(order.into_iter().map(|(_, at, row)| (at, row))).into_iter();
-        let rows_per_batch =
-            (self.batch_bytes / batches.iter().map(row_bytes).max().unwrap_or(1)).max(1);
+        let (sizes, batch_bytes) =
+            (Vec::from_iter(batches.iter().map(row_sizes)), self.batch_bytes);
         Ok(Box::new(std::iter::from_fn(move || {
-            let rows = Vec::from_iter(
-                order.by_ref().take(rows_per_batch).map(|(at, row)| (at as usize, row as usize)),
-            );
+            let (mut rows, mut bytes) = (Vec::new(), 0);
+            while bytes <= batch_bytes
+                && let Some((at, row)) = order.next()
+            {
+                rows.push((at as usize, row as usize));
+                bytes += sizes[at as usize][row as usize] as usize;
+            }
             (!rows.is_empty()).then(|| pick(&batches, &rows))
         })))
     }
@@ -195,8 +199,7 @@ impl Settings {
                 keys: SortKeys::default(),
                 source: 0,
                 row: 0,
-                rows: 0,
-                row_bytes: 0,
+                sizes: Vec::new(),
             });
             merge.enqueue(at)?;
         }
@@ -210,8 +213,8 @@ struct Cursor {
     /// The position of its batch among the merge's sources.
     source: usize,
     row: usize,
-    rows: usize,
-    row_bytes: usize,
+    /// The size of each row of its batch.
+    sizes: Vec<u32>,
 }
 
 struct Merge {
@@ -226,12 +229,12 @@ impl Merge {
     /// Puts a cursor in the queue, after reading its next batch if it needs one.
     fn enqueue(&mut self, at: usize) -> Result<()> {
         let cursor = &mut self.cursors[at];
-        if cursor.row == cursor.rows {
+        if cursor.row == cursor.sizes.len() {
             let Some(batch) = cursor.reader.next().transpose().map_err(spill_error)? else {
                 return Ok(());
             };
             cursor.keys = self.settings.keyer.keys(&batch)?;
-            (cursor.row, cursor.rows, cursor.row_bytes) = (0, batch.num_rows(), row_bytes(&batch));
+            (cursor.row, cursor.sizes) = (0, row_sizes(&batch));
             cursor.source = self.sources.len();
             self.sources.push(batch);
         }
@@ -247,7 +250,7 @@ impl Merge {
         while let Some(at) = self.queue.pop_if(|_| bytes <= self.settings.batch_bytes) {
             let cursor = &mut self.cursors[at];
             rows.push((cursor.source, cursor.row));
-            bytes += cursor.row_bytes;
+            bytes += cursor.sizes[cursor.row] as usize;
             cursor.row += 1;
             self.enqueue(at)?;
         }

@@ -13,6 +13,7 @@ mod foreign;
 mod format;
 mod history;
 mod keyed;
+mod memory;
 mod model;
 mod positions;
 mod projection;

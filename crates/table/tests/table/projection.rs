@@ -1,11 +1,11 @@
 //! Columns that a reader does not want, or that a file or a batch lacks.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use calve_core::Value;
 use calve_core::filter::Filter;
-use calve_core::rows::{FileReader, Opened, Projection};
+use calve_core::rows::{FileReader, Opened, Projection, batches};
 use calve_core::syntax::parse_schema;
 use calve_core::text::json_rows;
 use futures::TryStreamExt;
@@ -68,12 +68,9 @@ fn only_the_wanted_leaves_are_fetched() {
             let Ok(Opened::Ready(reader)) = open(len as usize) else { panic!("it is all there") };
             assert_eq!((reader.blocks(&Filter::default()), reader.positions(0)), (vec![0], 0..2));
 
-            let ranges = reader.ranges(0).unwrap();
-            assert_eq!(ranges.len(), leaves);
-            let parts = ranges.iter().map(|r| bytes.slice(r.start as usize..r.end as usize));
-            let batches = reader.reader(0, parts.collect()).unwrap();
-            let rows =
-                batches.flat_map(|batch| json_rows(&batch.unwrap(), schema.as_struct()).unwrap());
+            assert_eq!(reader.ranges(0).unwrap().len(), leaves);
+            let batches = first_block(&reader, &bytes).into_iter();
+            let rows = batches.flat_map(|batch| json_rows(&batch, schema.as_struct()).unwrap());
             assert_eq!(Vec::from_iter(rows), [row; 2]);
         }
     });
@@ -105,11 +102,16 @@ fn a_partition_value_stands_for_its_column_only_where_the_footer_agrees() {
             let bytes = folder.get(&file.path).await;
             let opened = FileReader::open(bytes.clone(), &file, &projection);
             let Ok(Opened::Ready(reader)) = opened else { panic!("it is all there") };
-            let ranges = reader.ranges(0).unwrap();
-            assert_eq!(ranges.len(), leaves, "{values:?} as {stated:?}");
-            let parts = ranges.iter().map(|r| bytes.slice(r.start as usize..r.end as usize));
-            let read = reader.reader(0, parts.collect()).unwrap().next().unwrap().unwrap();
-            assert_eq!(read.column(0), &column);
+            assert_eq!(reader.ranges(0).unwrap().len(), leaves, "{values:?} as {stated:?}");
+            assert_eq!(first_block(&reader, &bytes)[0].column(0), &column);
         }
     });
+}
+
+/// The rows of the first row group, all of whose bytes must be fetched at once.
+fn first_block(reader: &FileReader, bytes: &bytes::Bytes) -> Vec<RecordBatch> {
+    let ranges = reader.ranges(0).unwrap().into_iter();
+    let parts = ranges.map(|range| bytes.slice(range.start as usize..range.end as usize));
+    let decoder = reader.reader(0, parts.collect(), Arc::new(Mutex::new(Vec::new()))).unwrap();
+    batches(Box::new(decoder), |_| panic!("a second fetch")).map(Result::unwrap).collect()
 }

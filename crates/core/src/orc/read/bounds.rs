@@ -8,6 +8,7 @@ use prost::Message;
 use super::{OrcFile, Stripe};
 use crate::Value;
 use crate::filter::Bounds;
+use crate::orc::compress::CHUNK_BYTES;
 use crate::orc::proto::{ColumnStatistics, Kind};
 use crate::orc::types::Node;
 use crate::text::parse_scaled;
@@ -103,8 +104,8 @@ impl Stripe {
         ColumnStatistics::decode(self.statistics.get(node.number())?.clone()).ok()
     }
 
-    /// About how many bytes a column takes in memory.
-    pub(super) fn decoded_size(&self, node: &Node) -> u64 {
+    /// About how many bytes the expanded chunks of a column take at any one time.
+    pub(super) fn open_size(&self, node: &Node) -> u64 {
         let stats = self.statistics(node).unwrap_or_default();
         let count = stats.number_of_values.unwrap_or(0).max(self.rows);
         let lengths = stats.strings.and_then(|s| s.sum).or(stats.binaries.and_then(|s| s.sum));
@@ -115,6 +116,7 @@ impl Stripe {
             }
             _ => count.saturating_mul(8),
         };
-        node.children.iter().map(|child| self.decoded_size(child)).fold(own, u64::saturating_add)
+        let children: u64 = node.children.iter().map(|child| self.open_size(child)).sum();
+        children + own.min(CHUNK_BYTES as u64)
     }
 }

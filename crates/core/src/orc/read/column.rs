@@ -24,6 +24,7 @@ use crate::orc::proto::{Kind, StreamKind};
 use crate::orc::types::Node;
 use crate::{Error, Result};
 
+#[derive(Clone)]
 pub(super) struct Column {
     ty: DataType,
     present: Option<BitRuns>,
@@ -31,6 +32,7 @@ pub(super) struct Column {
     children: Vec<Column>,
 }
 
+#[derive(Clone)]
 enum Values {
     Booleans(BitRuns),
     Bytes(ByteRuns),
@@ -72,6 +74,35 @@ impl Column {
         let present = streams.find(node, StreamKind::Present).map(BitRuns::new);
         let children = node.children.iter().map(|child| Self::new(child, streams));
         Ok(Self { ty, present, values, children: children.collect::<Result<_>>()? })
+    }
+
+    /// About how many bytes the next `rows` rows will take, of which the struct around them has
+    /// `stored`. It stops counting once that is over `limit`, and leaves the rows to be read.
+    pub fn measure(&mut self, rows: usize, stored: usize, limit: u64) -> Result<u64> {
+        let width = match self.ty {
+            DataType::FixedSizeBinary(size) => size as u64,
+            _ => self.ty.primitive_width().unwrap_or(0).max(8) as u64,
+        };
+        let mut bytes = rows as u64 * width;
+        let varies = matches!(self.ty, DataType::Utf8 | DataType::LargeBinary);
+        if bytes > limit || (!varies && self.children.is_empty()) {
+            return Ok(bytes);
+        }
+        let count =
+            self.present.as_mut().map_or(Ok(stored), |present| present.peek_ones(stored))?;
+        let (rows, stored) = match &mut self.values {
+            Values::Strings(strings) => return Ok(bytes.saturating_add(strings.measure(count)?)),
+            Values::Lengths(lengths) => match i32::try_from(lengths.peek_total(count)?) {
+                Ok(items) => (items as usize, items as usize),
+                Err(_) => return Ok(u64::MAX),
+            },
+            _ => (rows, count),
+        };
+        for child in &mut self.children {
+            bytes =
+                bytes.saturating_add(child.measure(rows, stored, limit.saturating_sub(bytes))?);
+        }
+        Ok(bytes)
     }
 
     /// The next `rows` rows, which are null wherever the struct around them is.

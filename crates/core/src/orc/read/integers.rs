@@ -4,11 +4,12 @@ use super::stream::Stream;
 use crate::orc::WIDTHS;
 use crate::{Error, Result};
 
+#[derive(Clone)]
 pub(in crate::orc) struct Integers {
     stream: Stream,
     is_v2: bool,
     is_signed: bool,
-    /// What is left of the last run.
+    /// The values that have been decoded and not read.
     surplus: Vec<i64>,
     packed: Vec<u8>,
 }
@@ -30,15 +31,32 @@ impl Integers {
         Self { stream, is_v2, is_signed, surplus: Vec::new(), packed: Vec::new() }
     }
 
-    pub fn read(&mut self, count: usize) -> Result<Vec<i64>> {
-        let mut out = Vec::with_capacity(count.min(1 << 16) + 512);
-        out.append(&mut self.surplus);
+    /// The next `count` values, which stay to be read.
+    pub fn peek(&mut self, count: usize) -> Result<&[i64]> {
+        let mut out = std::mem::take(&mut self.surplus);
+        if out.len() < count {
+            out.reserve_exact((count - out.len()).min(1 << 16) + 512);
+        }
         while out.len() < count {
             let header = self.stream.byte()?;
             if self.is_v2 { self.run_v2(header, &mut out) } else { self.run_v1(header, &mut out) }?;
         }
-        self.surplus.extend(out.drain(count..));
-        Ok(out)
+        self.surplus = out;
+        Ok(&self.surplus[..count])
+    }
+
+    /// The sum of the next `count` values, which are lengths and stay to be read.
+    pub fn peek_total(&mut self, count: usize) -> Result<u64> {
+        Ok(self.peek(count)?.iter().fold(0, |sum: u64, len| sum.saturating_add(*len as u64)))
+    }
+
+    pub fn read(&mut self, count: usize) -> Result<Vec<i64>> {
+        self.peek(count)?;
+        if self.surplus.len() > 2 * count {
+            return Ok(self.surplus.drain(..count).collect());
+        }
+        let rest = self.surplus.split_off(count);
+        Ok(std::mem::replace(&mut self.surplus, rest))
     }
 
     fn value(&self, stored: u64) -> i64 {

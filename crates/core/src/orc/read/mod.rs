@@ -2,6 +2,7 @@
 //!
 //! No length or count in a file is trusted: memory grows only as values are really decoded.
 
+mod batches;
 mod bounds;
 mod column;
 mod integers;

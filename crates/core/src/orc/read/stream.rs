@@ -1,28 +1,99 @@
 //! The bytes of one stream, expanded a chunk at a time, and its runs of bytes and of bits.
 
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
 use arrow_buffer::{BooleanBuffer, Buffer};
 use bytes::Bytes;
 
 use crate::orc::compress::Expander;
+use crate::rows::Window;
 use crate::{Error, Result};
 
+#[derive(Clone)]
 pub(in crate::orc) struct Stream {
     expander: Expander,
     /// The chunks after the current one.
-    rest: Bytes,
+    rest: Stored,
     chunk: Bytes,
     at: usize,
 }
 
+/// The bytes of a stream as the file has them.
+#[derive(Clone)]
+pub(super) enum Stored {
+    Whole(Bytes),
+    /// From this offset in the file on.
+    Windowed(Arc<Mutex<Fetched>>, u64),
+}
+
+/// What has been fetched of a stream that is too large to be held whole.
+pub(super) struct Fetched {
+    pub window: Window,
+    /// Whether a read has failed because the window ran out.
+    pub is_starved: bool,
+    /// Where the last chunk that was read ends.
+    read_to: u64,
+}
+
+impl Fetched {
+    pub fn release(&mut self) {
+        self.window.release(self.read_to);
+    }
+
+    /// The stored chunk at `offset`, or as much of it as the stream has.
+    fn chunk(&mut self, offset: u64, expander: Expander) -> Option<Bytes> {
+        let end = self.window.end();
+        let header = self.window.get(offset..end.min(offset + 3))?;
+        match header.first_chunk() {
+            _ if expander.is_uncompressed() => Some(self.window.contiguous(offset)),
+            Some(header) => {
+                self.window.get(offset..end.min(offset + Expander::chunk_len(*header) as u64))
+            }
+            None => Some(header),
+        }
+    }
+}
+
+impl Stored {
+    pub fn windowed(window: Window, start: u64) -> Self {
+        let fetched = Fetched { window, is_starved: false, read_to: start };
+        Self::Windowed(Arc::new(fetched.into()), start)
+    }
+
+    pub fn fetched(&self) -> Option<MutexGuard<'_, Fetched>> {
+        let Self::Windowed(fetched, _) = self else { return None };
+        Some(fetched.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn next_chunk(&mut self, expander: Expander) -> Result<Bytes> {
+        let (fetched, offset) = match self {
+            Self::Whole(rest) => return expander.next_chunk(rest),
+            Self::Windowed(fetched, offset) => (fetched, offset),
+        };
+        let mut fetched = fetched.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(mut chunk) = fetched.chunk(*offset, expander) else {
+            fetched.is_starved = true;
+            return Err(Error::internal("a stream has not been fetched"));
+        };
+        *offset += chunk.len() as u64;
+        fetched.read_to = *offset;
+        expander.next_chunk(&mut chunk)
+    }
+}
+
 impl Stream {
     pub fn new(bytes: Bytes, expander: Expander) -> Self {
-        Self { expander, rest: bytes, chunk: Bytes::new(), at: 0 }
+        Self::of(Stored::Whole(bytes), expander)
+    }
+
+    pub(super) fn of(rest: Stored, expander: Expander) -> Self {
+        Self { expander, rest, chunk: Bytes::new(), at: 0 }
     }
 
     #[cold]
     fn refill(&mut self) -> Result<()> {
         while self.at == self.chunk.len() {
-            (self.chunk, self.at) = (self.expander.next_chunk(&mut self.rest)?, 0);
+            (self.chunk, self.at) = (self.rest.next_chunk(self.expander)?, 0);
         }
         Ok(())
     }
@@ -72,9 +143,10 @@ impl Stream {
 }
 
 /// Run-length encoded bytes.
+#[derive(Clone)]
 pub(super) struct ByteRuns {
     stream: Stream,
-    /// What is left of the last run.
+    /// The bytes that have been decoded and not read.
     surplus: Vec<u8>,
 }
 
@@ -83,22 +155,29 @@ impl ByteRuns {
         Self { stream, surplus: Vec::new() }
     }
 
-    pub fn read(&mut self, count: usize) -> Result<Vec<u8>> {
-        let mut out = std::mem::take(&mut self.surplus);
+    /// The next `count` bytes, which stay to be read.
+    fn peek(&mut self, count: usize) -> Result<&[u8]> {
+        let out = &mut self.surplus;
         while out.len() < count {
             match self.stream.byte()? {
                 header @ ..0x80 => {
                     out.resize(out.len() + usize::from(header) + 3, self.stream.byte()?);
                 }
-                header => self.stream.copy(0x100 - usize::from(header), &mut out)?,
+                header => self.stream.copy(0x100 - usize::from(header), out)?,
             }
         }
-        self.surplus = out.split_off(count);
-        Ok(out)
+        Ok(&out[..count])
+    }
+
+    pub fn read(&mut self, count: usize) -> Result<Vec<u8>> {
+        self.peek(count)?;
+        let rest = self.surplus.split_off(count);
+        Ok(std::mem::replace(&mut self.surplus, rest))
     }
 }
 
 /// Run-length encoded bits, the first in each byte's highest place.
+#[derive(Clone)]
 pub(super) struct BitRuns {
     bytes: ByteRuns,
     /// How many bits of the next byte have been read.
@@ -108,6 +187,13 @@ pub(super) struct BitRuns {
 impl BitRuns {
     pub fn new(stream: Stream) -> Self {
         Self { bytes: ByteRuns::new(stream), used: 0 }
+    }
+
+    /// How many of the next `count` bits are set. They stay to be read.
+    pub fn peek_ones(&mut self, count: usize) -> Result<usize> {
+        let bytes = self.bytes.peek((self.used + count).div_ceil(8))?;
+        let bits = Buffer::from_iter(bytes.iter().map(|byte| byte.reverse_bits()));
+        Ok(bits.count_set_bits_offset(self.used, count))
     }
 
     pub fn read(&mut self, count: usize) -> Result<BooleanBuffer> {

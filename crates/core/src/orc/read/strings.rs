@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, FixedSizeBinaryArray, LargeBinaryArray, StringArray};
 use arrow_buffer::{NullBuffer, OffsetBuffer};
 use arrow_schema::DataType;
+use bytes::Bytes;
 
 use super::column::{offsets, spread, too_large};
 use super::integers::Integers;
@@ -14,15 +15,17 @@ use crate::orc::proto::{Kind, StreamKind};
 use crate::orc::types::Node;
 use crate::{Error, Result};
 
+#[derive(Clone)]
 pub(super) struct Strings {
     source: Source,
     /// Whether values are padded with spaces, which are no part of them.
     is_padded: bool,
 }
 
+#[derive(Clone)]
 enum Source {
     Direct { lengths: Integers, bytes: Stream },
-    Dictionary { indices: Integers, offsets: OffsetBuffer<i32>, bytes: Vec<u8> },
+    Dictionary { indices: Integers, offsets: OffsetBuffer<i32>, bytes: Bytes },
 }
 
 impl Strings {
@@ -35,10 +38,24 @@ impl Strings {
                 let mut bytes = Vec::new();
                 streams.get(node, StreamKind::DictionaryData).copy(total, &mut bytes)?;
                 let indices = streams.integers(node, StreamKind::Data, false)?;
-                Source::Dictionary { indices, offsets, bytes }
+                Source::Dictionary { indices, offsets, bytes: bytes.into() }
             }
         };
         Ok(Self { source, is_padded: node.kind == Some(Kind::Char) })
+    }
+
+    /// The bytes of the next `count` values, which stay to be read.
+    pub fn measure(&mut self, count: usize) -> Result<u64> {
+        match &mut self.source {
+            Source::Direct { lengths, .. } => lengths.peek_total(count),
+            Source::Dictionary { indices, offsets, .. } => {
+                let len = |at: &i64| match offsets.get(*at as usize..) {
+                    Some([start, end, ..]) => (end - start) as u64,
+                    _ => 0,
+                };
+                Ok(indices.peek(count)?.iter().map(len).sum())
+            }
+        }
     }
 
     /// An array of the next `count` values, with `nulls` among them.

@@ -1,21 +1,19 @@
-//! Finds the streams of the wanted columns in a stripe, and decodes them a batch at a time.
+//! Finds the streams of the wanted columns in a stripe, and decides how they are fetched.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 
-use arrow_array::{RecordBatch, RecordBatchOptions};
-use arrow_schema::{Schema, SchemaRef};
 use bytes::Bytes;
 
-use super::column::Column;
+use super::batches::StripeDecoder;
 use super::integers::Integers;
-use super::stream::Stream;
+use super::stream::{Fetched, Stored, Stream};
 use super::{OrcFile, Stripe, check_fetched};
 use crate::orc::compress::Expander;
 use crate::orc::proto::{Encoding, StreamKind, StripeFooter};
-use crate::orc::types::{self, Node};
-use crate::rows::{BATCH_BYTES, BATCH_ROWS};
+use crate::orc::types::Node;
+use crate::rows::{Decoder, Decoders, Limits, MIN_WINDOW, Window};
 use crate::{Error, Result};
 
 /// A stream's column number and kind.
@@ -24,62 +22,119 @@ type Name = (usize, i32);
 /// The fetched streams of a stripe, and what its footer says of them.
 pub(super) struct Streams {
     expander: Expander,
-    footer: StripeFooter,
-    bytes: BTreeMap<Name, Bytes>,
+    footer: Arc<StripeFooter>,
+    stored: BTreeMap<Name, Stored>,
     /// The library that wrote the file.
     pub writer: u32,
 }
 
+fn len(range: &Range<u64>) -> u64 {
+    range.end - range.start
+}
+
 impl OrcFile {
-    /// The parts of the file that [`reader`](Self::reader) needs for some columns of a stripe.
-    /// `columns` are positions among the [`fields`](Self::fields).
-    pub fn ranges(&self, stripe: usize, columns: &[usize]) -> Result<Vec<Range<u64>>> {
-        let (stripe, nodes) = (&self.stripes[stripe], self.nodes(columns)?);
+    /// Whether some stripe may be too large to be fetched and decoded at once. Its footer is then
+    /// needed first. `columns` are positions among the [`fields`](Self::fields).
+    pub fn has_large_stripe(&self, columns: &[usize], limits: Limits) -> bool {
+        let nodes = Vec::from_iter(columns.iter().map(|at| &self.columns[*at]));
+        let is_large = |stripe: &Stripe| {
+            len(&stripe.data) > limits.fetch_bytes || stripe.page_bytes(&nodes) > limits.page_bytes
+        };
+        !nodes.is_empty() && self.stripes.iter().any(is_large)
+    }
+
+    /// The parts of the file that the [`decoders`](Self::decoders) of some columns of a stripe
+    /// start from. There are none if the decoders fetch their streams in windows.
+    pub fn ranges(&self, at: usize, columns: &[usize], limits: Limits) -> Result<Vec<Range<u64>>> {
+        let whole = self.whole_ranges(&self.stripes[at], &self.nodes(columns)?, limits)?;
+        Ok(whole.unwrap_or_default())
+    }
+
+    /// Where the streams of `nodes` lie, unless they are too large to be read at once.
+    fn whole_ranges(
+        &self,
+        stripe: &Stripe,
+        nodes: &[&Node],
+        limits: Limits,
+    ) -> Result<Option<Vec<Range<u64>>>> {
         if nodes.is_empty() {
-            return Ok(Vec::new());
+            return Ok(Some(Vec::new()));
         }
         let Some(footer) = stripe.footer.clone() else {
-            return Ok(std::iter::once(stripe.data.start..stripe.footer_range.end).collect());
+            return Ok(Some(std::iter::once(stripe.data.start..stripe.footer_range.end).collect()));
         };
         let mut ranges: Vec<Range<u64>> = Vec::new();
-        for (_, range) in stripe.locate(&self.expander.message(footer)?, &nodes)? {
+        for (_, range) in stripe.locate(&self.expander.message(footer)?, nodes)? {
             match ranges.last_mut() {
                 Some(last) if last.end == range.start => last.end = range.end,
                 _ => ranges.push(range),
             }
         }
-        Ok(ranges)
+        let fits = ranges.iter().map(len).sum::<u64>() <= limits.fetch_bytes
+            && stripe.page_bytes(nodes) <= limits.page_bytes;
+        Ok(fits.then_some(ranges))
     }
 
-    /// Decodes those columns from the bytes of their [`ranges`](Self::ranges).
-    pub fn reader(&self, at: usize, columns: &[usize], bytes: Vec<Bytes>) -> Result<StripeReader> {
-        let ranges = self.ranges(at, columns)?;
+    /// The decoders of those columns, given the bytes of their [`ranges`](Self::ranges).
+    pub fn decoders(
+        &self,
+        at: usize,
+        columns: &[usize],
+        limits: Limits,
+        bytes: Vec<Bytes>,
+    ) -> Result<Decoders> {
+        let (stripe, nodes) = (&self.stripes[at], self.nodes(columns)?);
+        let Some(ranges) = self.whole_ranges(stripe, &nodes, limits)? else {
+            return self.windowed_decoders(stripe, &nodes, limits);
+        };
         check_fetched(&ranges, &bytes)?;
         let fetched = |wanted: &Range<u64>| {
             let part = ranges.partition_point(|range| range.end < wanted.end);
             let start = ranges[part].start;
             bytes[part].slice((wanted.start - start) as usize..(wanted.end - start) as usize)
         };
-        let (stripe, nodes) = (&self.stripes[at], self.nodes(columns)?);
-        let footer = match &stripe.footer {
+        let footer = Arc::new(match &stripe.footer {
             _ if nodes.is_empty() => StripeFooter::default(),
             Some(footer) => self.expander.message(footer.clone())?,
             None => self.expander.message(fetched(&stripe.footer_range))?,
-        };
+        });
         let located = stripe.locate(&footer, &nodes)?.into_iter();
-        let bytes = located.map(|(name, range)| (name, fetched(&range))).collect();
-        let streams = Streams { expander: self.expander, footer, bytes, writer: self.writer };
-        let decoded =
-            nodes.iter().map(|node| stripe.decoded_size(node)).fold(0, u64::saturating_add);
-        let column =
-            |node: &&Node| Column::new(node, &streams).map_err(in_column(node.field.name()));
-        Ok(StripeReader {
-            columns: nodes.iter().map(column).collect::<Result<_>>()?,
-            schema: Arc::new(Schema::new(types::fields(nodes))),
-            rows_left: stripe.rows,
-            batch_rows: (BATCH_BYTES as u64 / (decoded / stripe.rows.max(1)).max(1))
-                .clamp(1, BATCH_ROWS as u64),
-        })
+        let stored = located.map(|(name, range)| (name, Stored::Whole(fetched(&range)))).collect();
+        let streams = Streams { expander: self.expander, footer, stored, writer: self.writer };
+        let decoder = Box::new(StripeDecoder::new(streams, &nodes, stripe.rows, limits));
+        Ok(Decoders { parts: vec![decoder], page_bytes: stripe.page_bytes(&nodes) })
+    }
+
+    fn windowed_decoders(
+        &self,
+        stripe: &Stripe,
+        nodes: &[&Node],
+        limits: Limits,
+    ) -> Result<Decoders> {
+        let footer = stripe.footer.clone().unwrap_or_default();
+        let footer: Arc<StripeFooter> = Arc::new(self.expander.message(footer)?);
+        let mut sizes = Vec::from_iter(nodes.iter().map(|node| stripe.open_size(node)));
+        for ((number, _), range) in stripe.locate(&footer, nodes)? {
+            let at = nodes.partition_point(|node| node.numbers.end <= number);
+            sizes[at] += len(&range).min(MIN_WINDOW);
+        }
+        let page_bytes = sizes.iter().sum::<u64>();
+        let (groups, own_limits) = match page_bytes > limits.page_bytes {
+            true => limits.column_groups(&sizes),
+            false => (std::iter::once(0..nodes.len()).collect(), limits),
+        };
+        let part = |group: Range<usize>| {
+            let located = stripe.locate(&footer, &nodes[group.clone()])?;
+            let (names, ranges): (Vec<_>, Vec<_>) = located.into_iter().unzip();
+            let windows = Window::all(&ranges, limits.fetch_bytes).into_iter().zip(&ranges);
+            let stored = windows.map(|(window, range)| Stored::windowed(window, range.start));
+            let (footer, stored) = (footer.clone(), names.into_iter().zip(stored).collect());
+            let streams = Streams { expander: self.expander, footer, stored, writer: self.writer };
+            let decoder = StripeDecoder::new(streams, &nodes[group], stripe.rows, own_limits);
+            Ok(Box::new(decoder) as Box<dyn Decoder>)
+        };
+        let parts = groups.into_iter().map(part).collect::<Result<_>>()?;
+        Ok(Decoders { parts, page_bytes: limits.page_bytes })
     }
 
     fn nodes(&self, columns: &[usize]) -> Result<Vec<&Node>> {
@@ -90,11 +145,15 @@ impl OrcFile {
     }
 }
 
-fn in_column(name: &str) -> impl Fn(Error) -> Error {
+pub(super) fn in_column(name: &str) -> impl Fn(Error) -> Error {
     move |error| error.at(format_args!("column {name:?}"))
 }
 
 impl Stripe {
+    fn page_bytes(&self, nodes: &[&Node]) -> u64 {
+        nodes.iter().map(|node| self.open_size(node)).sum()
+    }
+
     /// Where the streams lie that hold the values of `nodes`, in the file's order.
     fn locate(&self, footer: &StripeFooter, nodes: &[&Node]) -> Result<Vec<(Name, Range<u64>)>> {
         let damaged = || Error::corrupt("a stripe's list of streams is damaged");
@@ -121,8 +180,13 @@ impl Stripe {
 impl Streams {
     /// A stream, unless it is missing or empty.
     pub fn find(&self, node: &Node, kind: StreamKind) -> Option<Stream> {
-        let bytes = self.bytes.get(&(node.number(), kind as i32))?;
-        Some(Stream::new(bytes.clone(), self.expander))
+        let stored = self.stored.get(&(node.number(), kind as i32))?;
+        Some(Stream::of(stored.clone(), self.expander))
+    }
+
+    /// The streams that are fetched in windows, always in the same order.
+    pub fn windows(&self) -> impl Iterator<Item = MutexGuard<'_, Fetched>> {
+        self.stored.values().filter_map(Stored::fetched)
     }
 
     /// A stream. Writers may leave out one that is empty.
@@ -151,35 +215,5 @@ impl Streams {
 
     pub fn writer_zone(&self) -> &str {
         self.footer.writer_timezone.as_deref().unwrap_or_default()
-    }
-}
-
-/// The batches of one stripe. It ends at its first error.
-pub(crate) struct StripeReader {
-    columns: Vec<Column>,
-    schema: SchemaRef,
-    rows_left: u64,
-    batch_rows: u64,
-}
-
-impl StripeReader {
-    fn read(&mut self, rows: usize) -> Result<RecordBatch> {
-        let columns = self.columns.iter_mut().zip(self.schema.fields());
-        let arrays = columns.map(|(c, field)| c.read(rows, None).map_err(in_column(field.name())));
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let arrays = arrays.collect::<Result<_>>()?;
-        RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)
-            .map_err(Error::corrupt)
-    }
-}
-
-impl Iterator for StripeReader {
-    type Item = Result<RecordBatch>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let rows = Some(self.rows_left.min(self.batch_rows)).filter(|rows| *rows > 0)?;
-        let batch = self.read(rows as usize);
-        self.rows_left = if batch.is_ok() { self.rows_left - rows } else { 0 };
-        Some(batch)
     }
 }

@@ -14,6 +14,7 @@ use crate::orc::types::Node;
 use crate::orc::{EPOCH, NANOS_PER_SECOND};
 use crate::{Error, Result};
 
+#[derive(Clone)]
 pub(super) struct Timestamps {
     seconds: Integers,
     nanos: Integers,

@@ -3,11 +3,15 @@
 mod foreign;
 mod written;
 
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 
 use super::{OrcFile, Tail};
 use crate::Result;
+use crate::rows::{Limits, batches};
 
 /// A seeded source of numbers.
 struct Random(u64);
@@ -36,18 +40,38 @@ fn open(bytes: &Bytes) -> Result<OrcFile> {
     }
 }
 
-fn fetch(bytes: &Bytes, ranges: Vec<std::ops::Range<u64>>) -> Vec<Bytes> {
+fn fetch(bytes: &Bytes, ranges: Vec<Range<u64>>) -> Vec<Bytes> {
     ranges.into_iter().map(|range| bytes.slice(range.start as usize..range.end as usize)).collect()
 }
 
+const LIMITS: Limits =
+    Limits { fetch_bytes: 1 << 30, page_bytes: 1 << 30, batch_bytes: 4 << 20, batch_rows: 8192 };
+
 fn read_columns(file: &OrcFile, bytes: &Bytes, columns: &[usize]) -> Result<Vec<RecordBatch>> {
-    let mut batches = Vec::new();
+    read_within(file, bytes, columns, LIMITS, |range| panic!("{range:?} was not fetched at first"))
+}
+
+/// `on_fetch` is told of each range that is fetched after the first ones of a stripe.
+fn read_within(
+    file: &OrcFile,
+    bytes: &Bytes,
+    columns: &[usize],
+    limits: Limits,
+    mut on_fetch: impl FnMut(&Range<u64>),
+) -> Result<Vec<RecordBatch>> {
+    let mut all = Vec::new();
     for stripe in 0..file.stripe_rows().count() {
-        for batch in file.reader(stripe, columns, fetch(bytes, file.ranges(stripe, columns)?))? {
-            batches.push(batch?);
+        let first = fetch(bytes, file.ranges(stripe, columns, limits)?);
+        let decoders = file.decoders(stripe, columns, limits, first)?;
+        let read = |range| {
+            on_fetch(&range);
+            Ok(fetch(bytes, vec![range]).remove(0))
+        };
+        for batch in batches(decoders.joined(Arc::new(Mutex::new(Vec::new()))), read) {
+            all.push(batch?);
         }
     }
-    Ok(batches)
+    Ok(all)
 }
 
 fn read(bytes: &Bytes) -> Result<Vec<RecordBatch>> {

@@ -10,10 +10,11 @@ use arrow_schema::DataType;
 use bytes::Bytes;
 use iceberg::spec::{Schema, SortOrder};
 
-use super::{Random, fetch, open, read, read_columns};
+use super::{LIMITS, Random, fetch, open, read, read_columns, read_within};
 use crate::encode::{FileAssembler, FileLayout, LeafRows, Scratch};
 use crate::manifest::DataFile;
 use crate::properties::Properties;
+use crate::rows::Limits;
 use crate::schema::arrow_schema;
 use crate::syntax::parse_schema;
 use crate::value::for_each;
@@ -202,6 +203,45 @@ fn long_values_come_in_short_batches() {
 }
 
 #[test]
+fn a_long_value_that_repeats_among_short_ones_comes_in_short_batches() {
+    let value = |at: usize| "x".repeat(if (20_000..20_200).contains(&at) { 200_000 } else { 1 });
+    let (schema, rows) = strings((0..40_000).map(value));
+    let batches = read(&write_as(&schema, &rows, "lz4", 40_000, 1 << 30)).unwrap();
+    assert!(batches.iter().all(|batch| batch.get_array_memory_size() < 17 << 20));
+    assert!(batches.len() < 100, "{}", batches.len());
+    assert_same(&batches, &rows);
+}
+
+#[test]
+fn a_large_stripe_is_fetched_in_windows() {
+    let random = &mut Random(5);
+    let (schema, rows) = strings((0..4000).map(|_| random.next().to_string().repeat(80)));
+    let bytes = write_as(&schema, &rows, "none", 4000, 1 << 20);
+    let mut file = open(&bytes).unwrap();
+    file.add_footers(fetch(&bytes, file.missing_footers())).unwrap();
+    let limits = Limits { fetch_bytes: 1 << 20, batch_bytes: 100 << 10, ..LIMITS };
+    let mut lens = Vec::new();
+    let batches =
+        read_within(&file, &bytes, &[0], limits, |range| lens.push(range.end - range.start));
+    assert_same(&batches.unwrap(), &rows);
+    assert!(lens.len() > 4 && lens.iter().all(|len| *len < 2 << 20), "{lens:?}");
+}
+
+#[test]
+fn columns_that_do_not_fit_together_are_read_in_groups() {
+    let rows = random_rows(&mut Random(4), 3000);
+    for codec in ["none", "zstd"] {
+        let bytes = write(&rows, codec, 2000, 1 << 20);
+        let mut file = open(&bytes).unwrap();
+        file.add_footers(fetch(&bytes, file.missing_footers())).unwrap();
+        let (all, mut fetches) = (Vec::from_iter(0..rows.num_columns()), 0);
+        let limits = Limits { page_bytes: 100 << 10, batch_bytes: 16 << 10, ..LIMITS };
+        assert_same(&read_within(&file, &bytes, &all, limits, |_| fetches += 1).unwrap(), &rows);
+        assert!(fetches > 0);
+    }
+}
+
+#[test]
 fn a_file_with_no_rows_has_its_columns() {
     let file = open(&write(&random_rows(&mut Random(0), 1).slice(0, 0), "zlib", 1, 1)).unwrap();
     assert_eq!(file.fields(), arrow_schema(&schema()).unwrap().fields());
@@ -215,9 +255,9 @@ fn only_the_wanted_streams_are_fetched() {
     let mut file = open(&bytes).unwrap();
     file.add_footers(fetch(&bytes, file.missing_footers())).unwrap();
     // A float takes four bytes, and at most a little over a bit more for its presence.
-    let ranges = file.ranges(1, &[3]).unwrap();
+    let ranges = file.ranges(1, &[3], LIMITS).unwrap();
     assert!(matches!(&ranges[..], [range] if range.end - range.start < 4200), "{ranges:?}");
     assert_same(&read_columns(&file, &bytes, &[3, 14]).unwrap(), &rows.project(&[3, 14]).unwrap());
-    assert!(file.ranges(0, &[]).unwrap().is_empty());
+    assert!(file.ranges(0, &[], LIMITS).unwrap().is_empty());
     assert_same(&read_columns(&file, &bytes, &[]).unwrap(), &rows.project(&[]).unwrap());
 }

@@ -1,0 +1,57 @@
+//! Deleted keys of any type, as the bytes that a [`SortKeyer`](crate::sort::SortKeyer) makes of them.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+
+/// Keys, each with the greatest sequence number at which it was deleted.
+#[derive(Default)]
+pub struct EncodedKeys {
+    hasher: RandomState,
+    /// Where each key lies in `bytes`, and its sequence number.
+    entries: HashTable<(Range<usize>, i64)>,
+    bytes: Vec<u8>,
+}
+
+impl EncodedKeys {
+    /// About the most memory that a key takes besides twice its own bytes.
+    pub const ENTRY_BYTES: u64 = 96;
+
+    /// About the most memory that the keys take while `count` more are added. A table that grows is
+    /// held beside one of twice its size.
+    pub fn memory_with(&self, count: usize) -> usize {
+        let grows = self.entries.len() + count > self.entries.capacity();
+        self.entries.allocation_size() * if grows { 3 } else { 1 } + 2 * self.bytes.len()
+    }
+
+    /// The mean length of the keys.
+    pub(super) fn mean_len(&self) -> Option<usize> {
+        self.bytes.len().checked_div(self.entries.len())
+    }
+
+    /// Notes that `key` was deleted at `sequence_number`.
+    #[inline]
+    pub fn insert(&mut self, key: &[u8], sequence_number: i64) {
+        let Self { hasher, entries, bytes } = self;
+        let entry = entries.entry(
+            hasher.hash_one(key),
+            |(known, _)| bytes[known.clone()] == *key,
+            |(known, _)| hasher.hash_one(&bytes[known.clone()]),
+        );
+        let entry = entry.or_insert_with(|| {
+            bytes.extend_from_slice(key);
+            (bytes.len() - key.len()..bytes.len(), sequence_number)
+        });
+        let (_, deleted_at) = entry.into_mut();
+        *deleted_at = sequence_number.max(*deleted_at);
+    }
+
+    /// When `key` was last deleted.
+    #[inline]
+    pub fn get(&self, key: &[u8]) -> Option<&i64> {
+        let is_key = |(known, _): &(Range<usize>, i64)| self.bytes[known.clone()] == *key;
+        self.entries.find(self.hasher.hash_one(key), is_key).map(|(_, deleted_at)| deleted_at)
+    }
+}

@@ -1,0 +1,120 @@
+//! Matches rows against more deleted keys than fit in memory.
+//!
+//! The deleted keys and the keys of the rows are dealt into the same buckets by their hash, on disk.
+//! A bucket's deleted keys then fit in memory, and only its own rows can match them, so each key is
+//! written and read once however many there are.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use bytes::{Buf, BufMut};
+use calve_core::Result;
+use calve_core::deletes::EncodedKeys;
+use calve_core::rows::Spill;
+use calve_core::sort::SortKeys;
+use foldhash::quality::FixedState;
+
+use super::FileSpill;
+use crate::Context;
+
+/// The least and the most bytes that a bucket gathers before it writes them.
+const MIN_PIECE: usize = 2 << 10;
+const MAX_PIECE: usize = 256 << 10;
+
+/// A key, and the row in which it was found.
+struct Record<'a> {
+    key: &'a [u8],
+    /// The number of the delete file or of the data file.
+    file: usize,
+    position: u64,
+}
+
+fn records(mut piece: &[u8]) -> impl Iterator<Item = Record<'_>> {
+    std::iter::from_fn(move || {
+        let len = piece.try_get_u32_le().ok()? as usize;
+        let (file, position) = (piece.get_u32_le() as usize, piece.get_u64_le());
+        Some(Record { key: piece.split_off(..len)?, file, position })
+    })
+}
+
+/// The keys of one side: the delete files or the data files.
+pub(super) struct Buckets {
+    spill: FileSpill,
+    piece_len: usize,
+    /// For each bucket, the records that have not been written yet.
+    open: Vec<Vec<u8>>,
+    /// For each bucket, where its other records lie.
+    written: Vec<Vec<Range<u64>>>,
+}
+
+impl Buckets {
+    /// `count` empty buckets, which together hold about `memory` bytes before they write.
+    pub fn new(context: &Context, count: usize, memory: usize) -> Self {
+        Self {
+            spill: FileSpill::of(context),
+            piece_len: (memory / count).clamp(MIN_PIECE, MAX_PIECE),
+            open: vec![Vec::new(); count],
+            written: vec![Vec::new(); count],
+        }
+    }
+
+    /// Adds the keys of the rows at `positions` of a file.
+    pub fn add(&mut self, keys: &SortKeys, file: usize, positions: Range<u64>) -> Result<()> {
+        for (row, position) in positions.enumerate() {
+            let key = keys.get(row);
+            let bucket = (FixedState::default().hash_one(key) % self.open.len() as u64) as usize;
+            if self.open[bucket].len() + 16 + key.len() > self.piece_len {
+                self.write(bucket)?;
+            }
+            let open = &mut self.open[bucket];
+            open.reserve_exact(self.piece_len.saturating_sub(open.len()));
+            open.put_u32_le(key.len() as u32);
+            open.put_u32_le(file as u32);
+            open.put_u64_le(position);
+            open.put_slice(key);
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, bucket: usize) -> Result<()> {
+        let piece = std::mem::take(&mut self.open[bucket]);
+        if !piece.is_empty() {
+            self.written[bucket].push(self.spill.add(&piece)?);
+        }
+        Ok(())
+    }
+
+    /// Writes what is left, which frees the memory.
+    pub fn flush(&mut self) -> Result<()> {
+        (0..self.open.len()).try_for_each(|bucket| self.write(bucket))
+    }
+
+    /// Calls `found` with the data file and the position of each row in one bucket of `rows` that a
+    /// later delete in this side matches. Both sides must have been [flushed](Self::flush). The
+    /// sequence numbers are those of the delete files and of the data files.
+    pub fn match_bucket(
+        &self,
+        rows: &Self,
+        bucket: usize,
+        [deleted_at, written_at]: &[Vec<i64>; 2],
+        memory: usize,
+        mut found: impl FnMut(&[(usize, u64)]),
+    ) -> Result<()> {
+        let mut pieces = self.written[bucket].iter().peekable();
+        // It takes more than one round only where later keys were much longer than the first.
+        while pieces.peek().is_some() {
+            let mut keys = EncodedKeys::default();
+            while let Some(place) = pieces.next_if(|_| keys.memory_with(0) <= memory) {
+                let piece = self.spill.read(place)?;
+                records(&piece).for_each(|record| keys.insert(record.key, deleted_at[record.file]));
+            }
+            for place in &rows.written[bucket] {
+                let piece = rows.spill.read(place)?;
+                let deleted = records(&piece)
+                    .filter(|row| keys.get(row.key).is_some_and(|at| *at > written_at[row.file]));
+                found(&Vec::from_iter(deleted.map(|row| (row.file, row.position))));
+            }
+        }
+        Ok(())
+    }
+}
