@@ -14,8 +14,12 @@ pub use rows::RowWriter;
 use crate::Failure;
 use crate::terminal::printable;
 
-/// A table is drawn in parts of this many rows, so that it needs no more memory than that.
+/// A table is drawn in parts of at most this many rows, and of about this many bytes.
 const TABLE_ROWS: usize = 1000;
+const TABLE_BYTES: usize = 4 << 20;
+
+/// About what a cell of a table takes besides its text.
+const CELL_BYTES: usize = 64;
 
 /// A terminal is shown control characters spelled out. A pipe or a file gets the data as it is.
 static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
@@ -72,6 +76,8 @@ struct Grid {
     has_header: bool,
     /// The rows of a table that are not drawn yet.
     waiting: Vec<Vec<String>>,
+    /// The size of the longest of those rows, to which the others are padded.
+    longest: usize,
 }
 
 impl Grid {
@@ -81,17 +87,23 @@ impl Grid {
             is_csv,
             has_header: false,
             waiting: Vec::new(),
+            longest: 0,
         }
     }
 
     fn row(&mut self, out: &mut impl Write, cells: impl Iterator<Item = Cell>) -> io::Result<()> {
-        if self.is_csv || self.waiting.len() == TABLE_ROWS {
-            self.draw(out)?;
-        }
         if self.is_csv {
+            self.draw(out)?;
             return write_csv(out, cells);
         }
-        self.waiting.push(cells.map(|cell| printable(cell.as_deref().unwrap_or("NULL"))).collect());
+        let row = Vec::from_iter(cells.map(|cell| printable(cell.as_deref().unwrap_or("NULL"))));
+        let size = row.iter().map(|cell| cell.len() + CELL_BYTES).sum();
+        let rows = self.waiting.len();
+        if rows == TABLE_ROWS || rows.saturating_mul(self.longest.max(size)) > TABLE_BYTES {
+            self.draw(out)?;
+        }
+        self.longest = if self.waiting.is_empty() { size } else { self.longest.max(size) };
+        self.waiting.push(row);
         Ok(())
     }
 

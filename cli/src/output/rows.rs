@@ -1,9 +1,10 @@
 //! Writes the rows of a table to stdout, batch by batch.
 
+use std::collections::HashMap;
 use std::io::{BufWriter, Stdout, Write};
 
 use arrow_array::RecordBatch;
-use calve_core::iceberg::spec::{NestedFieldRef, Schema};
+use calve_core::iceberg::spec::Schema;
 use calve_core::text::{cells, json_rows};
 use calve_core::{Error, Result};
 
@@ -57,11 +58,10 @@ impl RowWriter {
                 .iter()
                 .try_for_each(|row| write_json(out, row))?),
             Encoding::Grid(grid, ids) => {
-                let all = Vec::from_iter(schema.as_struct().fields().iter().zip(batch.columns()));
+                let all = schema.as_struct().fields().iter().zip(batch.columns());
+                let all = HashMap::<i32, _>::from_iter(all.map(|column| (column.0.id, column)));
                 let column = |id: &i32| {
-                    let found =
-                        all.iter().find(|(field, _): &&(&NestedFieldRef, _)| field.id == *id);
-                    found
+                    all.get(id)
                         .map_or(Ok(Vec::new()), |(field, column)| cells(column, &field.field_type))
                         .map(Vec::into_iter)
                 };

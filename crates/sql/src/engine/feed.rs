@@ -19,9 +19,11 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
+use futures::lock::Mutex;
 use futures::{StreamExt, TryStreamExt};
 
 use super::Batches;
+use super::long_rows::Restart;
 use super::pushdown::predicate;
 use super::view::viewed;
 use crate::error::into_engine;
@@ -41,6 +43,11 @@ pub(crate) trait Readable: Send + Sync {
     /// The schema against which filters can skip files, if they can.
     fn prunable(&self) -> Option<&Schema> {
         None
+    }
+
+    /// Whether a second read gives the same rows as the first, as that of a pipe does not.
+    fn is_repeatable(&self) -> bool {
+        true
     }
 
     async fn open(&self, request: Request<'_>) -> Result<Opened>;
@@ -68,11 +75,27 @@ pub(crate) struct Opened {
 pub(super) struct Feed {
     input: Input,
     view: SchemaRef,
+    /// The reads so far. A query that [starts again](super::long_rows) asks for the same ones.
+    opened: Mutex<Vec<(RequestKey, Arc<Opened>)>>,
 }
+
+/// The columns, the filters and the limit of a request.
+type RequestKey = (Vec<usize>, Vec<Expr>, Option<usize>);
 
 impl Feed {
     pub fn new(input: Input, spelling: &Spelling) -> Self {
-        Self { view: spelling.respelled(&input.rows.columns()), input }
+        Self { view: spelling.respelled(&input.rows.columns()), input, opened: Mutex::default() }
+    }
+
+    async fn open(&self, request: Request<'_>) -> Result<Arc<Opened>> {
+        let key = (request.wanted.to_vec(), request.filters.to_vec(), request.limit);
+        let mut all = self.opened.lock().await;
+        if let Some((_, opened)) = all.iter().find(|(known, _)| *known == key) {
+            return Ok(opened.clone());
+        }
+        let opened = Arc::new(self.input.rows.open(request).await?);
+        all.push((key, opened.clone()));
+        Ok(opened)
     }
 }
 
@@ -113,7 +136,7 @@ impl TableProvider for Feed {
             limit,
             cores: session.config().target_partitions(),
         };
-        let opened = self.input.rows.open(request).await.map_err(into_engine)?;
+        let opened = self.open(request).await.map_err(into_engine)?;
         let properties = PlanProperties::new(
             EquivalenceProperties::new(self.view.project(&wanted)?.into()),
             Partitioning::UnknownPartitioning(opened.parts),
@@ -123,14 +146,16 @@ impl TableProvider for Feed {
         Ok(Arc::new(ScanExec {
             name: self.input.name.clone(),
             opened,
+            is_repeatable: self.input.rows.is_repeatable(),
             properties: properties.into(),
         }))
     }
 }
 
-struct ScanExec {
+pub(super) struct ScanExec {
     name: String,
-    opened: Opened,
+    opened: Arc<Opened>,
+    pub is_repeatable: bool,
     properties: Arc<PlanProperties>,
 }
 
@@ -174,9 +199,17 @@ impl ExecutionPlan for ScanExec {
         Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(rows)))
     }
 
-    fn execute(&self, part: usize, _: Arc<TaskContext>) -> EngineResult<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        part: usize,
+        context: Arc<TaskContext>,
+    ) -> EngineResult<SendableRecordBatchStream> {
         let (view, batches) = (self.schema(), (self.opened.start)(part).map_err(into_engine)?);
-        let batches = batches.map(move |batch| viewed(batch?, &view));
+        let mut watch = context.session_config().get_extension::<Restart>().map(Restart::watch);
+        let batches = batches.map(move |batch| {
+            let batch = viewed(batch?, &view)?;
+            watch.as_mut().map_or(Ok(()), |watch| watch(&batch)).map(|()| batch)
+        });
         let batches = batches.map_err(|error: Error| into_engine(error));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }

@@ -6,6 +6,7 @@ mod coercion;
 mod extract;
 mod feed;
 mod json;
+mod long_rows;
 mod opaque;
 mod pushdown;
 mod shape;
@@ -27,12 +28,12 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::planner::TypePlanner;
-use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
+use datafusion::physical_plan::{ExecutionPlan, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::sqlparser::ast;
 pub(crate) use feed::{Input, Opened, Readable, Request};
+use futures::FutureExt;
 use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, TryStreamExt};
 pub(crate) use opaque::OPAQUE;
 pub(crate) use pushdown::{all_of, whole_condition};
 pub(crate) use shape::Shape;
@@ -159,8 +160,7 @@ impl Plan {
     }
 
     pub async fn run(&self) -> Result<Batches> {
-        let batches = execute_stream(self.physical().await?, self.state.task_ctx());
-        Ok(batches.map_err(of_engine)?.map_err(of_engine).boxed())
+        long_rows::run(&self.logical, &self.state).await
     }
 
     /// The lines that describe how it would run.

@@ -162,6 +162,11 @@ impl Readable for FileRows {
         self.view.clone()
     }
 
+    /// Only files have a size from which to guess at their rows.
+    fn is_repeatable(&self) -> bool {
+        self.rows != Precision::Absent
+    }
+
     async fn open(&self, Request { wanted, .. }: Request<'_>) -> Result<Opened> {
         let start = self.start.clone();
         let whole = Opened {
