@@ -10,6 +10,7 @@ from support.engines import (
     CalveReader,
     assert_finds,
     data_files,
+    open_table,
     local_path,
     open_table,
     spark_append,
@@ -66,11 +67,12 @@ def test_partition_values_agree_and_calve_prunes_by_javas(twins, transform):
         for table in (twins.ours, twins.theirs)
     )
     assert ours == theirs
-    (ours,), (theirs,) = twins.select("select partition_summaries from {}.manifests")
     if transform == "identity({})":
         # Java orders these UUIDs otherwise than their bytes, so no summary suits every engine.
-        assert not ours["partition_summaries"]
+        table = open_table(twins.ours)
+        assert [file.partitions for file in table.current_snapshot().manifests(table.io)] == [None]
     else:
+        ours, theirs = twins.select("select partition_summaries from {}.manifests")
         assert ours == theirs
 
 
