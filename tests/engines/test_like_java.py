@@ -10,7 +10,6 @@ from support.engines import (
     CalveReader,
     assert_finds,
     data_files,
-    open_table,
     local_path,
     open_table,
     spark_append,
