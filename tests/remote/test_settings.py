@@ -126,6 +126,16 @@ def test_a_folder_in_a_store_is_input(calve, bucket):
     assert calve.rows("t") == [{"id": 1}, {"id": 2}]
 
 
+def test_an_object_is_read_again_for_a_date_that_shows_the_order(calve, bucket):
+    bucket.put(
+        "a.csv", b"day,pad\n" + (b"03/04/2026," + b"x" * 4000 + b"\n") * 20_000 + b"25/04/2026,x\n"
+    )
+    calve.run("create", "t", "--schema", "day date")
+    flags = Place(calve, "", s3_properties(bucket.url)).flags
+    calve.run("ingest", "s3://lake/a.csv", "t", "--ignore-unknown", *flags)
+    assert {row["day"] for row in calve.rows("t")} == {"2026-04-03", "2026-04-25"}
+
+
 def test_rest_namespaces_nest_and_come_in_pages(place, rest):
     table, names = place("oauth-rest"), ["a.b.c.t", "a.b.t", "a.b.u", "a.x y.t", "z.t"]
     for name in names:
