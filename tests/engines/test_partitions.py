@@ -65,3 +65,10 @@ def test_awkward_partition_values_stay_inside_the_table(calve):
     paths = {Path(local_path(file)).resolve() for file in files}
     assert paths == set(calve.folder.resolve().rglob("*.parquet"))
     assert {path.parent.parent for path in paths} == {table.resolve() / "data"}
+
+
+def test_a_column_has_the_usual_name_of_a_partition_field(calve, engine, lake_table):
+    data = Data.of({"n": ("int", [1, 25, 300]), "n_trunc": ("string", ["a", "b", "c"])})
+    data.load(calve, lake_table, "--partition-by", "truncate(10, n), n_trunc")
+    assert_rows(engine.rows(lake_table), data.rows)
+    assert_finds(engine, lake_table, data, [probes(data, name)[0] for name in data.types])

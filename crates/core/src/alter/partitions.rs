@@ -7,7 +7,7 @@ use iceberg::TableUpdate;
 use iceberg::spec::{FormatVersion, PartitionField, Transform};
 use serde_json::json;
 
-use crate::syntax::parse_partition_spec;
+use crate::syntax::{free_partition_name, parse_partition_spec, partition_field_name};
 use crate::{Error, Result, TableMetadata};
 
 fn is_alike(a: &PartitionField, b: &PartitionField) -> bool {
@@ -30,8 +30,15 @@ pub(super) fn add(
     if fields.iter().any(|own| is_alike(own, &field)) {
         return Err(Error::invalid(format!("the table is partitioned by {term} already")));
     }
-    if let Transform::Bucket(number) | Transform::Truncate(number) = field.transform {
-        field.name = format!("{}_{number}", field.name);
+    if field.transform != Transform::Identity {
+        let column = table.schema().name_by_field_id(field.source_id).unwrap_or_default();
+        let mut usual = partition_field_name(field.transform, column);
+        if let Transform::Bucket(number) | Transform::Truncate(number) = field.transform {
+            usual = format!("{usual}_{number}");
+        }
+        let in_use = fields.iter().filter(|own| own.transform != Transform::Void);
+        let taken = Vec::from_iter(in_use.map(|own| own.name.clone()));
+        field.name = free_partition_name(&usual, table.schema(), &taken);
     }
     let mut earlier = table.specs().flat_map(|spec| spec.fields());
     let earlier = earlier

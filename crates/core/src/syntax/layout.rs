@@ -11,24 +11,45 @@ use crate::error::refused;
 use crate::schema::{Column, children};
 use crate::{Error, Result};
 
-/// Reads a partition spec for `schema`. Its fields get the names that Java gives them.
+/// Reads a partition spec for `schema`. Its fields get the names that Java gives them, with a
+/// number added where a column or another field has that name.
 pub fn parse_partition_spec(text: &str, schema: &Schema) -> Result<PartitionSpec> {
-    let mut tokens = Tokens::new(text)?;
+    let (mut tokens, mut taken) = (Tokens::new(text)?, Vec::new());
     let fields = tokens.list(|tokens| {
         let (transform, source) = term(tokens, schema)?;
         let column = schema.name_by_field_id(source.id).unwrap_or(&source.name);
-        let name = match transform {
-            Transform::Identity => column.to_owned(),
-            Transform::Bucket(_) => format!("{column}_bucket"),
-            Transform::Truncate(_) => format!("{column}_trunc"),
-            Transform::Void => format!("{column}_null"),
-            unit => format!("{column}_{unit}"),
-        };
+        let mut name = partition_field_name(transform, column);
+        if transform != Transform::Identity {
+            name = free_partition_name(&name, schema, &taken);
+        }
+        taken.push(name.clone());
         Ok(UnboundPartitionField { source_id: source.id, field_id: None, name, transform })
     })?;
     tokens.end("a comma")?;
     let builder = PartitionSpec::builder(schema.clone()).add_unbound_fields(fields);
     builder.and_then(|builder| builder.build()).map_err(refused)
+}
+
+/// The name that Java gives a partition field of a new table.
+pub(crate) fn partition_field_name(transform: Transform, column: &str) -> String {
+    match transform {
+        Transform::Identity => column.to_owned(),
+        Transform::Bucket(_) => format!("{column}_bucket"),
+        Transform::Truncate(_) => format!("{column}_trunc"),
+        Transform::Void => format!("{column}_null"),
+        unit => format!("{column}_{unit}"),
+    }
+}
+
+/// `name`, or the first of `name_2`, `name_3` and so on that is neither a column nor `taken`. Case
+/// is ignored, as Spark and Hive ignore it.
+pub(crate) fn free_partition_name(name: &str, schema: &Schema, taken: &[String]) -> String {
+    let is_free = |name: &String| {
+        schema.field_by_name_case_insensitive(name).is_none()
+            && taken.iter().all(|own| !own.eq_ignore_ascii_case(name))
+    };
+    let numbered = (2..).map(|number| format!("{name}_{number}"));
+    std::iter::once(name.to_owned()).chain(numbered).find(is_free).unwrap_or_default()
 }
 
 /// Reads a sort order for `schema`. Nulls come first when ascending and last when descending,

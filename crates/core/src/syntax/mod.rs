@@ -17,4 +17,5 @@ pub use {
     tokens::parse_columns,
 };
 
+pub(crate) use layout::{free_partition_name, partition_field_name};
 pub(crate) use tokens::{mentions, quote_name};
