@@ -143,7 +143,7 @@ def place(request, calve, server):
             case "hive3" | "hive4":
                 properties = {"uri": server(kind).uri}
             case "rest":
-                # Its catalog loses commits that overlap, whoever sends them.
+                # Its catalog loses commits that overlap, and PyIceberg would not notice.
                 it = server("seaweed")
                 link = request.getfixturevalue("proxy")(it.rest, in_turn=True)
                 properties = it.rest_properties | {"uri": link.url}

@@ -13,6 +13,11 @@ from support.calve import Calve
 from support.lake import json_lines
 
 SECRET = "calve-secret"
+IMPATIENT = {
+    "s3.request-timeout": "3",
+    "rest.client.socket-timeout-ms": "3000",
+    "hive.metastore.client.socket.timeout": "3",
+}
 
 
 @dataclass
@@ -96,3 +101,9 @@ class Fetched:
 def s3_properties(url):
     keys = {"s3.access-key-id": "calve", "s3.secret-access-key": SECRET}
     return {"s3.endpoint": url, "s3.region": "us-east-1", **keys}
+
+
+def through(proxy, table, **options):
+    key = "uri" if "uri" in table.properties else "s3.endpoint"
+    link = proxy(table.properties[key], **options)
+    return link, table.but({key: link.url})

@@ -4,7 +4,7 @@ import time
 from itertools import count
 
 import pytest
-from places import Place, s3_properties
+from places import IMPATIENT, Place, s3_properties, through
 from support.fakes.rest import Rest
 from support.live import FAST, numbered, until
 from support.proxy import http_reply, round_trips
@@ -17,18 +17,7 @@ COMMITS = {
     "hive4": rb"alter_table",
     "postgres": rb"\.metadata\.json",
 }
-IMPATIENT = {
-    "s3.request-timeout": "3",
-    "rest.client.socket-timeout-ms": "3000",
-    "hive.metastore.client.socket.timeout": "3",
-}
 REPLIES = {"hang-up": b"", "silence": None, "503": http_reply(503), "409": http_reply(409)}
-
-
-def through(proxy, table, **options):
-    key = "uri" if "uri" in table.properties else "s3.endpoint"
-    link = proxy(table.properties[key], **options)
-    return link, table.but({key: link.url})
 
 
 @pytest.mark.parametrize(

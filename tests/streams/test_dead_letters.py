@@ -222,3 +222,30 @@ def test_ordinary_table_is_refused_as_the_dead_letter_table(calve, name):
     calve.run("create", name, "--schema", "id long")
     message = calve.fails("ingest", "-", "t", "--schema", "id long", "--dead-letter", name, code=2)
     assert "is not a dead-letter table" in message
+
+
+def test_a_rollback_doubles_no_letter(calve, table):
+    calve.write("in/a.json", lines({"id": 1}, {"id": "x"}))
+    calve.run(*JOB)
+    first = snapshots(table)[0]["snapshot-id"]
+    calve.write("in/b.json", lines({"id": "y"}, {"id": 2}, {"id": "y"}))
+    calve.write("in/c.json", lines({"id": "z"}))
+    calve.run(*JOB)
+    calve.run("rollback", "t", "--snapshot", first)
+    calve.write("in/c.json", lines({"id": "other"}))
+    calve.write("in/d.json", lines({"id": "y"}))
+    calve.run(*JOB)
+    assert ids(calve) == [1, 2]
+    assert sorted(
+        (row["source"], row["position"], row["record_text"]) for row in letters(calve)
+    ) == [
+        (f"in/{name}.json", line, f'{{"id": "{text}"}}')
+        for name, line, text in [
+            ("a", 2, "x"),
+            ("b", 1, "y"),
+            ("b", 3, "y"),
+            ("c", 1, "other"),
+            ("c", 1, "z"),
+            ("d", 1, "y"),
+        ]
+    ]

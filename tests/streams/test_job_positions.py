@@ -111,7 +111,12 @@ def test_property_stands_in_when_another_engine_expires_our_snapshots(calve, tab
     assert ids(calve) == [1, 2, 3]
 
 
-def test_job_stops_when_its_positions_cannot_be_known(calve, table):
+def forget_earlier_versions(table):
+    publish(table, {"metadata-log": []})
+
+
+def roll_back_and_expire(calve, table):
+    """Leaves ids 0 to 2 in another engine's snapshot. The job's last commit had id 3."""
     load(calve, [0])
     load_file(calve, 1)
     append_as_another_engine(calve, table, 2)
@@ -119,9 +124,35 @@ def test_job_stops_when_its_positions_cannot_be_known(calve, table):
     kept = snapshots(table)[2]
     roll_back(table, kept["snapshot-id"])
     publish(table, {"snapshots": [kept], "snapshot-log": metadata(table)["snapshot-log"][-1:]})
+
+
+def test_earlier_versions_show_the_positions_after_a_rollback_and_an_expiry(calve, table):
+    roll_back_and_expire(calve, table)
+    calve.run(*JOB)
+    assert ids(calve) == [0, 1, 2, 3]
+
+
+def test_job_stops_when_its_positions_cannot_be_known(calve, table):
+    roll_back_and_expire(calve, table)
+    forget_earlier_versions(table)
     assert jobs(calve) == {"files": None}
     assert "calve job" in calve.fails(*JOB)
     assert ids(calve) == [0, 1, 2]
     calve.run("job", "t", "drop", "files")
     calve.run(*JOB)
     assert ids(calve) == [0, 1, 1, 2, 3]
+
+
+def test_confirm_goes_on_from_the_last_commit(calve, table):
+    load_file(calve, 1)
+    assert "no positions to confirm" in calve.fails("job", "t", "confirm", "files")
+    before = metadata(table)["properties"]
+    calve.run("ingest", "-", "t", "--mode", "overwrite", stdin=numbered([1]))
+    publish(table, {"properties": before})
+    append_as_another_engine(calve, table, 2)
+    expire(table, keep=1)
+    forget_earlier_versions(table)
+    assert "calve job TABLE confirm" in calve.fails(*JOB)
+    calve.run("job", "t", "confirm", "files")
+    load_file(calve, 3)
+    assert ids(calve) == [1, 2, 3]

@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback that delays replies, and loses chosen ones."""
+"""A TCP proxy on loopback that delays replies, loses chosen ones, and holds chosen requests."""
 
 import re
 import socket
@@ -23,6 +23,8 @@ class Fault:
     after: "Fault | None" = None
     # The start of the reply that the client did not get.
     reply: bytes = b""
+    # If there is one, the server gets the request only once it is set.
+    release: threading.Event | None = None
 
 
 @dataclass
@@ -41,10 +43,11 @@ def http_reply(status: int) -> bytes:
 
 class Proxy(ThreadingTCPServer):
     daemon_threads, block_on_close, request_queue_size = True, False, 128
+    allow_reuse_address = True
 
-    def __init__(self, url: str, delay: float = 0, *, in_turn: bool = False) -> None:
+    def __init__(self, url: str, delay: float = 0, *, in_turn: bool = False, port: int = 0) -> None:
         """With `in_turn`, the server has one HTTP request at a time."""
-        super().__init__(("127.0.0.1", 0), Link)
+        super().__init__(("127.0.0.1", port), Link)
         self.port, self.delay = urlsplit(url).port, delay
         self.url = url.replace(f":{self.port}", f":{self.server_address[1]}")
         self.turn = threading.Lock() if in_turn else None
@@ -59,6 +62,11 @@ class Proxy(ThreadingTCPServer):
     def spoil(self, pattern: bytes, instead: bytes | None = b"") -> Fault:
         """Spoils the reply to the next request that matches."""
         self.faults.append(Fault(pattern, instead))
+        return self.faults[-1]
+
+    def hold(self, pattern: bytes) -> Fault:
+        """Keeps the next request that matches from the server, until its `release` is set."""
+        self.faults.append(Fault(pattern, None, release=threading.Event()))
         return self.faults[-1]
 
 
@@ -109,8 +117,13 @@ class Link(BaseRequestHandler):
                     is_due = not fault.has_struck and (not fault.after or fault.after.has_struck)
                     if is_due and re.search(fault.pattern, data, re.DOTALL):
                         fault.has_struck, self.fault = True, fault
+                        if fault.release:
+                            fault.release.wait()
                 self.is_asked = True
                 far.sendall(data)
+        # A held request has outlived its client, and the server must still get to answer it.
+        while self.fault and self.fault.release and not self.fault.reply and far.fileno() >= 0:
+            time.sleep(0.02)
         with suppress(OSError):
             far.shutdown(socket.SHUT_RDWR)
 

@@ -7,7 +7,7 @@ use calve_table::Commit;
 use crate::args::{Global, key_value};
 use crate::terminal;
 
-/// Set or drop the positions of a job. `calve inspect TABLE jobs` shows them
+/// Set, confirm or drop the positions of a job. `calve inspect TABLE jobs` shows them
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  calve job warehouse/db/people set people people/0=1200 people/1=980\n  calve job warehouse/db/people drop people"
@@ -30,6 +30,12 @@ enum Action {
         name: String,
         #[arg(required = true, value_name = "TOPIC/PARTITION=OFFSET", value_parser = offset)]
         offsets: Vec<(String, String)>,
+    },
+    /// Go on from the job's last commit, where another engine has expired the history that shows
+    /// that it was not rolled back
+    Confirm {
+        /// The job's name
+        name: String,
     },
     /// Forget a job, or some of its topics, so that they are read again
     Drop {
@@ -56,7 +62,8 @@ impl Job {
     pub async fn run(self, global: &Global) -> Result<()> {
         let mut table = global.table(&self.table).await?;
         super::refs::use_branch(&mut table, &self.branch)?;
-        let (Action::Set { name, .. } | Action::Drop { name, .. }) = &self.action;
+        let (Action::Set { name, .. } | Action::Confirm { name } | Action::Drop { name, .. }) =
+            &self.action;
         let (positions, missing) =
             (table.positions()?, |what: String| Error::new(ErrorKind::NotFound, what));
         let mut advance = Advance::forced(name);
@@ -64,9 +71,14 @@ impl Job {
             Action::Set { offsets, .. } => offsets
                 .iter()
                 .try_for_each(|(key, offset)| advance.step(key, None, Some(offset.clone())))?,
-            Action::Drop { .. } if positions.jobs().all(|job| job != name) => {
+            _ if positions.jobs().all(|job| job != name) => {
                 return Err(missing(format!("the table has no job {name:?}")));
             }
+            Action::Confirm { .. } => positions
+                .unconfirmed(name)
+                .ok_or_else(|| missing(format!("job {name:?} has no positions to confirm")))?
+                .iter()
+                .try_for_each(|(key, last)| advance.step(key, None, Some(last.clone())))?,
             Action::Drop { topics, .. } => {
                 let stored = positions.job(name).unwrap_or_default();
                 let is_of = |key: &str, topic: &str| {

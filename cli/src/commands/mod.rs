@@ -6,6 +6,7 @@ mod create;
 mod diff;
 mod drop;
 mod expire;
+mod fix_times;
 mod ingest;
 mod inspect;
 mod job;
@@ -41,6 +42,7 @@ pub enum Command {
     Branch(refs::Branch),
     Rollback(refs::Rollback),
     Expire(expire::Expire),
+    FixTimes(fix_times::FixTimes),
     Drop(drop::DropTable),
     Completions(completions::Completions),
 }
@@ -85,6 +87,7 @@ async fn dispatch(Args { command, global }: Args) -> Result<(), Failure> {
         Command::Create(command) => Ok(command.run(&global).await?),
         Command::Ingest(command) => Ok(command.run(&global).await?),
         Command::Drop(command) => Ok(command.run(&global).await?),
+        Command::FixTimes(command) => Ok(command.run(&global).await?),
         Command::Job(command) => Ok(command.run(&global).await?),
         Command::Compact(command) => command.run(&global).await,
         Command::Tag(command) => Ok(command.run(&global).await?),

@@ -152,7 +152,17 @@ async fn commit(
     // As a task, it ends even if the page is closed.
     let catalog = tables.catalog.clone();
     let attempt = tokio::spawn(async move {
-        catalog.commit(&name, Some(table.state()), &commit.requirements, &commit.updates).await
+        let (base, Commit { requirements, updates }) = (Some(table.state()), commit);
+        let outcome = catalog.commit(&name, base, &requirements, &updates).await?;
+        // After a conflict the page looks for its commit, which may have been replaced.
+        Ok::<_, Error>(match &outcome {
+            Outcome::Committed(state)
+                if matches!(catalog.settle(&name, state).await, Ok(Some(_))) =>
+            {
+                Outcome::Conflict
+            }
+            _ => outcome,
+        })
     });
     match attempt.await.unwrap_or_else(|error| Ok(Outcome::Unknown(Error::internal(error))))? {
         Outcome::Committed(state) => Ok(version(&tables, &state)),

@@ -102,6 +102,14 @@ fn driver_url(uri: &str, settings: &Settings) -> Result<String> {
     }
 }
 
+/// Whether a database's error `code` is of a failure that passes.
+fn is_transient(code: &str) -> bool {
+    // SQLite's busy and locked, and PostgreSQL's classes for a lost connection, a transaction
+    // that was rolled back, a lack of resources, and a server that is stopping or starting.
+    ["5", "6"].contains(&code)
+        || (code.len() == 5 && ["08", "40", "53", "57"].iter().any(|class| code.starts_with(class)))
+}
+
 fn is_table(row: &AnyRow) -> bool {
     row.try_get::<String, _>("iceberg_type").ok().is_none_or(|kind| kind == "TABLE")
 }
@@ -121,11 +129,15 @@ impl SqlPointers {
 
     fn failed(&self, error: &sqlx::Error) -> Error {
         match error {
+            sqlx::Error::Database(said) if said.code().is_some_and(|code| is_transient(&code)) => {
+                Error::io(said.message()).transient(None)
+            }
             sqlx::Error::Database(said) => Error::io(said.message()),
             sqlx::Error::Configuration(_) => {
                 Error::invalid("the URL is not one that the driver takes")
             }
-            _ => Error::io(format!("the database cannot be reached: {}", root_cause(error))),
+            _ => Error::io(format!("the database cannot be reached: {}", root_cause(error)))
+                .transient(None),
         }
         .at(&self.shown)
     }

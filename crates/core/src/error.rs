@@ -4,6 +4,7 @@
 //! [`ErrorKind`], never on the text.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 /// The result of anything in Calve that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -43,12 +44,14 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     hint: Option<String>,
+    /// For a failure that is likely to pass, the least wait before another try, in seconds.
+    retry_after: Option<u32>,
 }
 
 impl Error {
     /// Makes an error of `kind`.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), hint: None }
+        Self { kind, message: message.to_string(), hint: None, retry_after: None }
     }
 
     /// Makes an [`ErrorKind::BadInput`].
@@ -86,6 +89,22 @@ impl Error {
     pub fn with_hint(mut self, hint: impl Display) -> Self {
         self.hint = Some(hint.to_string());
         self
+    }
+
+    /// Marks a failure that is likely to pass, such as a refused connection or a rate limit.
+    /// `retry_after` is the wait that the server asked for, if it named one.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn transient(mut self, retry_after: Option<Duration>) -> Self {
+        let seconds = retry_after.map_or(0, |wait| wait.as_secs());
+        self.retry_after = Some(u32::try_from(seconds).unwrap_or(u32::MAX));
+        self
+    }
+
+    /// The least wait before another try, if the failure is likely to pass.
+    #[doc(hidden)]
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after.map(|seconds| Duration::from_secs(seconds.into()))
     }
 
     /// Puts the place of the failure, such as a file's name, in front of the message.

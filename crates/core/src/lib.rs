@@ -56,5 +56,7 @@ mod value;
 
 pub use error::{Error, ErrorKind, Result};
 pub use iceberg;
+#[doc(hidden)]
+pub use metadata::MAX_CLOCK_SKEW_MS;
 pub use metadata::{TableDefinition, TableMetadata};
 pub use value::{Partition, Value};

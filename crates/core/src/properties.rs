@@ -35,10 +35,11 @@ pub struct Properties(pub(crate) BTreeMap<String, String>);
 #[non_exhaustive]
 #[doc(hidden)]
 pub struct RetryPolicy {
-    /// The most retries after a conflict. Unless the table sets it, only `total` limits them.
-    pub conflicts: u32,
-    /// The most retries while the outcome is unknown.
-    pub unknown_outcomes: u32,
+    /// The most retries after a conflict, and after a failure that is likely to pass. Unless the
+    /// table sets it, only `total` limits them.
+    pub retries: u32,
+    /// The most retries while the outcome is unknown, if the table sets a limit.
+    pub status_checks: Option<u32>,
     /// The first wait.
     pub min_wait: Duration,
     /// The longest wait.
@@ -123,9 +124,10 @@ impl Properties {
 
     /// `commit.retry.*` and `commit.status-check.num-retries`.
     pub fn retry_policy(&self) -> Result<RetryPolicy> {
+        let checks = "commit.status-check.num-retries";
         Ok(RetryPolicy {
-            conflicts: self.parse("commit.retry.num-retries", u32::MAX)?,
-            unknown_outcomes: self.parse("commit.status-check.num-retries", 3)?,
+            retries: self.parse("commit.retry.num-retries", u32::MAX)?,
+            status_checks: self.get(checks).map(|_| self.parse(checks, 0)).transpose()?,
             min_wait: self.millis("commit.retry.min-wait-ms", 100)?,
             max_wait: self.millis("commit.retry.max-wait-ms", 60_000)?,
             total: self.millis("commit.retry.total-timeout-ms", 1_800_000)?,
@@ -150,7 +152,8 @@ impl Properties {
         })
     }
 
-    pub(crate) fn previous_versions_max(&self) -> Result<usize> {
+    /// `write.metadata.previous-versions-max`.
+    pub fn previous_versions_max(&self) -> Result<usize> {
         Ok(self.parse("write.metadata.previous-versions-max", 100)?.max(1))
     }
 

@@ -61,7 +61,10 @@ impl Ingest {
 impl Run<'_> {
     async fn load(&self) -> Result<Option<Table>> {
         let table = Table::load(self.catalog.clone(), self.name.clone(), self.context).await?;
-        table.map(|table| self.on_branch(table)).transpose()
+        let Some(table) = table else { return Ok(None) };
+        // The commit would check this too late for an input that cannot be read again.
+        table.check_for_forks().await?;
+        self.on_branch(table).map(Some)
     }
 
     fn on_branch(&self, mut table: Table) -> Result<Table> {

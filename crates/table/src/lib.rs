@@ -42,6 +42,7 @@ mod host;
 pub mod inspect;
 mod live;
 mod manifests;
+mod recall;
 mod refs;
 mod row_change;
 mod scan;
@@ -77,5 +78,6 @@ pub use {
     compact::{CompactionPlan, RewriteResult, RewriteTask},
     row_change::{RowChange, RowsChanged},
     scan::{Explanation, FileSpill, Verdict},
+    storage::QuickListing,
     write::{Prepared, Preparer},
 };

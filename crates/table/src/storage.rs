@@ -35,6 +35,10 @@ impl Place {
     }
 }
 
+/// What [`Storage::list_quickly`] gives. It looks only once it is polled.
+#[doc(hidden)]
+pub type QuickListing = BoxFuture<'static, Result<Vec<String>>>;
+
 /// Resolves locations, with whatever credentials and aliases that takes.
 pub trait Storage: Send + Sync + 'static {
     /// The store and the key of `location`.
@@ -55,6 +59,12 @@ pub trait Storage: Send + Sync + 'static {
     #[doc(hidden)]
     fn escapes(&self, _file: &str, _root: &str) -> bool {
         false
+    }
+
+    /// The names in `folder` that are `wanted`, where finding them costs far less than a commit.
+    #[doc(hidden)]
+    fn list_quickly(&self, _folder: &str, _wanted: fn(&str) -> bool) -> Option<QuickListing> {
+        None
     }
 
     /// Removes `folder` and those in it, which hold no file, where a folder outlasts its files.
@@ -138,6 +148,14 @@ impl Files {
 
     pub(crate) async fn remove_empty_folder(&self, folder: &str) -> Result<()> {
         self.storage.remove_empty_folder(folder).await
+    }
+
+    pub(crate) fn list_quickly(
+        &self,
+        folder: &str,
+        wanted: fn(&str) -> bool,
+    ) -> Option<QuickListing> {
+        self.storage.list_quickly(folder, wanted)
     }
 
     pub(crate) fn is_within(&self, folder: &str, root: &str) -> bool {

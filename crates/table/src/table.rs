@@ -1,7 +1,7 @@
 //! A handle on one table, at one version.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use calve_core::iceberg::TableUpdate;
@@ -10,6 +10,8 @@ use calve_core::positions::Positions;
 use calve_core::{Error, ErrorKind, Result, TableDefinition, TableMetadata};
 use uuid::Uuid;
 
+use crate::commit::{Receipts, Retries};
+use crate::recall::recall_positions;
 use crate::write::Target;
 use crate::{Catalog, Context, Files, Scan, Staged, TableName, TableState, Writer};
 
@@ -27,6 +29,8 @@ pub struct Table {
     pub(crate) evolution: Option<Arc<Evolution>>,
     /// Whether an outage of the store or the catalog is waited out, however long it lasts.
     pub(crate) is_patient: bool,
+    /// Whether this machine's clock is known to be right, whatever the table is dated.
+    pub(crate) trusts_clock: bool,
     pub(crate) branch: String,
 }
 
@@ -49,12 +53,15 @@ pub(crate) struct Identity {
     /// Held for each attempt to commit, so that a stream and its own upkeep never conflict.
     pub turn: futures::lock::Mutex<()>,
     /// The files that were last found live.
-    pub live: std::sync::Mutex<Arc<crate::live::Live>>,
+    pub live: Mutex<Arc<crate::live::Live>>,
     /// The location and the bytes of the manifest list that was last stored.
-    pub last_list: std::sync::Mutex<Option<(String, bytes::Bytes)>>,
+    pub last_list: Mutex<Option<(String, bytes::Bytes)>>,
     /// Whether the last commit found that nobody else had committed since the one before.
     pub is_alone: AtomicBool,
+    pub has_warned_of_clock: AtomicBool,
+    pub has_checked_for_forks: AtomicBool,
     pub batches: AtomicU64,
+    receipts: Mutex<Receipts>,
     retries: AtomicU64,
 }
 
@@ -68,7 +75,7 @@ impl Table {
         state: TableState,
     ) -> Self {
         let identity = Arc::new(Identity { writer_id: context.uuid(), ..Identity::default() });
-        Self {
+        let table = Self {
             catalog,
             name,
             context: context.clone(),
@@ -77,8 +84,15 @@ impl Table {
             identity,
             evolution: None,
             is_patient: false,
+            trusts_clock: false,
             branch: MAIN_BRANCH.to_owned(),
-        }
+        };
+        table.receipts().newest_ms = context.host().now_ms();
+        table
+    }
+
+    pub(crate) fn receipts(&self) -> MutexGuard<'_, Receipts> {
+        self.identity.receipts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The newest version of a table, or `None` if the catalog has no such table.
@@ -87,8 +101,10 @@ impl Table {
         name: TableName,
         context: &Context,
     ) -> Result<Option<Self>> {
-        let state = catalog.load(&name, None).await?;
-        Ok(state.map(|state| Self::new(catalog, name, context, state)))
+        let Some(state) = catalog.load(&name, None).await? else { return Ok(None) };
+        let mut table = Self::new(catalog, name, context, state);
+        table.state.metadata = recall_positions(&table, None).await?;
+        Ok(Some(table))
     }
 
     /// A table that can be written to, and that comes to exist only with its first commit.
@@ -101,8 +117,14 @@ impl Table {
     ) -> Result<Self> {
         let (wanted, uuid) = (definition.location.as_deref(), context.uuid());
         let draft = TableMetadata::create(&definition.updates(schema, "draft", uuid)?, 0)?;
-        let Staged { location, files, uuid: given, mut properties, created } =
-            catalog.stage(&name, &draft, wanted).await?;
+        // The rows from which the schema was inferred may not be readable again.
+        let mut retries = Retries::new(context, &draft)?;
+        let Staged { location, files, uuid: given, mut properties, created } = loop {
+            let staged = catalog.stage(&name, &draft, wanted).await;
+            if !retries.waited_out(&staged).await {
+                break staged?;
+            }
+        };
         if let Some(state) = created {
             return Ok(Self::new(catalog, name, context, state));
         }
@@ -158,8 +180,23 @@ impl Table {
                 }
                 (Some(newest), _) => newest,
             };
-        (self.state, self.creation) = (newest, None);
+        let mut newest = Self { state: newest, creation: None, ..self.clone() };
+        let recall = || recall_positions(&newest, Some(self.metadata()));
+        newest.state.metadata = self.persist(recall).await?;
+        *self = newest;
         Ok(())
+    }
+
+    /// As [`refresh`](Self::refresh), with the retries of a commit. It is for one whose rows are
+    /// written already.
+    pub(crate) async fn refresh_with_retries(&mut self) -> Result<()> {
+        let mut retries = Retries::of(self)?;
+        loop {
+            let refreshed = self.refresh().await;
+            if !retries.waited_out(&refreshed).await {
+                return refreshed;
+            }
+        }
     }
 
     /// The version that this handle is at.
@@ -232,7 +269,9 @@ impl Table {
         Self { context: self.context.clone().with_memory(memory), ..self.clone() }
     }
 
-    /// From now on, waits out any outage of the store or the catalog, as a stream must.
+    /// From now on, waits out any outage of the store or the catalog, as a stream must. A commit
+    /// then no longer waits to see whether another writer replaces it. The next one checks that, and
+    /// so does [`confirm_commits`](Self::confirm_commits).
     pub fn set_patient(&mut self) {
         self.is_patient = true;
     }
@@ -245,13 +284,12 @@ impl Table {
     ) -> Result<T> {
         let mut wait = Duration::from_millis(100);
         loop {
-            match operation().await {
-                Err(error) if self.is_patient && error.kind() == ErrorKind::Io => {
-                    self.note_retry(&error)
-                }
+            let outage = match operation().await {
+                Err(error) if self.is_patient && error.kind() == ErrorKind::Io => error,
                 other => return other,
-            }
-            self.context.host().sleep(wait).await;
+            };
+            self.note_retry(&outage);
+            self.context.host().sleep(wait.max(outage.retry_after().unwrap_or_default())).await;
             wait = LONGEST_PATIENT_WAIT.min(wait * 2);
         }
     }

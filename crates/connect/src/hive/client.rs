@@ -85,6 +85,7 @@ impl Client {
             }
         }
         Err(Error::io(failures.join("; "))
+            .transient(None)
             .with_hint("A metastore that needs Kerberos or TLS is not supported."))
     }
 
@@ -99,7 +100,7 @@ impl Client {
         let answer = timeout(self.patience, thrift::call(&mut connection, method, arguments)).await;
         let answer = answer.unwrap_or_else(|late| Err(late.into()));
         let answer = answer.map_err(|error| {
-            Error::io(format!("the metastore gave no answer to {method}: {error}"))
+            Error::io(format!("the metastore gave no answer to {method}: {error}")).transient(None)
         })?;
         *self.idle.lock().await = Some((connection, Instant::now()));
         let thrown = answer

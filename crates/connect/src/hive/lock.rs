@@ -13,6 +13,8 @@ const TABLE: i32 = 2;
 const ACQUIRED: i32 = 1;
 const WAITING: i32 = 2;
 
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(180);
+
 /// A lock that has been asked for. It must be released, whether or not it was got.
 pub(super) struct Lock<'a> {
     client: &'a Client,
@@ -44,7 +46,10 @@ impl<'a> Lock<'a> {
         Ok(answer.record(0).items(1).iter().map(Value::record).collect())
     }
 
-    pub async fn acquire(&mut self, patience: Duration) -> Result<()> {
+    /// Waits for the lock. Unless the user has set a `limit`, running out of time is an outage that
+    /// passes, since a dead writer's lock outlasts the default wait.
+    pub async fn acquire(&mut self, limit: Option<Duration>) -> Result<()> {
+        let patience = limit.unwrap_or(DEFAULT_PATIENCE);
         let component =
             Record::of(1, EXCLUSIVE).with(2, TABLE).with(3, self.place.0).with(4, self.place.1);
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "unknown".to_owned());
@@ -68,8 +73,9 @@ impl<'a> Lock<'a> {
         let holder = holder.map_or("another writer".to_owned(), |lock| {
             format!("{} on {}", lock.text(10), lock.text(11))
         });
-        Err(Error::io(format!("the metastore's lock on {}.{} is still held by {holder} after {patience:?}", self.place.0, self.place.1))
-            .with_hint("If that writer has died, the metastore frees its lock after metastore.txn.timeout, usually 5 minutes."))
+        let error = Error::io(format!("the metastore's lock on {}.{} is still held by {holder} after {patience:?}", self.place.0, self.place.1))
+            .with_hint("If that writer has died, the metastore frees its lock after metastore.txn.timeout, usually 5 minutes.");
+        Err(if limit.is_some() { error } else { error.transient(None) })
     }
 
     /// Fails if the lock has been lost, and else starts its time anew.

@@ -6,6 +6,7 @@ mod record;
 mod thrift;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -26,8 +27,10 @@ pub(crate) struct Metastore {
     client: Client,
     warehouse: Option<String>,
     locks: bool,
-    lock_patience: Duration,
+    lock_patience: Option<Duration>,
     is_for_hive: bool,
+    /// Whether the metastore fails on a change that has a condition, as Hive 4.0 does on Derby.
+    fails_on_condition: AtomicBool,
 }
 
 /// The metastore keeps names in lower case, and compares those of locks as they are.
@@ -46,10 +49,11 @@ impl Metastore {
             client: Client::new(uri, settings)?,
             warehouse: settings.get("warehouse").map(absolute_location).transpose()?,
             locks: settings.parsed("iceberg.engine.hive.lock-enabled")?.unwrap_or(true),
-            lock_patience: Duration::from_millis(
-                settings.parsed("iceberg.hive.lock-timeout-ms")?.unwrap_or(180_000),
-            ),
+            lock_patience: settings
+                .parsed("iceberg.hive.lock-timeout-ms")?
+                .map(Duration::from_millis),
             is_for_hive: settings.is_on("iceberg.engine.hive.enabled")?,
+            fails_on_condition: AtomicBool::new(false),
         })
     }
 
@@ -111,8 +115,30 @@ impl Metastore {
         Ok(found.map_err(|missing| created.err().unwrap_or(missing))?.record(0).text(3))
     }
 
-    /// Does the swap, under `lock` if there is one.
-    async fn replace(&self, swap: &Swap<'_>, lock: Option<&Lock<'_>>) -> Result<Swapped> {
+    /// Does the swap under `lock`. The metastore does not tie a change to its lock, so only the
+    /// condition keeps one that arrives late from replacing later commits. Hive 3.1 ignores it.
+    async fn replace_locked(&self, swap: &Swap<'_>, lock: &Lock<'_>) -> Result<Swapped> {
+        let has_condition = !self.fails_on_condition.load(Ordering::Relaxed);
+        match self.replace(swap, Some(lock), has_condition).await? {
+            // The call has ended with an exception, so it cannot arrive late.
+            Swapped::Unknown(error) if has_condition && error.retry_after().is_none() => {
+                let swapped = self.replace(swap, Some(lock), false).await;
+                let Ok(Swapped::Yes) = swapped else { return Ok(Swapped::Unknown(error)) };
+                self.fails_on_condition.store(true, Ordering::Relaxed);
+                swapped
+            }
+            swapped => Ok(swapped),
+        }
+    }
+
+    /// Does the swap, under `lock` if there is one. With `has_condition`, it asks the metastore to
+    /// check that the table is still at its base.
+    async fn replace(
+        &self,
+        swap: &Swap<'_>,
+        lock: Option<&Lock<'_>>,
+        has_condition: bool,
+    ) -> Result<Swapped> {
         let ((database, table), found) = (parts(swap.name)?, self.table(swap.name).await?);
         let current =
             found.as_ref().and_then(|found| found.map(PARAMETERS).remove(METADATA_LOCATION));
@@ -135,8 +161,7 @@ impl Metastore {
             None => self.client.call("create_table", Record::of(1, record)).await,
             Some(current) => {
                 let mut context = BTreeMap::from([("DO_NOT_UPDATE_STATS".into(), "true".into())]);
-                // Like Java, only where there is no lock: on Derby, Hive 4.0 fails on the condition.
-                if lock.is_none() {
+                if has_condition {
                     context.insert("expected_parameter_key".into(), METADATA_LOCATION.into());
                     context.insert("expected_parameter_value".into(), current.clone());
                 }
@@ -166,6 +191,11 @@ impl Metastore {
 
 #[async_trait]
 impl Pointers for Metastore {
+    /// Nothing shows whether the metastore checks a change's condition.
+    fn may_fork(&self) -> bool {
+        true
+    }
+
     async fn current(&self, name: &TableName) -> Result<Option<String>> {
         let Some(table) = self.table(name).await? else { return Ok(None) };
         let missing =
@@ -192,11 +222,11 @@ impl Pointers for Metastore {
             .properties()
             .get("engine.hive.lock-enabled");
         if !stated.map_or(self.locks, |text| !text.eq_ignore_ascii_case("false")) {
-            return self.replace(&swap, None).await;
+            return self.replace(&swap, None, true).await;
         }
         let mut lock = Lock::new(&self.client, &database, &table);
         let swapped = match lock.acquire(self.lock_patience).await {
-            Ok(()) => match self.replace(&swap, Some(&lock)).await {
+            Ok(()) => match self.replace_locked(&swap, &lock).await {
                 // If the lock was lost meanwhile, another writer may have gone over this commit.
                 Ok(Swapped::Yes) => {
                     Ok(lock.heartbeat().await.map_or_else(Swapped::Unknown, |()| Swapped::Yes))

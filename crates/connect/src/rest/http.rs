@@ -1,6 +1,6 @@
 //! Sends a catalog's requests, and repeats those that are safe to repeat.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use calve_core::{Error, ErrorKind, Result};
@@ -15,7 +15,9 @@ use crate::settings::{Settings, root_cause, without_secrets};
 use crate::store::aws;
 
 const RETRIES: u32 = 4;
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
+/// A reply that asks for a longer wait is left to the caller, who knows how long it can afford.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(super) struct Call {
@@ -49,6 +51,7 @@ impl Call {
 pub(super) struct Reply {
     pub status: StatusCode,
     pub e_tag: Option<String>,
+    pub retry_after: Option<Duration>,
     pub body: Bytes,
 }
 
@@ -69,6 +72,15 @@ impl Reply {
         let places = ["/error/type", "/error/message", "/error", "/error_description", "/message"];
         Vec::from_iter(places.iter().filter_map(|place| said.pointer(place)?.as_str())).join(": ")
     }
+}
+
+/// The wait in a `Retry-After` header, which is a number of seconds or a date.
+fn parse_wait(text: &str) -> Option<Duration> {
+    let until_date = || {
+        let date = SystemTime::from(chrono::DateTime::parse_from_rfc2822(text).ok()?);
+        Some(Duration::from_secs(date.duration_since(SystemTime::now()).ok()?.as_secs() + 1))
+    };
+    text.trim().parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
 /// A request that got no reply.
@@ -148,11 +160,7 @@ impl Http {
         })
     }
 
-    async fn once(
-        &self,
-        call: &Call,
-        signer: Option<&Signer>,
-    ) -> Result<(Reply, Option<Duration>), Silence> {
+    async fn once(&self, call: &Call, signer: Option<&Signer>) -> Result<Reply, Silence> {
         let mut request = HttpRequest::new(call.body.clone().into());
         *request.uri_mut() = call
             .url
@@ -168,18 +176,15 @@ impl Http {
         let exchange = async {
             let (head, body) = self.client.execute(request).await?.into_parts();
             let text = |name| Some(head.headers.get(name)?.to_str().ok()?.to_owned());
-            let wait = text(header::RETRY_AFTER)
-                .and_then(|seconds| seconds.parse().ok())
-                .map(Duration::from_secs);
-            Ok((
-                Reply { status: head.status, e_tag: text(header::ETAG), body: body.bytes().await? },
-                wait,
-            ))
+            let (status, e_tag) = (head.status, text(header::ETAG));
+            let retry_after = text(header::RETRY_AFTER).and_then(|text| parse_wait(&text));
+            Ok(Reply { status, e_tag, retry_after, body: body.bytes().await? })
         };
         exchange.await.map_err(|error: object_store::client::HttpError| {
             let was_sent = error.kind() != HttpErrorKind::Connect;
             let what = if was_sent { "gave no answer" } else { "cannot be reached" };
-            Silence { error: Error::io(format!("{host} {what}: {}", root_cause(&error))), was_sent }
+            let error = Error::io(format!("{host} {what}: {}", root_cause(&error)));
+            Silence { error: error.transient(None), was_sent }
         })
     }
 
@@ -189,19 +194,17 @@ impl Http {
         loop {
             let found = self.once(call, signer).await;
             let (may_pass, wait) = match &found {
-                Ok((reply, wait)) => {
-                    (reply.status == 429 || (is_safe && reply.status.is_server_error()), *wait)
+                Ok(Reply { status, retry_after, .. }) => {
+                    (*status == 429 || (is_safe && status.is_server_error()), *retry_after)
                 }
                 // Once, for a connection that the server had just closed.
                 Err(silence) => (is_safe && silence.was_sent && tries == 0, None),
             };
-            if !may_pass || tries == RETRIES {
-                return found.map(|(reply, _)| reply);
+            let wait = wait.unwrap_or(Duration::from_millis(200 << tries));
+            if !may_pass || tries == RETRIES || wait > LONGEST_WAIT {
+                return found;
             }
-            tokio::time::sleep(
-                wait.unwrap_or(Duration::from_millis(200 << tries)).min(LONGEST_WAIT),
-            )
-            .await;
+            tokio::time::sleep(wait).await;
             tries += 1;
         }
     }
@@ -221,7 +224,11 @@ impl Http {
             reply.status,
             self.settings.scrub(&reply.complaint())
         );
-        Error::new(kind, said.trim_end_matches([' ', '.']))
+        let error = Error::new(kind, said.trim_end_matches([' ', '.']));
+        match reply.status.as_u16() {
+            408 | 429 | 502..=504 => error.transient(reply.retry_after),
+            _ => error,
+        }
     }
 
     pub fn success<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T> {

@@ -7,6 +7,7 @@ mod namespaces;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use ::http::Method;
 use async_trait::async_trait;
@@ -49,7 +50,13 @@ impl Version<'_> {
 struct Access {
     files: Files,
     lease: Arc<Lease>,
+    /// When the requests that overlapped the last commit should have ended.
+    quiet_at: Option<Instant>,
 }
+
+/// A request that overlapped a commit is taken to last this many times as long, and at least so long.
+const OVERLAP_FACTOR: u32 = 4;
+const MIN_OVERLAP: Duration = Duration::from_millis(500);
 
 pub(crate) struct RestCatalog {
     client: Arc<Client>,
@@ -97,7 +104,7 @@ impl RestCatalog {
             Box::new(move || renew(client.clone(), own.clone(), staging.clone()).boxed()),
         );
         let files = Files::new(Stores::shared(settings.clone(), Some(lease.clone())));
-        tables.insert(name.clone(), Access { files: files.clone(), lease });
+        tables.insert(name.clone(), Access { files: files.clone(), lease, quiet_at: None });
         Ok(files)
     }
 
@@ -109,12 +116,11 @@ impl RestCatalog {
         base: Option<&TableState>,
         reason: Error,
     ) -> Result<Outcome> {
-        let location =
-            |state: Option<&TableState>| state.map(|state| state.metadata_location.clone());
-        match self.load(name, base).await {
-            Ok(newest) if location(newest.as_ref()) == location(base) => Err(reason),
-            Ok(_) => Ok(Outcome::Conflict),
-            Err(error) => Ok(Outcome::Unknown(error)),
+        match (self.load(name, base).await, base) {
+            (Ok(None), None) => Err(reason),
+            (Ok(Some(newest)), Some(base)) if newest.is_same_version(base) => Err(reason),
+            (Ok(_), _) => Ok(Outcome::Conflict),
+            (Err(error), _) => Ok(Outcome::Unknown(error)),
         }
     }
 }
@@ -145,15 +151,15 @@ impl Catalog for RestCatalog {
         }
         let files = self.files(name, &reply, None).await.map_err(|error| error.at(name))?;
         let version: Version<'_> = reply.json()?;
-        match known.filter(|known| {
+        let known = known.filter(|known| {
             known.metadata_location.is_some()
                 && known.metadata_location == version.metadata_location
-        }) {
-            Some(known) => Ok(Some(known.clone())),
-            None => {
-                version.state(files, reply.e_tag.clone()).map(Some).map_err(|error| error.at(name))
-            }
+        });
+        if let Some(known) = known.filter(|known| !known.has_shared_name()) {
+            return Ok(Some(known.clone()));
         }
+        let state = version.state(files, reply.e_tag.clone()).map_err(|error| error.at(name))?;
+        Ok(Some(known.filter(|known| known.is_same_version(&state)).cloned().unwrap_or(state)))
     }
 
     async fn stage(
@@ -217,7 +223,7 @@ impl Catalog for RestCatalog {
         updates: &[TableUpdate],
     ) -> Result<Outcome> {
         let ((namespace, table), access) = (name.split()?, self.tables().get(name).cloned());
-        let Access { files, lease } =
+        let Access { files, lease, .. } =
             access.ok_or_else(|| Error::internal("a commit to a table that was never loaded"))?;
         // Up to Iceberg 1.8, a server takes one snapshot in each removal.
         let updates = Vec::from_iter(updates.iter().flat_map(|update| {
@@ -232,7 +238,13 @@ impl Catalog for RestCatalog {
         }));
         let body = json!({"identifier": {"namespace": namespace, "name": table}, "requirements": requirements, "updates": updates});
         let call = Call::post(self.client.table_url(name).await?, &body);
-        let reply = match self.client.send(call, lease.token()).await {
+        let sent_at = Instant::now();
+        let reply = self.client.send(call, lease.token()).await;
+        if let Some(access) = self.tables().get_mut(name) {
+            let overlap = MIN_OVERLAP.max(OVERLAP_FACTOR * sent_at.elapsed());
+            access.quiet_at = Some(Instant::now() + overlap);
+        }
+        let reply = match reply {
             Ok(reply) => reply,
             Err(silence) if silence.was_sent => return Ok(Outcome::Unknown(silence.error)),
             Err(silence) => return Err(silence.error),
@@ -250,6 +262,16 @@ impl Catalog for RestCatalog {
             status @ 300..500 if status != 408 => return Err(refusal()),
             _ => Outcome::Unknown(refusal()),
         })
+    }
+
+    /// A server that gives overlapping commits one file, as SeaweedFS does, lets the later one
+    /// replace the earlier. Any other is only asked whether it still has the commit.
+    async fn settle(&self, name: &TableName, state: &TableState) -> Result<Option<TableState>> {
+        let quiet_at = self.tables().get(name).and_then(|access| access.quiet_at);
+        if let Some(quiet_at) = quiet_at.filter(|_| state.has_shared_name()) {
+            tokio::time::sleep_until(quiet_at.into()).await;
+        }
+        Ok(self.load(name, Some(state)).await?.filter(|newest| !newest.is_same_version(state)))
     }
 
     async fn list(&self, namespace: &TableName) -> Result<Vec<TableName>> {

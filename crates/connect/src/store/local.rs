@@ -4,7 +4,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use calve_core::{Error, Result};
-use calve_table::{Place, Storage};
+use calve_table::{Place, QuickListing, Storage};
 use object_store::local::LocalFileSystem;
 
 /// Every write is synced, with its folder, before it is reported.
@@ -36,6 +36,28 @@ impl Storage for LocalStorage {
         a == b
             || (local_path(a).is_some() && local_path(a) == local_path(b))
             || (real(a).is_some() && real(a) == real(b))
+    }
+
+    /// The store's own listing also asks for the size of every file, which is far slower.
+    fn list_quickly(&self, folder: &str, wanted: fn(&str) -> bool) -> Option<QuickListing> {
+        let folder = local_path(folder)?.to_owned();
+        Some(Box::pin(async move {
+            let list = move || {
+                let names = std::fs::read_dir(&folder).and_then(|entries| {
+                    let names = entries.map(|entry| Ok(entry?.file_name().into_string().ok()));
+                    let names = names.filter_map(Result::transpose);
+                    names.filter(|name| name.as_deref().map_or(true, wanted)).collect()
+                });
+                match names {
+                    Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
+                    other => other.map_err(|error| Error::io(error).at(&folder)),
+                }
+            };
+            match tokio::runtime::Handle::try_current() {
+                Ok(runtime) => runtime.spawn_blocking(list).await.map_err(Error::internal)?,
+                Err(_) => list(),
+            }
+        }))
     }
 
     fn is_within(&self, folder: &str, root: &str) -> bool {

@@ -14,7 +14,7 @@ use std::net::ToSocketAddrs;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use calve_core::{Error, Result};
-use calve_table::{Place, Storage};
+use calve_table::{Place, QuickListing, Storage};
 use futures::future::BoxFuture;
 use lease::{Lease, Share};
 use local::{LocalStorage, local_path};
@@ -200,6 +200,10 @@ impl Storage for Stores {
     fn same_place(&self, a: &str, b: &str) -> bool {
         self.local.same_place(a, b)
             || matches!((Bucket::of(a), Bucket::of(b)), (Ok(a), Ok(b)) if a.1 == b.1 && a.0.is_same(&b.0))
+    }
+
+    fn list_quickly(&self, folder: &str, wanted: fn(&str) -> bool) -> Option<QuickListing> {
+        self.local.list_quickly(folder, wanted)
     }
 
     fn is_within(&self, folder: &str, root: &str) -> bool {

@@ -24,6 +24,10 @@ fn between<'a>(text: &'a str, start: &str, end: &str) -> Option<&'a str> {
     text.split_once(start)?.1.split(end).next()
 }
 
+fn is_overloaded(status: &str) -> bool {
+    ["408", "429", "502", "503", "504"].iter().any(|code| status.starts_with(code))
+}
+
 impl Explainer {
     pub fn mapper(&self) -> impl Fn(StoreError) -> StoreError + Send + use<> {
         let own = self.clone();
@@ -71,6 +75,9 @@ impl Explainer {
                 Error::io(format!("the bucket {name} is in another region"))
                     .with_hint("Set AWS_REGION, or the property s3.region.")
             }
+            _ if status.is_some_and(is_overloaded) => {
+                Error::io(format!("the store answered {answer}")).transient(None)
+            }
             _ if status.is_some() => Error::io(format!("the store answered {answer}")),
             // A name node's refusal comes with its stack trace.
             _ if self.bucket.service == Service::Hdfs && said.contains("Exception") => {
@@ -84,6 +91,7 @@ impl Explainer {
             _ if self.bucket.service == Service::Hdfs || said.contains("HTTP error") => {
                 let host = between(&said, "://", "/").unwrap_or(name);
                 Error::io(format!("{host} cannot be reached: {}", root_cause(&error)))
+                    .transient(None)
             }
             _ => Error::io(root_cause(&error)),
         })

@@ -133,12 +133,12 @@ impl TableMetadata {
             sort_orders: doc
                 .versions("default-sort-order-id", sort_orders, |order| order.order_id)?,
             properties: doc.optional("properties")?.unwrap_or_default(),
-            snapshots: doc
-                .list("snapshots", None, |json| parse(json).and_then(SnapshotJson::check))?,
+            snapshots: doc.list("snapshots", None, read_snapshot)?,
             snapshot_log: doc.optional("snapshot-log")?.unwrap_or_default(),
             metadata_log: doc.optional("metadata-log")?.unwrap_or_default(),
             refs,
             other: doc.0,
+            recalled: BTreeMap::new(),
         };
         metadata.raise_counters();
         match metadata.refs.keys().find(|name| metadata.head(name).is_none()) {
@@ -308,6 +308,10 @@ impl SnapshotJson {
             None => builder.build(),
         })
     }
+}
+
+pub(super) fn read_snapshot(json: &RawValue) -> Result<Snapshot> {
+    parse(json).and_then(SnapshotJson::check)
 }
 
 pub(super) fn store_snapshot(snapshot: &Snapshot) -> Result<Stored<Snapshot>> {

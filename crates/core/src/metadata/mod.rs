@@ -7,6 +7,7 @@ mod columns;
 mod create;
 mod json;
 mod statistics;
+mod times;
 mod update;
 
 use std::collections::BTreeMap;
@@ -21,9 +22,11 @@ use uuid::Uuid;
 
 use columns::ReadableSchema;
 pub use create::TableDefinition;
+pub use times::MAX_CLOCK_SKEW_MS;
 
 use crate::manifest::{Content, DataFile};
 use crate::partition::result_type;
+use crate::positions::Positions;
 use crate::properties::Properties;
 use crate::{Error, ErrorKind, Result};
 
@@ -47,6 +50,9 @@ pub struct TableMetadata {
     snapshot_log: Vec<SnapshotLog>,
     metadata_log: Vec<MetadataLog>,
     other: BTreeMap<String, Box<RawValue>>,
+    /// For the oldest kept snapshot of a branch, the positions that a search of its expired
+    /// ancestors found, if it found any. They are not part of the document.
+    pub(crate) recalled: BTreeMap<i64, Option<Positions>>,
 }
 
 /// A part of the document, with the JSON that it came from.

@@ -10,17 +10,17 @@ use iceberg::TableUpdate;
 use iceberg::spec::{MAIN_BRANCH, Snapshot};
 use serde::{Deserialize, Serialize};
 
+use super::ancestry::{Trace, trace};
 use super::{POSITIONS_KEY, Positions, VERSION};
-use crate::snapshot::{is_first, is_ours};
 use crate::{Error, ErrorKind, Result, TableMetadata};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) struct Copy {
-    snapshot_id: String,
-    sequence_number: i64,
+    pub snapshot_id: String,
+    pub sequence_number: i64,
     timestamp_ms: i64,
-    positions: Positions,
+    pub positions: Positions,
     /// Jobs that were moved back, and that should say so when they start.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     rolled_back: BTreeSet<String>,
@@ -65,21 +65,15 @@ impl Copy {
         Self::of(table, branch)?.map_or_else(|| Self::of(table, MAIN_BRANCH), |own| Ok(Some(own)))
     }
 
-    fn all(table: &TableMetadata) -> impl Iterator<Item = Result<Self>> {
+    pub(super) fn all(table: &TableMetadata) -> impl Iterator<Item = Result<Self>> {
         let prefix = property("");
         let copies = table.properties().iter().filter(move |(name, _)| name.starts_with(&prefix));
         copies.map(|(_, json)| Self::parse(json))
     }
 
-    fn may_be_ancestor_of(&self, snapshot: &Snapshot) -> bool {
-        // With no snapshot between the two, it is the parent or it was rolled back.
-        let is_passed_over = snapshot.sequence_number() == self.sequence_number + 1
-            && snapshot
-                .parent_snapshot_id()
-                .is_some_and(|parent| parent.to_string() != self.snapshot_id);
-        !is_passed_over
-            && (self.sequence_number, self.timestamp_ms)
-                < (snapshot.sequence_number(), snapshot.timestamp_ms())
+    pub(super) fn is_older_than(&self, snapshot: &Snapshot) -> bool {
+        (self.sequence_number, self.timestamp_ms)
+            < (snapshot.sequence_number(), snapshot.timestamp_ms())
     }
 
     fn stored(&self, branch: &str) -> Result<(String, String)> {
@@ -124,41 +118,17 @@ impl Positions {
         branch: &str,
         head: Option<&Arc<Snapshot>>,
     ) -> Result<Self> {
-        let (mut oldest, mut passed) = (None, BTreeSet::new());
-        for snapshot in table.ancestors(head) {
-            if let Some(positions) = Self::in_summary(snapshot)? {
-                return Ok(positions);
-            }
-            // Calve leaves them out only where there are none.
-            if is_ours(snapshot) {
-                return Ok(Self::default());
-            }
-            passed.insert(snapshot.snapshot_id());
-            oldest = Some(snapshot);
-        }
-        // History that reaches back to the first snapshot is whole, and shows that there are none.
-        // With no sequence numbers, a snapshot that refilled an emptied table looks like the first.
-        let follows_copy = |oldest: &Snapshot| {
-            oldest.sequence_number() == 0
-                && matches!(Copy::serving(table, branch), Ok(Some(copy)) if copy.may_be_ancestor_of(oldest))
+        let oldest = match trace(table, branch, table.ancestors(head))? {
+            Trace::Found(positions) => return Ok(positions),
+            Trace::Ends(oldest) => oldest,
         };
-        let Some(oldest) = oldest.filter(|oldest| !is_first(oldest) || follows_copy(oldest)) else {
-            return Ok(Self::default());
-        };
-        passed.extend(oldest.parent_snapshot_id());
-        for copy in Copy::all(table) {
-            let copy = copy?;
-            if copy.snapshot_id.parse().is_ok_and(|id| passed.contains(&id)) {
-                return Ok(copy.positions);
-            }
+        if let Some(Some(positions)) = table.recalled.get(&oldest.snapshot_id()) {
+            return Ok(positions.clone());
         }
-        let Some(copy) = Copy::serving(table, branch)? else { return Ok(Self::default()) };
-        if copy.may_be_ancestor_of(oldest) {
-            return Ok(copy.positions);
-        }
-        let Self { jobs, mut unclear, dead_letters, .. } = copy.positions;
-        unclear.extend(jobs.into_keys());
-        Ok(Self { unclear, dead_letters, ..Self::default() })
+        // The copy may be of a snapshot that was rolled back, and so ahead of the rows.
+        let mut positions = Copy::serving(table, branch)?.unwrap_or_default().positions;
+        positions.unclear.extend(positions.jobs.keys().cloned());
+        Ok(positions)
     }
 
     /// Whether `job` once committed positions other than those at the head of `branch`.

@@ -4,10 +4,13 @@
 //! branch's history is the truth. A table property holds a copy, for when another engine has
 //! expired every such snapshot.
 
+mod ancestry;
 mod copy;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+#[doc(hidden)]
+pub use ancestry::AncestrySearch;
 use iceberg::spec::Snapshot;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -30,7 +33,8 @@ pub type JobPositions = BTreeMap<String, String>;
 pub struct Positions {
     version: u32,
     jobs: BTreeMap<String, JobPositions>,
-    /// Jobs whose positions were lost with the table's history.
+    /// Jobs whose positions were lost with the table's history. Those in `jobs` are the last that
+    /// they committed, which may have been rolled back.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     unclear: BTreeSet<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -132,23 +136,30 @@ impl Positions {
     /// The positions of `job`. They are empty if it has never committed.
     pub fn job(&self, job: &str) -> Result<JobPositions> {
         if self.unclear.contains(job) {
-            return Err(Error::corrupt(format!("the positions of job {job:?} are not known, because the table was rolled back and then expired"))
-                .with_hint("Say where to go on with `calve job TABLE set`, or start afresh with `calve job TABLE drop`."));
+            return Err(Error::corrupt(format!("the positions of job {job:?} are not known, because another engine has expired the history that shows whether its last commits were rolled back"))
+                .with_hint("If the table was not rolled back, go on with `calve job TABLE confirm NAME`. Otherwise say where to go on with `calve job TABLE set`, or start afresh with `calve job TABLE drop`."));
         }
         Ok(self.jobs.get(job).cloned().unwrap_or_default())
     }
 
     /// The names of all jobs.
     pub fn jobs(&self) -> impl Iterator<Item = &str> {
-        self.jobs.keys().chain(&self.unclear).map(String::as_str)
+        let others = self.unclear.iter().filter(|job| !self.jobs.contains_key(*job));
+        self.jobs.keys().chain(others).map(String::as_str)
+    }
+
+    /// The last positions that `job` committed, if it is not known whether they still hold.
+    #[doc(hidden)]
+    pub fn unconfirmed(&self, job: &str) -> Option<&JobPositions> {
+        self.jobs.get(job).filter(|_| self.unclear.contains(job))
     }
 
     /// Makes the moves of `advance`, if each position is where it was thought to be. Positions
     /// that it does not name are left alone, since other processes may own them.
     #[doc(hidden)]
     pub fn advance(&mut self, advance: &Advance) -> Result<()> {
-        if advance.is_forced {
-            self.unclear.remove(&advance.job);
+        if advance.is_forced && self.unclear.remove(&advance.job) {
+            self.jobs.remove(&advance.job);
         }
         let mut stored = self.job(&advance.job)?;
         for (key, (from, to)) in &advance.moves {

@@ -7,7 +7,7 @@ use calve_core::{Error, ErrorKind, Result};
 use calve_table::{Commit, OVERWRITE_KEY, Overwrite};
 use tokio::time::Instant;
 
-use super::Pipeline;
+use super::{Letters, Pipeline};
 use crate::ledger::{Ledger, LoadedFiles};
 use crate::read::Checkpoint;
 use crate::{Event, Mode, Report};
@@ -34,6 +34,18 @@ impl Pipeline<'_> {
             }
             other => other,
         }
+    }
+
+    /// Commits for the last time. No later commit will check that a stream's are still there.
+    pub(super) async fn commit_last(&mut self) -> Result<()> {
+        self.commit().await?;
+        if self.interval.is_none() {
+            return Ok(());
+        }
+        if let Some(letters) = &mut self.letters {
+            letters.table.confirm_commits().await?;
+        }
+        self.table.confirm_commits().await
     }
 
     async fn try_commit(&mut self, started: Instant) -> Result<()> {
@@ -73,7 +85,10 @@ impl Pipeline<'_> {
         };
         let empties = replaces && self.job.mode == Some(Mode::Overwrite);
         if !empties && report.files == 0 && report.dead_letters == 0 && commit.advance.is_none() {
-            return Ok(());
+            if let Some(letters) = &mut self.letters {
+                letters.table.confirm_commits_if_due().await?;
+            }
+            return self.table.confirm_commits_if_due().await;
         }
         if let Err(stopped) = self.job.check_not_stopped() {
             self.table.discard(commit.files).await;
@@ -147,6 +162,7 @@ impl Pipeline<'_> {
                     "the table was rolled back, so job {name:?} loads the rolled-back records again"
                 )));
             }
+            self.letters.iter_mut().for_each(Letters::resume);
             (self.ledger, files) = Ledger::load(self.table, &positions).await?;
             self.shared.must_resume.store(false, Ordering::SeqCst);
             self.follow_table().await?;

@@ -10,6 +10,7 @@ use calve_core::syntax::{format_schema, parse_schema};
 use calve_core::{Error, ErrorKind, Result, TableDefinition};
 use calve_table::{Context, DeadLetters, Table, Writer};
 
+use super::held::Held;
 use super::sift::Letter;
 use crate::maintain::Upkeep;
 use crate::{DeadLetterTable, Ingest, Stop};
@@ -20,7 +21,7 @@ const SCHEMA: &str = "rejected_at timestamptz, target string, source string, pos
 const JUDGED_EVERY: usize = 1000;
 
 pub(super) struct Letters {
-    table: Table,
+    pub table: Table,
     writer: Writer,
     context: Context,
     /// The last batch that the table is known to hold.
@@ -31,6 +32,10 @@ pub(super) struct Letters {
     /// Why the first of those was bad.
     example: Option<Error>,
     upkeep: Upkeep,
+    /// Whether the source may give a record again that was set aside before.
+    can_replay: bool,
+    /// What the table held when the source last resumed. It is read at the first bad record.
+    held: Option<Held>,
 }
 
 impl Letters {
@@ -79,6 +84,8 @@ impl Letters {
             seen: (0, 0),
             example: None,
             upkeep: Upkeep::default(),
+            can_replay: job.can_replay(),
+            held: None,
         };
         if job.interval().is_some() {
             letters.create().await?;
@@ -119,7 +126,33 @@ impl Letters {
         }
     }
 
+    /// Notes that the source goes on from the main table's positions, which may have moved back.
+    pub fn resume(&mut self) {
+        self.held = None;
+    }
+
+    /// Those of `letters` that no earlier reading of the same records has set aside.
+    async fn not_held<'a>(
+        &mut self,
+        letters: &'a [Letter],
+        main: &Table,
+    ) -> Result<Vec<&'a Letter>> {
+        if letters.is_empty() || !self.can_replay {
+            return Ok(letters.iter().collect());
+        }
+        let held = match self.held.take() {
+            Some(held) => held,
+            None => {
+                self.table.refresh().await?;
+                self.deliver(main).await?;
+                Held::read(&self.table, main.metadata().location()).await?
+            }
+        };
+        self.held.insert(held).absent(letters, &self.table).await
+    }
+
     pub async fn write(&mut self, letters: &[Letter], main: &Table) -> Result<()> {
+        let letters = self.not_held(letters, main).await?;
         if letters.is_empty() {
             return Ok(());
         }

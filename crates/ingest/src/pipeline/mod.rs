@@ -8,6 +8,7 @@
 mod commit;
 mod feed;
 mod grow;
+mod held;
 mod letters;
 mod sift;
 
@@ -153,7 +154,11 @@ impl Pipeline<'_> {
                 if let Some(fault) = fault {
                     // A stream keeps what came before the fault.
                     let keeps = self.interval.is_some() && !self.is_in_file;
-                    return if keeps { self.commit().await.and(Err(fault)) } else { Err(fault) };
+                    return if keeps {
+                        self.commit_last().await.and(Err(fault))
+                    } else {
+                        Err(fault)
+                    };
                 }
                 self.commit_if_due(&mut due).await?;
             }
@@ -266,7 +271,7 @@ impl Pipeline<'_> {
 
     async fn finish(&mut self) -> Result<()> {
         if !self.is_in_file {
-            self.commit().await?;
+            self.commit_last().await?;
         }
         if self.table.metadata_location().is_none() {
             self.job.create_empty(self.table).await?;

@@ -94,6 +94,17 @@ impl Followed {
     }
 }
 
+/// Waits for `work`, and meanwhile sees to it that the commits to `table` stay in it.
+async fn confirming<T>(table: &mut Table, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let mut work = std::pin::pin!(work);
+    loop {
+        match tokio::time::timeout(Duration::from_secs(1), &mut work).await {
+            Ok(result) => return result,
+            Err(_) => table.confirm_commits_if_due().await?,
+        }
+    }
+}
+
 impl Session {
     /// Commits what `select` makes of each snapshot of `source`, with that snapshot's id, until
     /// `stop`. Gives how many rows it wrote.
@@ -132,14 +143,17 @@ impl Session {
             };
             let mut writer = sink.writer(&table)?;
             let write = async {
-                let increment = follower.next().await.map_err(advised)?;
+                let increment = confirming(&mut table, follower.next()).await.map_err(advised)?;
                 let rows = source.rows(increment.scan)?.map(|batch| bound.apply(&batch?));
                 Ok((increment.snapshot_id, writer.write_all(rows).await?, writer.finish().await?))
             };
             let written = unless_stopped(stop, write).await;
             writer.abort().await;
             let (id, rows, files) = match written {
-                Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(total),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {
+                    return table.confirm_commits().await.map(|()| total);
+                }
+                Err(error) if error.kind() == ErrorKind::Fenced => continue,
                 other => other?,
             };
             let (mut commit, mut report) = (Commit::default(), Report::default());

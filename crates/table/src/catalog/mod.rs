@@ -2,6 +2,8 @@
 
 mod file;
 mod folder;
+mod forks;
+mod lineage;
 mod pointer;
 mod versions;
 
@@ -17,6 +19,7 @@ use uuid::Uuid;
 
 pub use file::MetadataFileCatalog;
 pub use folder::FolderCatalog;
+pub(crate) use lineage::VersionId;
 pub use pointer::{PointerCatalog, Pointers, Swap, Swapped};
 pub(crate) use versions::{STUB_LIFE_MS, number_of};
 
@@ -81,6 +84,8 @@ pub struct TableState {
     /// The store's tag for the metadata file, by which a catalog sees that it is unchanged.
     pub e_tag: Option<String>,
     pub(crate) sighting: Option<versions::Sighting>,
+    /// Whether no Java writer can still rename its own version over this one.
+    pub(crate) is_settled: bool,
 }
 
 impl TableState {
@@ -93,6 +98,7 @@ impl TableState {
             read_only: None,
             e_tag: None,
             sighting: None,
+            is_settled: false,
         }
     }
 }
@@ -173,6 +179,27 @@ pub trait Catalog: Send + Sync + 'static {
     async fn found_committed(&self, name: &TableName, state: &TableState) -> Result<()> {
         let _ = (name, state);
         Ok(())
+    }
+
+    /// Waits for the commits that overlapped the one which made `state`, where one of them could
+    /// still replace it. Gives the newest version if `state` may have been replaced.
+    #[doc(hidden)]
+    async fn settle(&self, name: &TableName, state: &TableState) -> Result<Option<TableState>> {
+        let _ = (name, state);
+        Ok(None)
+    }
+
+    /// Whether a commit's updates may be applied to a newer version than its base, if that meets
+    /// the requirements. Otherwise the next version is made from the base, as it is given.
+    #[doc(hidden)]
+    fn may_rebase(&self) -> bool {
+        true
+    }
+
+    /// Whether a change that got no answer may still be applied after later ones, and replace them.
+    #[doc(hidden)]
+    fn may_fork(&self) -> bool {
+        false
     }
 
     /// The tables in a namespace and in those below it, in order.

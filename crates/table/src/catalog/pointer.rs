@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use calve_core::iceberg::{TableRequirement, TableUpdate};
 use calve_core::{Error, ErrorKind, Result, TableMetadata};
 
+use super::forks::mark_unanswered;
 use super::{Catalog, Namespaces, Outcome, Staged, TableName, TableState, outlived};
 use crate::{Context, Files, Storage};
 
@@ -46,6 +47,12 @@ pub trait Pointers: Send + Sync + 'static {
     /// Makes a swap atomically, and creates the namespace of a new table if it is missing. An `Err`
     /// promises that nothing landed.
     async fn swap(&self, swap: Swap<'_>) -> Result<Swapped>;
+
+    /// Whether a swap that got no answer may still be made after later ones, and replace them.
+    #[doc(hidden)]
+    fn may_fork(&self) -> bool {
+        false
+    }
 
     /// The tables in a namespace and in those below it, in any order.
     async fn list(&self, namespace: &TableName) -> Result<Vec<TableName>>;
@@ -158,11 +165,24 @@ impl Catalog for PointerCatalog {
                 Ok(Outcome::Committed(TableState::new(next, Some(location), self.files.clone()))),
             ),
             Ok(Swapped::Overtaken) => (Vec::new(), Ok(Outcome::Conflict)),
-            Ok(Swapped::Unknown(error)) => (Vec::new(), Ok(Outcome::Unknown(error))),
+            Ok(Swapped::Unknown(error)) => {
+                if base.is_some() && self.may_fork() {
+                    mark_unanswered(&self.files, &next, &location).await;
+                }
+                (Vec::new(), Ok(Outcome::Unknown(error)))
+            }
             refused => (vec![location], refused.map(|_| Outcome::Conflict)),
         };
         self.files.discard(unused).await;
         outcome
+    }
+
+    fn may_rebase(&self) -> bool {
+        false
+    }
+
+    fn may_fork(&self) -> bool {
+        self.pointers.may_fork()
     }
 
     async fn list(&self, namespace: &TableName) -> Result<Vec<TableName>> {

@@ -38,6 +38,8 @@ pub(super) struct Listing {
     pub own: Vec<Version>,
     /// Named `NNNNN-uuid`, by some catalog.
     pub foreign: Vec<Version>,
+    /// The locations of the files that Java writers have yet to rename.
+    pub temporary: Vec<String>,
 }
 
 /// A table's `metadata` folder.
@@ -56,7 +58,12 @@ pub(crate) fn number_of(location: &str) -> Option<u64> {
     stem(location)?.strip_prefix('v')?.parse().ok()
 }
 
-fn foreign_number_of(location: &str) -> Option<u64> {
+/// Whether a file has the name under which Java writes a version, before it renames it to `vN`.
+pub(super) fn is_temporary(location: &str) -> bool {
+    stem(location).is_some_and(|stem| uuid::Uuid::try_parse(stem).is_ok())
+}
+
+pub(super) fn foreign_number_of(location: &str) -> Option<u64> {
     let (number, id) = stem(location)?.split_once('-')?;
     uuid::Uuid::try_parse(id).ok().and(number.parse().ok())
 }
@@ -66,7 +73,7 @@ impl Versions<'_> {
         format!("{}/v{number}{}", self.folder, ENDINGS[usize::from(gzip)])
     }
 
-    fn hint_location(&self) -> String {
+    pub fn hint_location(&self) -> String {
         format!("{}/version-hint.text", self.folder)
     }
 
@@ -150,6 +157,8 @@ impl Versions<'_> {
                 listing.own.push(Version { number, location, meta });
             } else if let Some(number) = foreign_number_of(&location) {
                 listing.foreign.push(Version { number, location, meta });
+            } else if is_temporary(&location) {
+                listing.temporary.push(location);
             }
         }
         listing.own.sort_by_key(|version| version.number);

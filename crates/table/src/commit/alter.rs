@@ -4,7 +4,7 @@ use calve_core::alter::{Alteration, plan};
 use calve_core::iceberg::spec::PartitionSpec;
 use calve_core::{Error, Result, TableMetadata};
 
-use super::{Attempt, Change, Doubt, Landed};
+use super::{Attempt, Change, Landed};
 use crate::Table;
 
 struct Alter<'a> {
@@ -63,6 +63,6 @@ impl Table {
     /// what it has left.
     #[doc(hidden)]
     pub async fn alter(&mut self, alterations: &[Alteration]) -> Result<()> {
-        self.apply(&mut Alter { alterations, tried: None }, &mut Doubt::default()).await
+        self.apply(&mut Alter { alterations, tried: None }).await.map(drop)
     }
 }

@@ -49,6 +49,11 @@ impl Listing {
         Self { snapshot_id, commit_id, written: Vec::new(), uploads: Vec::new(), own: None }
     }
 
+    /// Makes the next attempt write all its manifests anew.
+    pub fn forget_manifests(&mut self) {
+        self.own = None;
+    }
+
     /// The manifests of the snapshot that makes `edit` to one with `kept`. They are stored by
     /// [`store`](Self::store).
     pub async fn manifests(

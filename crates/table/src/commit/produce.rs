@@ -7,19 +7,21 @@ use std::sync::atomic::Ordering;
 use calve_core::expire::due_snapshots;
 use calve_core::iceberg::TableUpdate;
 use calve_core::iceberg::spec::{Snapshot, Summary};
-use calve_core::manifest::ManifestFile;
+use calve_core::manifest::{DataFile, ManifestFile};
 use calve_core::positions::{POSITIONS_KEY, Positions};
 use calve_core::snapshot::{STARTS_HISTORY, summarize};
-use calve_core::{Error, Result, TableMetadata};
+use calve_core::{Error, ErrorKind, Result, TableMetadata};
+use futures::{StreamExt, TryStreamExt};
 
 use super::attempt::with_new_schema;
 use super::edit::Edit;
 use super::listing::Listing;
-use super::{Attempt, Change, Commit, Draft, Landed};
+use super::receipts::Receipt;
+use super::{Attempt, Change, Commit, Draft, Landed, Progress, Purpose};
 use crate::Table;
 
 pub(crate) const WRITER_ID: &str = "calve.writer-id";
-const BATCH_NUMBER: &str = "calve.batch";
+pub(crate) const BATCH_NUMBER: &str = "calve.batch";
 
 /// In the summary of a snapshot whose writer keeps the table healthy.
 pub(crate) const MAINTAINS: &str = "calve.maintains";
@@ -27,12 +29,37 @@ pub(crate) const MAINTAINS: &str = "calve.maintains";
 /// Snapshots expire once one in this many is due, since their files take round trips to delete.
 const EXPIRED_SHARE: usize = 50;
 
+/// Files that may be older than this are looked for before they are committed, since the removal
+/// of orphans takes them for abandoned.
+const OLD_FILE_MS: u64 = 60_000;
+
+/// So many files are looked for at once, which is while the manifests are being stored.
+const CHECKS_AT_ONCE: usize = 64;
+
+/// The snapshot of batch `number` of this writer, if the version that `table` is at has it.
+pub(super) fn find_batch(table: &Table, number: u64) -> Option<&Arc<Snapshot>> {
+    let marks = marks(table, number);
+    table.metadata().snapshots().rfind(|snapshot| {
+        let summary = &snapshot.summary().additional_properties;
+        marks.iter().all(|(name, value)| summary.get(*name) == Some(value))
+    })
+}
+
+fn marks(table: &Table, number: u64) -> [(&'static str, String); 2] {
+    [(WRITER_ID, table.identity.writer_id.to_string()), (BATCH_NUMBER, number.to_string())]
+}
+
 /// Files on their way into a table.
 pub(super) struct Batch {
     commit: Commit,
     /// The same in every attempt.
     snapshot_id: i64,
-    marks: [(&'static str, String); 2],
+    /// The same in every attempt, and in a commit that restores this one.
+    number: u64,
+    /// Whether the batch was committed before, and the catalog lost it.
+    is_restored: bool,
+    /// Whether it has given way to an earlier commit, which the catalog lost.
+    pub follows_lost_commit: bool,
     listing: Listing,
     attempts: Vec<Tried>,
 }
@@ -47,16 +74,49 @@ struct Tried {
 impl Batch {
     pub fn new(table: &Table, commit: Commit) -> Self {
         let number = table.identity.batches.fetch_add(1, Ordering::Relaxed) + 1;
+        Self::numbered(table, commit, number)
+    }
+
+    /// Batch `number` again. It gets a new snapshot id, so that a follower that read the lost
+    /// snapshot finds a gap, and does not skip what took its place.
+    pub fn restored(table: &Table, commit: Commit, number: u64) -> Self {
+        Self { is_restored: true, ..Self::numbered(table, commit, number) }
+    }
+
+    fn numbered(table: &Table, commit: Commit, number: u64) -> Self {
         let snapshot_id = table.new_snapshot_id();
         Self {
             commit,
             snapshot_id,
-            marks: [
-                (WRITER_ID, table.identity.writer_id.to_string()),
-                (BATCH_NUMBER, number.to_string()),
-            ],
+            number,
+            is_restored: false,
+            follows_lost_commit: false,
             listing: Listing::new(snapshot_id, table.context.uuid()),
             attempts: Vec::new(),
+        }
+    }
+
+    pub fn was_attempted(&self) -> bool {
+        !self.attempts.is_empty()
+    }
+
+    /// A compaction that is lost costs no row, and the next one does its work.
+    fn changes_rows(&self) -> bool {
+        let purpose = self.commit.rewrite.as_ref().map(|rewrite| &rewrite.purpose);
+        !matches!(purpose, Some(Purpose::Compact { .. } | Purpose::Fold { .. }))
+    }
+
+    /// Remembers the batch, which has landed, in case the catalog loses it.
+    pub fn keep_receipt(&self, table: &Table, progress: &Progress) {
+        if self.changes_rows() {
+            let sequence_number = self.find(table).map_or(0, |own| own.sequence_number());
+            let version = progress.version.clone();
+            let receipt = Receipt::new(table, self.number, sequence_number, version, &self.commit);
+            let mut receipts = table.receipts();
+            receipts.keep(receipt);
+            if !self.is_restored {
+                receipts.newest_ms = table.context.host().now_ms();
+            }
         }
     }
 
@@ -65,19 +125,19 @@ impl Batch {
         mut self,
         table: &Table,
         outcome: Result<()>,
-        is_in_doubt: bool,
+        progress: &Progress,
     ) -> Result<Arc<Snapshot>> {
         let mut written = std::mem::take(&mut self.listing.written);
         let own = self.commit.files.iter().filter(|_| !self.commit.is_borrowed);
         written.extend(own.map(|file| file.path.clone()));
         written.dedup();
         if let Err(error) = outcome {
-            if !is_in_doubt {
+            if !progress.is_in_doubt() {
                 table.files().discard(written).await;
             }
             return Err(error);
         }
-        let Some(snapshot) = self.find(table) else {
+        let Some(snapshot) = self.find(table).cloned() else {
             // It landed and has expired since. Which attempt it was is not known, so all stay.
             let last =
                 self.attempts.pop().ok_or_else(|| Error::internal("a commit made no attempt"))?;
@@ -86,23 +146,38 @@ impl Batch {
         if let Some(landed) =
             self.attempts.iter().find(|a| a.snapshot.manifest_list() == snapshot.manifest_list())
         {
-            written.retain(|path| !landed.uses.contains(path));
+            // Some catalogs let an attempt that got no answer land even after a later one has.
+            let kept =
+                if progress.is_in_flight { &self.attempts } else { std::slice::from_ref(landed) };
+            written.retain(|path| kept.iter().all(|attempt| !attempt.uses.contains(path)));
             table.files().discard(written).await;
-            if !landed.expires.is_empty()
-                && let Err(error) = table.delete_expired(&landed.expires).await
-            {
-                tracing::warn!("could not clean up after expired snapshots: {error}");
+            if !landed.expires.is_empty() {
+                if progress.may_be_rebased {
+                    table.warn_of_kept_files();
+                } else if let Err(error) = table.delete_expired(&landed.expires).await {
+                    tracing::warn!("could not clean up after expired snapshots: {error}");
+                }
             }
         }
         Ok(snapshot)
     }
 
-    fn find(&self, table: &Table) -> Option<Arc<Snapshot>> {
-        let is_ours = |snapshot: &&Arc<Snapshot>| {
-            let summary = &snapshot.summary().additional_properties;
-            self.marks.iter().all(|(name, value)| summary.get(*name) == Some(value))
-        };
-        table.metadata().snapshots().rfind(is_ours).cloned()
+    fn find<'a>(&self, table: &'a Table) -> Option<&'a Arc<Snapshot>> {
+        find_batch(table, self.number)
+    }
+
+    /// Whether the batch's files may have been lying in the store for long.
+    fn is_old(&self, table: &Table) -> bool {
+        let since_ms = table.receipts().newest_ms;
+        self.is_restored || table.context.host().now_ms().abs_diff(since_ms) > OLD_FILE_MS
+    }
+
+    /// The files to look for before the commit. A load with few looks at any age, which is free.
+    fn files_to_check<'a>(&'a self, table: &Table, edit: &'a Edit) -> Vec<&'a DataFile> {
+        let letters = self.commit.dead_letters.iter().flat_map(|letters| &letters.files);
+        let is_due =
+            self.is_old(table) || (!table.is_patient && edit.added.len() <= CHECKS_AT_ONCE);
+        edit.added.iter().map(|entry| &entry.file).chain(letters).filter(|_| is_due).collect()
     }
 
     /// The positions of all jobs after this batch. They are merged anew into each version.
@@ -155,14 +230,36 @@ impl Batch {
         let is_late_root = parent.is_none() && table.metadata().next_sequence_number() > 1;
         let flags = flags.chain(is_late_root.then_some(STARTS_HISTORY));
         let extra = counts.map(|(name, count)| (name, count.to_string())).into_iter();
-        let extra =
-            extra.chain(self.marks.clone()).chain(flags.map(|name| (name, "true".to_owned())));
+        let extra = extra
+            .chain(marks(table, self.number))
+            .chain(flags.map(|name| (name, "true".to_owned())));
         summary.additional_properties.extend(extra.map(|(name, value)| (name.to_owned(), value)));
         Ok(summary)
     }
 }
 
+async fn check_stored(table: &Table, location: String) -> Result<()> {
+    if table.files().head(&location).await?.is_some() {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::NotFound, "the file was deleted before it could be committed")
+        .at(location)
+        .with_hint("The removal of orphan files does that to a load that outlasts its age limit. Raise the limit, and load the rows again."))
+}
+
 impl Change for Batch {
+    fn is_due(&mut self, table: &Table) -> Result<bool> {
+        if (self.is_restored || self.was_attempted()) && self.find(table).is_some() {
+            return Ok(false);
+        }
+        let lost = self.changes_rows().then(|| table.receipts().first_lost(table)).flatten();
+        self.follows_lost_commit = lost.is_some_and(|lost| lost.number != self.number);
+        match self.follows_lost_commit {
+            true => Err(Error::internal("an earlier commit must be restored first")),
+            false => Ok(true),
+        }
+    }
+
     async fn attempt(&mut self, table: &Table) -> Result<Attempt> {
         let (mut evolved, mut attempt) = with_new_schema(table)?;
         let now_ms = table.next_time_ms();
@@ -177,6 +274,9 @@ impl Change for Batch {
         let edit = Edit::new(&mut evolved, &mut attempt, &self.commit, id, &kept).await?;
         let (table, metadata, before) = (&evolved, evolved.metadata(), kept.len());
         let positions = self.positions(table, &edit, now_ms)?;
+        if self.is_old(table) {
+            self.listing.forget_manifests();
+        }
         let mut manifests = self.listing.manifests(table, &edit, kept).await?;
         let mut summary = self.summary(table, &edit, before, &manifests)?;
         let stored = positions.for_summary(metadata, branch)?;
@@ -190,7 +290,12 @@ impl Change for Batch {
         let parent_id = parent.map(|parent| parent.snapshot_id());
         let draft = Draft { id, parent_id, time_ms: now_ms, summary, list: &list };
         let (snapshot, bytes) = draft.finish(table, &mut manifests)?;
-        self.listing.store(table, Some((list.clone(), bytes.clone()))).await?;
+        let files = self.files_to_check(table, &edit).into_iter();
+        let checks = Vec::from_iter(files.map(|file| check_stored(table, file.path.clone())));
+        let checks = futures::stream::iter(checks).buffer_unordered(CHECKS_AT_ONCE);
+        let store = self.listing.store(table, Some((list.clone(), bytes.clone())));
+        let (stored_list, checked) = futures::join!(store, checks.try_collect::<()>());
+        stored_list.and(checked)?;
         if let Ok(mut last) = table.identity.last_list.lock() {
             *last = Some((list.clone(), bytes));
         }

@@ -3,56 +3,80 @@
 use std::time::Duration;
 
 use calve_core::properties::RetryPolicy;
-use calve_core::{Error, ErrorKind, Result};
+use calve_core::{Error, ErrorKind, Result, TableMetadata};
 
 use crate::table::LONGEST_PATIENT_WAIT;
 use crate::{Context, Table};
 
 /// Waits stop doubling after this many conflicts. Longer ones would starve an unlucky writer.
-const MOST_DOUBLINGS_IN_CONFLICT: u32 = 4;
+const MAX_DOUBLINGS_IN_CONFLICT: u32 = 4;
 
-pub(super) struct Retries {
+/// How often a failure that is not known to pass is followed by another try, as in Java.
+const DEFAULT_STATUS_CHECKS: u32 = 3;
+
+pub(crate) struct Retries {
     context: Context,
     policy: RetryPolicy,
     deadline_ms: i64,
     conflicts: u32,
-    other_failures: u32,
+    outages: u32,
+    status_checks: u32,
 }
 
 impl Retries {
-    pub fn new(table: &Table) -> Result<Self> {
-        let (context, mut policy) =
-            (table.context.clone(), table.metadata().properties().retry_policy()?);
-        if table.is_patient {
-            (policy.conflicts, policy.unknown_outcomes) = (u32::MAX, u32::MAX);
-            (policy.total, policy.max_wait) =
-                (Duration::MAX, policy.max_wait.min(LONGEST_PATIENT_WAIT));
-        }
-        let deadline_ms =
-            context.host().now_ms().saturating_add_unsigned(policy.total.as_millis() as u64);
-        Ok(Self { context, policy, deadline_ms, conflicts: 0, other_failures: 0 })
+    /// The retries that the properties in `metadata` allow.
+    pub fn new(context: &Context, metadata: &TableMetadata) -> Result<Self> {
+        let policy = metadata.properties().retry_policy()?;
+        let total_ms = policy.total.as_millis() as u64;
+        let deadline_ms = context.host().now_ms().saturating_add_unsigned(total_ms);
+        let context = context.clone();
+        Ok(Self { context, policy, deadline_ms, conflicts: 0, outages: 0, status_checks: 0 })
     }
 
-    /// Waits, and says whether the policy allows another try after `failure`.
-    pub async fn wait(&mut self, failure: &Error) -> bool {
-        let (count, limit, most_doublings) = match failure.kind() {
-            ErrorKind::Conflict => {
-                (&mut self.conflicts, self.policy.conflicts, MOST_DOUBLINGS_IN_CONFLICT)
-            }
-            _ => (&mut self.other_failures, self.policy.unknown_outcomes, 16),
+    /// The retries of one commit to `table`. Those of a stream have no limit.
+    pub fn of(table: &Table) -> Result<Self> {
+        let mut retries = Self::new(&table.context, table.metadata())?;
+        if table.is_patient {
+            let policy = &mut retries.policy;
+            (policy.retries, policy.status_checks) = (u32::MAX, Some(u32::MAX));
+            policy.max_wait = policy.max_wait.min(LONGEST_PATIENT_WAIT);
+            retries.deadline_ms = i64::MAX;
+        }
+        Ok(retries)
+    }
+
+    /// Waits, and says whether the policy allows another try after `failure`. `is_in_doubt` says
+    /// that an earlier attempt may have landed.
+    pub async fn wait(&mut self, failure: &Error, is_in_doubt: bool) -> bool {
+        let RetryPolicy { retries, status_checks, min_wait, max_wait, .. } = self.policy;
+        let is_outage =
+            failure.retry_after().is_some() && !(is_in_doubt && status_checks.is_some());
+        let (count, limit, max_doublings) = match failure.kind() {
+            ErrorKind::Conflict => (&mut self.conflicts, retries, MAX_DOUBLINGS_IN_CONFLICT),
+            _ if is_outage => (&mut self.outages, retries, 16),
+            _ => (&mut self.status_checks, status_checks.unwrap_or(DEFAULT_STATUS_CHECKS), 16),
         };
-        let host = self.context.host();
-        if *count >= limit || host.now_ms() >= self.deadline_ms {
+        let (host, asked) = (self.context.host(), failure.retry_after().unwrap_or(Duration::ZERO));
+        let earliest_ms = host.now_ms().saturating_add_unsigned(asked.as_millis() as u64);
+        if *count >= limit || earliest_ms >= self.deadline_ms {
             return false;
         }
         let jitter = 1.0 + f64::from(host.random() as u16) / 65_536.0;
-        let wait = self
-            .policy
-            .min_wait
-            .saturating_mul(1 << most_doublings.min(*count))
-            .min(self.policy.max_wait);
+        let wait = min_wait.saturating_mul(1 << max_doublings.min(*count)).min(max_wait);
         *count += 1;
-        host.sleep(wait.mul_f64(jitter).min(self.policy.max_wait)).await;
+        host.sleep(wait.mul_f64(jitter).min(max_wait).max(asked)).await;
         true
+    }
+
+    /// Whether `result` is an outage that has been waited for, so that the call is to be repeated.
+    pub async fn waited_out<T>(&mut self, result: &Result<T>) -> bool {
+        let Some(outage) = result.as_ref().err().filter(|e| e.retry_after().is_some()) else {
+            return false;
+        };
+        let may_retry = self.wait(outage, false).await;
+        if may_retry {
+            tracing::warn!("trying again: {outage}");
+        }
+        may_retry
     }
 }

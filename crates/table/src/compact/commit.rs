@@ -53,7 +53,7 @@ impl Table {
             ));
         }
         while !results.is_empty() {
-            self.refresh().await?;
+            self.refresh_with_retries().await?;
             let (live, before, mut taken) = (self.live().await?, results.len(), HashSet::new());
             let judge = Judge::new(self.metadata(), &live);
             let judged =

@@ -60,7 +60,7 @@ impl Table {
         commit.files.extend(cleaned.outputs);
         let mut redos = 0;
         loop {
-            self.refresh().await?;
+            self.refresh_with_retries().await?;
             // Another writer may have added our columns and more, which the rewritten rows must keep.
             if covers(self.metadata().schema(), self.schema()) {
                 self.abandon_evolution();

@@ -18,11 +18,11 @@ use calve_core::manifest::ManifestEntry;
 use calve_core::{Error, ErrorKind, Result, TableMetadata};
 use futures::{StreamExt, TryStreamExt};
 pub use orphans::{ORPHAN_AGE, SAFE_ORPHAN_AGE};
-use reach::SIDE_FOLDER;
+pub(crate) use reach::SIDE_FOLDER;
 pub(crate) use suspects::{Role, Suspects};
 
 use crate::Table;
-use crate::commit::{Attempt, Change, Doubt, Landed};
+use crate::commit::{Attempt, Change, Landed};
 
 /// How many files are deleted at once.
 const DELETES_AT_ONCE: usize = 16;
@@ -45,6 +45,8 @@ struct Expiring {
     expiry: Expiry,
     /// The versions that the store would not take as journals.
     unsaved: Vec<Arc<TableMetadata>>,
+    /// The journals that it took.
+    saved: Vec<String>,
 }
 
 impl Change for Expiring {
@@ -59,6 +61,8 @@ impl Change for Expiring {
         if let Err(error) = table.files().put(&journal, metadata.to_bytes(true)?.into()).await {
             tracing::warn!("if this expiry is stopped, it leaves orphan files: {error}");
             self.unsaved.push(metadata.clone());
+        } else {
+            self.saved.push(journal);
         }
         Ok(attempt)
     }
@@ -78,9 +82,12 @@ impl Table {
         self.check_deletable()?;
         self.refresh().await?;
         let expiry = Expiry::plan(self.metadata(), limits, self.context.host().now_ms())?;
-        let mut expiring = Expiring { limits, expiry, unsaved: Vec::new() };
-        if !expiring.expiry.is_empty() {
-            self.apply(&mut expiring, &mut Doubt::default()).await?;
+        let mut expiring = Expiring { limits, expiry, unsaved: Vec::new(), saved: Vec::new() };
+        if !expiring.expiry.is_empty() && self.apply(&mut expiring).await?.may_be_rebased {
+            self.warn_of_kept_files();
+            // A later run would delete the files that the journals name.
+            self.delete_all(expiring.saved).await?;
+            return Ok(report(expiring.expiry, Vec::new()));
         }
         // Read in this order, no journal holds a snapshot that is merely newer than the table.
         let (journals, mut earlier) = self.journals().await?;
@@ -105,6 +112,15 @@ impl Table {
         after.state.metadata = Arc::new(before.updated(&expiry.updates(&before)?, None, 0)?);
         earlier.push(before);
         Ok(report(expiry, after.left_by(earlier).await?))
+    }
+
+    /// A catalog that applies an expiry on top of a new tag removes the tag with its snapshot.
+    pub(crate) fn warn_of_kept_files(&self) {
+        let earlier = self.metadata().metadata_log().last();
+        let earlier = earlier.map_or("the earlier metadata", |entry| &entry.metadata_file);
+        tracing::warn!(
+            "another commit may have come just before the expiry, so no file was deleted; a tag or a branch that it made of an expired snapshot is only in {earlier}"
+        );
     }
 
     pub(crate) fn check_deletable(&self) -> Result<()> {

@@ -17,7 +17,7 @@ use crate::Table;
 const LISTS_AT_ONCE: usize = 16;
 
 /// The folder of a table in which jobs keep what is too large for their positions.
-pub(super) const SIDE_FOLDER: &str = "_calve";
+pub(crate) const SIDE_FOLDER: &str = "_calve";
 
 /// A file of an expired snapshot may be gone already. One that is damaged leads nowhere, and what
 /// it named is left as orphans.

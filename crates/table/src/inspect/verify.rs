@@ -89,6 +89,9 @@ pub async fn verify(table: &Table, at: Option<&At>) -> Result<Verification> {
         };
         report.note(path, None, found);
     }
+    for (marker, loss) in table.landed_markers().await? {
+        report.note(&marker, None, loss);
+    }
     Ok(report)
 }
 

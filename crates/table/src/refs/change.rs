@@ -6,7 +6,7 @@ use calve_core::positions::Positions;
 use calve_core::{Error, Result, TableMetadata};
 
 use crate::Table;
-use crate::commit::{Attempt, Change, Doubt, Landed};
+use crate::commit::{Attempt, Change, Landed};
 use crate::dead_letters::JOB_PREFIX;
 
 /// Whether snapshot `id` is snapshot `of`, or one of its kept ancestors.
@@ -97,6 +97,6 @@ impl Table {
         name: &str,
         choose: impl Fn(&Table) -> Result<Option<SnapshotReference>> + Send + Sync,
     ) -> Result<()> {
-        self.apply(&mut RefChange { name, choose, tried: Vec::new() }, &mut Doubt::default()).await
+        self.apply(&mut RefChange { name, choose, tried: Vec::new() }).await.map(drop)
     }
 }

@@ -16,7 +16,7 @@ use calve_core::{Error, ErrorKind, Result};
 
 use super::RefKind;
 use super::change::{Step, is_ancestor};
-use crate::commit::{Attempt, Change, Doubt, Draft, Landed};
+use crate::commit::{Attempt, Change, Draft, Landed};
 use crate::dead_letters::JOB_PREFIX;
 use crate::{At, Table};
 
@@ -57,8 +57,11 @@ impl Table {
             tried: Vec::new(),
             lists: Vec::new(),
         };
-        self.apply(&mut rollback, &mut Doubt::default()).await?;
-        if let Some(landed) = self.metadata().snapshot(rollback.snapshot_id) {
+        let progress = self.apply(&mut rollback).await?;
+        // An attempt that got no answer may still land, with the list that it names.
+        if let Some(landed) = self.metadata().snapshot(rollback.snapshot_id)
+            && !progress.is_in_flight
+        {
             rollback.lists.retain(|list| list != landed.manifest_list());
             self.files().discard(rollback.lists).await;
         }

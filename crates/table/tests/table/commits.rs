@@ -7,7 +7,7 @@ use futures::executor::block_on;
 use futures::future::BoxFuture;
 
 use crate::faulty::{COMMIT, Fault, LIST, Reply};
-use crate::fixture::{Folder, add, definition};
+use crate::fixture::{Folder, add, definition, write_ids};
 
 const FAILURES: [Reply; 3] = [Reply::Unavailable, Reply::Timeout, Reply::Exists];
 
@@ -19,10 +19,15 @@ fn rival(folder: &Folder, ids: std::ops::Range<i128>) -> BoxFuture<'static, ()> 
 
 /// The table holds ids `0..count`, one to a snapshot, and the folder holds nothing unused.
 async fn assert_each_once(folder: &Folder, count: usize) {
+    assert_each_once_with_spare_lists(folder, count, 0).await;
+}
+
+/// As `assert_each_once`, but for the manifest lists of attempts that got no answer.
+async fn assert_each_once_with_spare_lists(folder: &Folder, count: usize, spare: usize) {
     assert_eq!(folder.ids().await, Vec::from_iter(0..count as i128));
     assert_eq!(folder.load().await.metadata().snapshots().count(), count);
     let files = folder.files().await;
-    for kind in [".parquet", "-m0.avro", LIST] {
+    for (kind, count) in [(".parquet", count), ("-m0.avro", count), (LIST, count + spare)] {
         assert_eq!(files.iter().filter(|name| name.contains(kind)).count(), count, "{files:?}");
     }
 }
@@ -60,7 +65,7 @@ fn a_request_that_lands_during_the_retry_lands_once() {
             let folder = Folder::with_ids(&[]).await;
             let faulty = folder.with_faults([(COMMIT, Fault::LandsLate(reply, before))]);
             add(&mut faulty.load().await, 1).await.unwrap();
-            assert_each_once(&folder, 2).await;
+            assert_each_once_with_spare_lists(&folder, 2, 1).await;
         }
     });
 }
@@ -71,7 +76,7 @@ fn a_request_that_is_lost_is_sent_again() {
         let folder = Folder::with_ids(&[]).await;
         let faulty = folder.with_faults(FAILURES.map(|reply| (COMMIT, Fault::Fails(reply))));
         add(&mut faulty.load().await, 1).await.unwrap();
-        assert_each_once(&folder, 2).await;
+        assert_each_once_with_spare_lists(&folder, 2, FAILURES.len()).await;
     });
 }
 
@@ -178,6 +183,29 @@ fn manifests_merge_as_the_properties_say() {
                 assert_eq!(table.manifests(head).await.unwrap().len(), expected, "{property:?}");
                 assert_eq!(folder.ids().await, Vec::from_iter(0..=id));
             }
+        }
+    });
+}
+
+#[test]
+fn files_that_were_removed_as_orphans_are_not_committed() {
+    block_on(async {
+        for (is_stream, file_count) in [(false, 1), (false, 100), (true, 1)] {
+            let folder = Folder::with_ids(&[]).await;
+            let (catalog, context) = folder.writer();
+            let loaded = calve_table::Table::load(catalog, Default::default(), &context).await;
+            let (mut table, mut files) = (loaded.unwrap().unwrap(), Vec::new());
+            if is_stream {
+                table.set_patient();
+            }
+            for id in 1..=file_count {
+                files.extend(write_ids(&table, [id]).await);
+            }
+            context.host().sleep(std::time::Duration::from_secs(4 * 86_400)).await;
+            folder.delete(&files[0].path).await;
+            let error = table.append(files).await.unwrap_err();
+            assert!(error.to_string().contains("deleted before it could be committed"), "{error}");
+            assert_each_once(&folder, 1).await;
         }
     });
 }

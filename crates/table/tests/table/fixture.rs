@@ -19,7 +19,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use crate::model::{self, Cell, Row};
 use crate::random::batch_of;
 
-const ROOT: &str = "memory:///t";
+pub const ROOT: &str = "memory:///t";
 pub const HINT: &str = "metadata/version-hint.text";
 
 /// Files are named by their location, or by their path inside the table's folder.

@@ -1,11 +1,13 @@
 //! The folder catalog: version numbers, their names, and the cleanup of old ones.
 
-use calve_core::TableMetadata;
+use calve_core::syntax::parse_schema;
+use calve_core::{ErrorKind, TableMetadata};
+use calve_table::{Table, TableName};
 use futures::FutureExt;
 use futures::executor::block_on;
 
 use crate::faulty::{COMMIT, Fault, LIST};
-use crate::fixture::{Folder, HINT, add, version};
+use crate::fixture::{Folder, HINT, add, definition, version};
 
 const KEEP_ONE: (&str, &str) = ("write.metadata.previous-versions-max", "1");
 
@@ -115,6 +117,63 @@ fn old_versions_become_stubs_which_go_days_later_and_oldest_first() {
             assert_eq!(Vec::from_iter(left), Vec::from_iter(oldest_left..=102));
             for number in 99..=102 {
                 assert_eq!(folder.get(&version(number)).await.is_empty(), number <= 100);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_table_that_is_dropped_and_made_again_takes_no_commit_of_the_old_one() {
+    // The new table has fewer versions than the old one, as many, or more.
+    for (at, new_versions) in
+        [LIST, COMMIT].into_iter().flat_map(|at| [0, 1, 2, 3, 4].map(|n| (at, n)))
+    {
+        block_on(async {
+            let folder = Folder::with_ids(&[]).await;
+            folder.add_each([1]).await;
+            let other = folder.clone();
+            let remake = async move {
+                for file in other.files().await {
+                    other.delete(&file).await;
+                }
+                if new_versions > 0 {
+                    add(&mut other.stage_ids(&[]).await, 100).await.unwrap();
+                    other.add_each(101..100 + new_versions).await;
+                }
+            };
+            let faulty = folder.with_faults([(at, Fault::Stalls(remake.boxed()))]);
+            let error = add(&mut faulty.load().await, 2).await.unwrap_err();
+            assert_ne!(error.kind(), ErrorKind::Internal, "{at} {new_versions}: {error}");
+            match new_versions {
+                0 => assert!(folder.try_load().await.unwrap().is_none()),
+                _ => {
+                    assert_eq!(folder.ids().await, Vec::from_iter(100..100 + new_versions), "{at}")
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn a_folder_of_other_files_does_not_become_a_table() {
+    const LEFT_BY_A_LOAD: &str = "data/p=1/0b5e4d2c-8a4e-4f0e-9d57-1c2b3a4d5e6f.parquet";
+    block_on(async {
+        for (file, is_vacant) in [
+            ("data/people.csv", false),
+            ("data/2026/part-00000.parquet", false),
+            ("metadata/columns.json", false),
+            ("notes.txt", false),
+            ("data/_SUCCESS", true),
+            (LEFT_BY_A_LOAD, true),
+        ] {
+            let folder = Folder::new();
+            folder.put(file, "x").await;
+            let ((catalog, context), schema) = (folder.writer(), parse_schema("id long").unwrap());
+            match Table::stage(catalog, TableName::default(), &context, &schema, &definition(&[]))
+                .await
+            {
+                Ok(_) => assert!(is_vacant, "{file}"),
+                Err(error) => assert!(!is_vacant && error.to_string().contains(file), "{error}"),
             }
         }
     });

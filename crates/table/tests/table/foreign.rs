@@ -9,7 +9,7 @@ use iceberg::spec::{
     MAIN_BRANCH, Operation, Snapshot, SnapshotReference, SnapshotRetention, Summary,
 };
 
-use crate::fixture::Folder;
+use crate::fixture::{Folder, version};
 
 fn set_head(snapshot_id: i64) -> TableUpdate {
     let reference =
@@ -47,7 +47,17 @@ impl Folder {
 
     /// Commits a snapshot that has its parent's files, and nothing of its summary but the totals.
     pub async fn commit_foreign(&self, operation: Operation) -> i64 {
-        let table = self.load().await;
+        let (id, updates) = self.foreign_snapshot(&self.load().await, operation).await;
+        self.update(&updates).await;
+        id
+    }
+
+    /// The id of such a snapshot, and the updates that add it to `table`.
+    pub async fn foreign_snapshot(
+        &self,
+        table: &Table,
+        operation: Operation,
+    ) -> (i64, Vec<TableUpdate>) {
         let (metadata, id) = (table.metadata(), self.writer().1.host().random() as i64 & i64::MAX);
         let parent = metadata.current_snapshot().unwrap();
         let list = format!("{}/metadata/snap-{id}.avro", metadata.location());
@@ -62,8 +72,22 @@ impl Folder {
             .with_manifest_list(list)
             .with_summary(Summary { operation, additional_properties: totals })
             .build();
-        self.update(&[TableUpdate::AddSnapshot { snapshot }, set_head(id)]).await;
-        id
+        (id, vec![TableUpdate::AddSnapshot { snapshot }, set_head(id)])
+    }
+
+    /// The path and the bytes of the version after that of `table`, as another engine would make it.
+    /// Unless it `adds_snapshot`, it only sets a property.
+    pub async fn foreign_version(&self, table: &Table, adds_snapshot: bool) -> (String, Vec<u8>) {
+        let updates = match adds_snapshot {
+            true => self.foreign_snapshot(table, Operation::Append).await.1,
+            false => {
+                vec![TableUpdate::SetProperties { updates: [("by".into(), "java".into())].into() }]
+            }
+        };
+        let (base, location) = (table.metadata(), table.metadata_location().unwrap());
+        let next = base.updated(&updates, Some(location), base.last_updated_ms() + 50).unwrap();
+        let number = location.rsplit_once("/v").unwrap().1.split_once('.').unwrap().0;
+        (version(number.parse::<u64>().unwrap() + 1), next.to_bytes(false).unwrap())
     }
 
     pub async fn roll_back(&self, snapshot_id: i64) {

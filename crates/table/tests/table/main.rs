@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod clock;
 mod commits;
 mod damage;
 mod expiry;
@@ -13,8 +14,10 @@ mod foreign;
 mod format;
 mod history;
 mod keyed;
+mod lost;
 mod memory;
 mod model;
+mod outages;
 mod positions;
 mod projection;
 mod pruning;

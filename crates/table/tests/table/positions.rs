@@ -149,28 +149,72 @@ fn the_copy_serves_when_expiry_has_erased_the_oldest_snapshots_parent() {
     });
 }
 
+/// Only the version before the current one stays readable.
+const SHORT_LOG: (&str, &str) = ("write.metadata.previous-versions-max", "1");
+
+/// Another engine rolls back to offset 1, commits `count` snapshots, and keeps only its last.
+async fn bury_rollback(properties: &[(&str, &str)], count: usize) -> Folder {
+    let (folder, snapshots) = three_commits(properties).await;
+    folder.roll_back(snapshots[0]).await;
+    for _ in 0..count {
+        folder.commit_foreign(Operation::Append).await;
+    }
+    folder.expire_all_but(1).await;
+    folder
+}
+
 #[test]
-fn a_copy_that_is_newer_than_the_history_is_refused() {
+fn the_metadata_log_shows_a_rollback_that_was_buried_and_expired() {
     block_on(async {
-        for version in ["1", "2"] {
-            let (folder, _) = three_commits(&[("format-version", version)]).await;
-            let foreign = folder.commit_foreign(Operation::Append).await;
-            load(&mut folder.load().await, 3..4).await.unwrap();
-            folder.roll_back(foreign).await;
-            folder.expire_all_but(1).await;
-            assert_needs_mending(&folder, 3).await;
+        for (version, count) in ["1", "2"].into_iter().flat_map(|v| [1, 2, 7].map(|n| (v, n))) {
+            let folder = bury_rollback(&[("format-version", version)], count).await;
+            let mut table = folder.load().await;
+            assert_eq!(position(&table).unwrap(), 1, "v{version}, {count} commits");
+            finish(&folder, &mut table, 5).await;
         }
     });
 }
 
 #[test]
-fn a_copy_that_the_next_snapshot_does_not_descend_from_is_refused() {
+fn a_rollback_that_nothing_shows_any_more_stops_the_job() {
     block_on(async {
-        let (folder, snapshots) = three_commits(&[]).await;
-        folder.roll_back(snapshots[0]).await;
-        folder.commit_foreign(Operation::Append).await;
-        folder.expire_all_but(1).await;
-        assert_needs_mending(&folder, 1).await;
+        for (version, count) in ["1", "2"].into_iter().flat_map(|v| [1, 2, 7].map(|n| (v, n))) {
+            let folder = bury_rollback(&[("format-version", version), SHORT_LOG], count).await;
+            folder.commit_foreign(Operation::Append).await;
+            assert_needs_mending(&folder, 1).await;
+        }
+    });
+}
+
+#[test]
+fn a_live_file_shows_that_the_copy_holds_when_the_metadata_log_cannot() {
+    block_on(async {
+        let (folder, _) = three_commits(&[SHORT_LOG]).await;
+        for _ in 0..3 {
+            folder.commit_foreign(Operation::Append).await;
+            folder.expire_all_but(1).await;
+        }
+        finish(&folder, &mut folder.load().await, 5).await;
+    });
+}
+
+#[test]
+fn a_copy_that_is_newer_than_the_history_is_not_used() {
+    block_on(async {
+        for (version, is_logged) in [("1", true), ("2", true), ("1", false), ("2", false)] {
+            let log = if is_logged { (SHORT_LOG.0, "100") } else { SHORT_LOG };
+            let (folder, _) = three_commits(&[("format-version", version), log]).await;
+            let foreign = folder.commit_foreign(Operation::Append).await;
+            load(&mut folder.load().await, 3..4).await.unwrap();
+            folder.roll_back(foreign).await;
+            folder.expire_all_but(1).await;
+            if is_logged {
+                finish(&folder, &mut folder.load().await, 5).await;
+            } else {
+                folder.commit_foreign(Operation::Append).await;
+                assert_needs_mending(&folder, 3).await;
+            }
+        }
     });
 }
 

@@ -2,6 +2,8 @@
 
 mod namespaces;
 mod publish;
+mod renames;
+mod vacancy;
 
 use std::sync::Arc;
 
@@ -47,41 +49,6 @@ impl FolderCatalog {
     async fn is_table(&self, name: &TableName) -> Result<bool> {
         let listing = self.versions(name).list().await?;
         Ok(!listing.own.is_empty() || !listing.foreign.is_empty())
-    }
-
-    /// Fails if the folder of the new table `draft` holds something else. The table would hide it
-    /// from listings and loads, and the removal of orphans could delete it.
-    async fn check_vacant(&self, name: &TableName, draft: &TableMetadata) -> Result<()> {
-        let folder = self.folder(name);
-        let listing = match self.files.list(&folder).await {
-            Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::NotFound) => {
-                return Ok(());
-            }
-            other => other?,
-        };
-        // A load that failed, a dropped table and a rival creator all leave these.
-        let is_own = |entry: &str| {
-            let place = format!("{folder}/{entry}");
-            ["data", "metadata"].into_iter().any(|kind| {
-                let path = draft.properties().get(&format!("write.{kind}.path"));
-                let is_inside = |path| self.files.is_below(&format!("{path}/file"), &place);
-                entry == kind || path.map(|path| path.trim_end_matches('/')).is_some_and(is_inside)
-            })
-        };
-        // Some stores list a marker of the folder itself.
-        let marker = self.files.locate(&folder)?.path;
-        let files = listing.objects.iter().filter(|file| file.size > 0 || file.location != marker);
-        let entries = files.map(|file| &file.location).chain(&listing.common_prefixes);
-        let names = entries.filter_map(|entry| entry.filename());
-        match names.filter(|entry| !entry.starts_with(['.', '_']) && !is_own(entry)).min() {
-            Some(entry) if !self.is_table(name).await? => Err(Error::invalid(format!(
-                "{folder} is not a table, and cannot become one because it holds {entry:?}"
-            ))
-            .with_hint(
-                "Name a new or empty folder for the table. In a load, it comes after the sources.",
-            )),
-            _ => Ok(()),
-        }
     }
 
     async fn read(&self, version: &Version, known: Option<&TableState>) -> Result<TableState> {
@@ -262,7 +229,11 @@ impl Catalog for FolderCatalog {
         let (versions, number) = (self.versions(name), number_in(base).unwrap_or(0) + 1);
         let (current, now_ms) = (base.map(|base| &*base.metadata), self.context.host().now_ms());
         let sighting = base.and_then(|base| base.sighting.as_ref());
-        let sighting = sighting.filter(|seen| seen.at_ms.abs_diff(now_ms) < SIGHTING_LIFE_MS);
+        // To build on a version that a Java writer is about to replace would lose that one's commit.
+        let has_waited = base.is_some_and(|base| !base.is_settled)
+            && self.outwait_quickly(&versions, number - 1).await?;
+        let sighting =
+            sighting.filter(|seen| !has_waited && seen.at_ms.abs_diff(now_ms) < SIGHTING_LIFE_MS);
         if !requirements.iter().all(|r| TableMetadata::meets(current, r))
             || (sighting.is_none() && !self.is_next(&versions, base, number).await?)
         {
@@ -293,6 +264,19 @@ impl Catalog for FolderCatalog {
             Some(number) => self.versions(name).set_hint(number).await,
             None => Ok(()),
         }
+    }
+
+    async fn settle(&self, name: &TableName, state: &TableState) -> Result<Option<TableState>> {
+        match number_in(Some(state)).filter(|_| !state.is_settled) {
+            Some(number) if !self.survives(&self.versions(name), state, number).await? => {
+                self.load(name, None).await
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn may_rebase(&self) -> bool {
+        false
     }
 
     async fn list(&self, namespace: &TableName) -> Result<Vec<TableName>> {

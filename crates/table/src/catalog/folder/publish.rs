@@ -1,17 +1,17 @@
 //! Creates the next version of a table in a folder, and tidies up after it.
 //!
 //! A commit is a create-if-absent of `metadata/vN.metadata.json`. That alone is not enough,
-//! because another engine's cleanup may have deleted number N long ago. So a commit is reported
-//! only if the version that it followed is recent, hinted at and still there afterwards, or else
-//! if a listing shows nothing newer.
+//! because another engine's cleanup may have deleted number N long ago, or the table may have been
+//! dropped and made again. So a commit is reported only if the version that it followed is still
+//! there afterwards, and is recent and hinted at or else followed by nothing newer in a listing.
 
 use std::io::ErrorKind as Os;
 
 use calve_core::{Error, ErrorKind, Result, TableMetadata};
-use futures::future::{OptionFuture, join3, try_join_all, try_join3};
+use futures::future::{OptionFuture, join, join3, try_join_all, try_join3};
 use object_store::PutMode;
 
-use super::{FolderCatalog, is_same};
+use super::{FolderCatalog, SIGHTING_LIFE_MS, is_same};
 use crate::catalog::outlived;
 use crate::catalog::versions::{Sighting, Version, Versions};
 use crate::storage::{os_error, store_error};
@@ -43,6 +43,13 @@ impl FolderCatalog {
             Ok(result) => result.e_tag,
             Err(error) => return self.failed_put(&location, &error).await,
         };
+        let mut state = TableState {
+            e_tag,
+            ..TableState::new(next, Some(location.clone()), self.files.clone())
+        };
+        let next = state.metadata.clone();
+        let now_ms = self.context.host().now_ms();
+        let sighting = sighting.filter(|seen| seen.at_ms.abs_diff(now_ms) < SIGHTING_LIFE_MS);
         let (evidence, swapped, retired) = join3(
             try_join3(versions.hint(), versions.find(number - 1), versions.find_all(number)),
             OptionFuture::from(sighting.map(|seen| versions.swap_hint(seen, number))),
@@ -53,11 +60,20 @@ impl FolderCatalog {
         let confirm = async {
             let (hint, previous, named) = evidence?;
             let previous = previous.filter(|_| is_hinted || hint == number - 1);
-            self.confirm(versions, base.zip(previous), &named, number, &location).await
+            self.confirm(versions, base, previous, &named, number, &location).await
         };
         if let Err(error) = confirm.await {
             return Ok(Outcome::Unknown(error));
         }
+        let settle = async {
+            if !self.outwait_quickly(versions, number).await? {
+                return Ok(false);
+            }
+            match versions.find(number).await? {
+                Some(found) if is_same(&state, &found) => Ok(true),
+                _ => Err(conflict(format!("another engine has replaced {location}"))),
+            }
+        };
         let tidy = async {
             if !is_hinted {
                 versions.set_hint(number).await?;
@@ -72,13 +88,18 @@ impl FolderCatalog {
             }
             Ok::<_, Error>(())
         };
-        if let Err(error) = tidy.await {
+        // The tidying is right whoever's version stays, and its writes hide the time of the listing.
+        let (is_settled, tidied) = join(settle, tidy).await;
+        if let Err(error) = tidied {
             tracing::warn!("the commit landed, but the work after it failed: {error}");
         }
-        Ok(Outcome::Committed(TableState {
-            e_tag,
-            ..TableState::new(next, Some(location), self.files.clone())
-        }))
+        Ok(match is_settled {
+            Ok(is_settled) => {
+                state.is_settled = is_settled;
+                Outcome::Committed(state)
+            }
+            Err(error) => Outcome::Unknown(error),
+        })
     }
 
     async fn failed_put(&self, location: &str, error: &object_store::Error) -> Result<Outcome> {
@@ -108,12 +129,13 @@ impl FolderCatalog {
         }
     }
 
-    /// `hinted` is the base and the file of its number, if the hint pointed there. `named` are the
+    /// `hinted` is the file with the number of `base`, if the hint pointed there. `named` are the
     /// files that claim `number`.
     async fn confirm(
         &self,
         versions: &Versions<'_>,
-        hinted: Option<(&TableState, Version)>,
+        base: Option<&TableState>,
+        hinted: Option<Version>,
         named: &[Version],
         number: u64,
         location: &str,
@@ -121,32 +143,64 @@ impl FolderCatalog {
         if let Some(twin) = named.iter().find(|version| version.location != location) {
             // Another engine took this number under another codec's name, and will not give way.
             self.files.delete(location).await?;
-            return Err(Error::new(ErrorKind::Conflict, format!("{} came first", twin.location)));
+            return Err(conflict(format!("{} came first", twin.location)));
         }
         let is_recent = |base: &TableState| {
             self.context.host().now_ms().abs_diff(base.metadata.last_updated_ms()) < LONG_STALL_MS
         };
-        if hinted.is_some_and(|(base, found)| is_same(base, &found) && is_recent(base)) {
+        if base.zip(hinted).is_some_and(|(base, found)| is_same(base, &found) && is_recent(base)) {
             return Ok(());
         }
-        let listing = versions.list().await?.own;
+        let mut listing = versions.list().await?.own;
         let Some(newest) = listing.last().filter(|newest| newest.number > number) else {
-            if number == 1 || listing.iter().any(|version| version.number == number - 1) {
+            let Some(base) = base else { return Ok(()) };
+            let previous = listing.iter().find(|own| own.number == number - 1 && own.meta.size > 0);
+            if previous.is_some_and(|previous| is_same(base, previous)) {
                 return Ok(());
             }
-            self.files.delete(location).await?;
-            return Err(Error::new(ErrorKind::Conflict, "the table was dropped meanwhile"));
+            // Others may rely on this version already, so it stays unless its table has gone.
+            if let Some(previous) = previous
+                && self.read(previous, None).await?.metadata.uuid() == base.metadata.uuid()
+            {
+                tracing::warn!(
+                    "another engine overwrote {} after this commit had built on it, so that engine's commit is not in the table",
+                    previous.location
+                );
+                return Ok(());
+            }
+            listing.retain(|version| version.number != number);
+            self.withdraw(versions, location, listing).await?;
+            return Err(conflict("the table was dropped during the commit"));
         };
         if listing.iter().all(|version| version.number != number + 1) {
             // Nothing follows from this version. As a stub it sends whoever finds it to the listing.
             versions.retire(location).await?;
             versions.set_hint(newest.number).await?;
         }
-        Err(Error::new(
-            ErrorKind::Conflict,
-            format!("{location} was overtaken by version {}", newest.number),
-        ))
+        Err(conflict(format!("{location} was overtaken by version {}", newest.number)))
     }
+
+    /// Takes back a version that has no base, and the tidying that was done for it. It would hide
+    /// the `earlier` versions, which may be those of a new table.
+    async fn withdraw(
+        &self,
+        versions: &Versions<'_>,
+        location: &str,
+        mut earlier: Vec<Version>,
+    ) -> Result<()> {
+        self.files.delete(location).await?;
+        while let Some(stub) = earlier.pop_if(|version| version.meta.size == 0) {
+            self.files.delete(&stub.location).await?;
+        }
+        match earlier.last() {
+            Some(newest) => versions.set_hint(newest.number).await,
+            None => self.files.delete(&versions.hint_location()).await,
+        }
+    }
+}
+
+fn conflict(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Conflict, message)
 }
 
 async fn retire_old(

@@ -2,9 +2,9 @@
 //! follower.
 
 use calve_core::expire::Limits;
-use calve_core::positions::POSITIONS_KEY;
+use calve_core::positions::{Advance, JobPositions, POSITIONS_KEY};
 use calve_core::{ErrorKind, Result};
-use calve_table::{CompactOptions, Start};
+use calve_table::{Commit, CompactOptions, Start};
 use iceberg::spec::Operation;
 
 use super::network::Hazards;
@@ -96,8 +96,7 @@ pub async fn other_engine(world: &World) -> Result<()> {
         clock.wait(500..4000).await;
         let table = folder.load().await;
         let (metadata, head) = (table.metadata(), table.metadata().current_snapshot());
-        // A rollback that is buried and expired before the job's next commit needs `calve job`.
-        if head.is_none_or(|head| Some(head.snapshot_id()) == rolled_back_to) {
+        if head.is_none() {
             continue;
         }
         let mut earlier = metadata.ancestors(head).skip(clock.pick(1..3) as usize);
@@ -112,14 +111,42 @@ pub async fn other_engine(world: &World) -> Result<()> {
             world.rolled_back.borrow_mut().extend(records(from, to));
             continue;
         }
-        let operation = if clock.one_in(2) { Operation::Append } else { Operation::Replace };
-        clock.note("foreign commit", folder.commit_foreign(operation).await);
-        if clock.one_in(2) {
-            clock.note("foreign expiry", "");
-            folder.expire_all_but(1).await;
+        let is_at_rollback = head.map(|head| head.snapshot_id()) == rolled_back_to;
+        let positions = table.positions()?.job(JOB)?;
+        // More commits than the metadata log holds leave nothing to show what came before them.
+        let count = if is_at_rollback { clock.pick(1..8) } else { 1 };
+        let mut has_expired = false;
+        for _ in 0..count {
+            let operation = if clock.one_in(2) { Operation::Append } else { Operation::Replace };
+            clock.note("foreign commit", folder.commit_foreign(operation).await);
+            if clock.one_in(2) {
+                clock.note("foreign expiry", "");
+                folder.expire_all_but(1).await;
+                has_expired = true;
+            }
+        }
+        match folder.load().await.positions()?.job(JOB) {
+            Ok(_) if is_at_rollback && has_expired && count > 1 => {
+                clock.note("buried rollback", "")
+            }
+            Ok(_) => {}
+            Err(stop) => {
+                clock.note("unclear positions", stop);
+                set_positions(world, positions).await?;
+            }
         }
     }
     Ok(())
+}
+
+/// What a person does with `calve job`, when the job has stopped for want of its positions.
+async fn set_positions(world: &World, positions: JobPositions) -> Result<()> {
+    let (mut commit, mut advance) = (Commit::default(), Advance::forced(JOB));
+    positions
+        .into_iter()
+        .try_for_each(|(key, position)| advance.step(&key, None, Some(position)))?;
+    commit.advance = Some(advance);
+    world.folder.load().await.commit(commit).await.map(drop)
 }
 
 /// A reader of the table as a stream. Its rows and its cursor are stored together.

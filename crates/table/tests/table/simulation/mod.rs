@@ -12,6 +12,7 @@ mod actors;
 mod clock;
 mod growth;
 mod network;
+mod rivals;
 mod stream;
 mod world;
 
@@ -29,7 +30,8 @@ use world::{Mode, WRITERS, World, expect};
 const SEEDS: u64 = 1000;
 
 /// Each of these must happen in some run, or the runs prove less than they claim.
-const EVENTS: [&str; 18] = [
+const EVENTS: [&str; 20] = [
+    "buried rollback",
     "commit",
     "compaction",
     "crash",
@@ -47,6 +49,7 @@ const EVENTS: [&str; 18] = [
     "request",
     "rollback",
     "stall",
+    "unclear positions",
     "upkeep",
 ];
 

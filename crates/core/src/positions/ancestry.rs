@@ -1,0 +1,153 @@
+//! Follows a branch's history back to its positions, also where another engine has expired it.
+//!
+//! A copy that is merely older than the kept history proves nothing: its snapshot may have been
+//! rolled back before the expiry. It counts only once its snapshot is known to be an ancestor.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use iceberg::spec::{MetadataLog, Snapshot};
+
+use super::Positions;
+use super::copy::Copy;
+use crate::snapshot::{is_first, is_ours};
+use crate::{MAX_CLOCK_SKEW_MS, Result, TableMetadata};
+
+/// What some ancestors show of a branch's positions.
+pub(super) enum Trace<'a> {
+    Found(Positions),
+    /// They end at this snapshot, whose own ancestors decide.
+    Ends(&'a Arc<Snapshot>),
+}
+
+/// Looks for the positions of `branch` in `ancestors`, newest first, and in the copies of `table`.
+pub(super) fn trace<'a>(
+    table: &TableMetadata,
+    branch: &str,
+    ancestors: impl Iterator<Item = &'a Arc<Snapshot>>,
+) -> Result<Trace<'a>> {
+    let none = || Ok(Trace::Found(Positions::default()));
+    let (mut oldest, mut passed) = (None, BTreeSet::new());
+    for snapshot in ancestors {
+        if let Some(positions) = Positions::in_summary(snapshot)? {
+            return Ok(Trace::Found(positions));
+        }
+        // Calve leaves them out only where there are none.
+        if is_ours(snapshot) {
+            return none();
+        }
+        passed.insert(snapshot.snapshot_id());
+        oldest = Some(snapshot);
+    }
+    // History that reaches back to the first snapshot is whole, and shows that there are none.
+    // With no sequence numbers, a snapshot that refilled an emptied table looks like the first.
+    let follows_copy = |oldest: &Snapshot| {
+        oldest.sequence_number() == 0
+            && matches!(Copy::serving(table, branch), Ok(Some(copy)) if copy.is_older_than(oldest))
+    };
+    let Some(oldest) = oldest.filter(|oldest| !is_first(oldest) || follows_copy(oldest)) else {
+        return none();
+    };
+    passed.extend(oldest.parent_snapshot_id());
+    for copy in Copy::all(table) {
+        let copy = copy?;
+        if copy.snapshot_id.parse().is_ok_and(|id| passed.contains(&id)) {
+            return Ok(Trace::Found(copy.positions));
+        }
+    }
+    if Copy::serving(table, branch)?.is_none() { none() } else { Ok(Trace::Ends(oldest)) }
+}
+
+/// A search of a table's earlier versions for the expired ancestors of one branch.
+#[doc(hidden)]
+pub struct AncestrySearch<'a> {
+    table: &'a TableMetadata,
+    branch: &'a str,
+    /// The oldest ancestor that the table still has.
+    kept: i64,
+    /// The oldest that is known so far.
+    oldest: Arc<Snapshot>,
+    found: Option<Positions>,
+}
+
+impl<'a> AncestrySearch<'a> {
+    /// A search for each branch whose kept history does not show its positions.
+    pub fn needed(table: &'a TableMetadata) -> impl Iterator<Item = Self> {
+        let has_copy = Copy::all(table).next().is_some();
+        let branches = table.refs().iter().filter(move |(_, head)| has_copy && head.is_branch());
+        branches.filter_map(move |(branch, _)| {
+            // Damaged positions are reported to whoever asks for them.
+            let Ok(Trace::Ends(oldest)) = trace(table, branch, table.ancestors(table.head(branch)))
+            else {
+                return None;
+            };
+            let (kept, oldest) = (oldest.snapshot_id(), oldest.clone());
+            let search = Self { table, branch, kept, oldest, found: None };
+            (!table.recalled.contains_key(&kept)).then_some(search)
+        })
+    }
+
+    /// The branch.
+    pub fn branch(&self) -> &str {
+        self.branch
+    }
+
+    /// Whether the positions have been found.
+    pub fn is_done(&self) -> bool {
+        self.found.is_some()
+    }
+
+    /// Takes over the result of the same search in `earlier`, and says whether there was one.
+    pub fn reuse(&mut self, earlier: &TableMetadata) -> bool {
+        let result = earlier.recalled.get(&self.kept);
+        result.inspect(|found| self.found.clone_from(found)).is_some()
+    }
+
+    /// The versions that may hold the oldest known ancestor with its parent, the likeliest first.
+    /// The one that added it has the most of its history.
+    pub fn versions(&self) -> Vec<&'a MetadataLog> {
+        let (log, added_ms) = (self.table.metadata_log(), self.oldest.timestamp_ms());
+        let since = log.iter().filter(|entry| entry.timestamp_ms >= added_ms);
+        let skewed = |entry: &&MetadataLog| {
+            (added_ms.saturating_sub(MAX_CLOCK_SKEW_MS)..added_ms).contains(&entry.timestamp_ms)
+        };
+        since.take(3).chain(log.iter().rev().filter(skewed).take(3)).collect()
+    }
+
+    /// Follows the ancestors that `version` has, and says whether that led any further.
+    pub fn visit(&mut self, version: &TableMetadata) -> Result<bool> {
+        let known = (self.oldest.snapshot_id(), self.oldest.parent_snapshot_id());
+        let start = version.snapshot(known.0).or_else(|| version.snapshot(known.1?));
+        if start.is_none() || version.uuid() != self.table.uuid() {
+            return Ok(false);
+        }
+        match trace(self.table, self.branch, version.ancestors(start))? {
+            Trace::Found(positions) => self.found = Some(positions),
+            // PyIceberg erases the parent of the oldest snapshot that it keeps.
+            Trace::Ends(oldest) => match (oldest.snapshot_id(), oldest.parent_snapshot_id()) {
+                (id, parent) if id == known.0 && (parent.is_none() || parent == known.1) => {
+                    return Ok(false);
+                }
+                _ => self.oldest = oldest.clone(),
+            },
+        }
+        Ok(true)
+    }
+
+    /// The id and the sequence number of the snapshot that the branch's copy is of.
+    pub fn copied_snapshot(&self) -> Option<(i64, i64)> {
+        let copy = Copy::serving(self.table, self.branch).ok()??;
+        Some((copy.snapshot_id.parse().ok()?, copy.sequence_number))
+    }
+
+    /// Ends the search with the copy, whose snapshot has been shown to be an ancestor.
+    pub fn accept_copy(&mut self) -> Result<()> {
+        self.found = Copy::serving(self.table, self.branch)?.map(|copy| copy.positions);
+        Ok(())
+    }
+
+    /// Leaves the result in `table`, where [`Positions::of`] finds it.
+    pub fn record(self, table: &mut TableMetadata) {
+        table.recalled.insert(self.kept, self.found);
+    }
+}

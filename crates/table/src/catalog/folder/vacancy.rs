@@ -1,0 +1,90 @@
+//! Whether a folder is free to become a table.
+//!
+//! A table would hide what else its folder holds from listings and loads, and the removal of orphans
+//! could delete it. Only what a failed load, a dropped table or a rival creator leaves may be there.
+
+use calve_core::{Error, ErrorKind, Result, TableMetadata};
+use futures::{StreamExt, TryStreamExt};
+use uuid::Uuid;
+
+use super::FolderCatalog;
+use crate::TableName;
+use crate::storage::store_error;
+
+fn is_hidden(name: &str) -> bool {
+    name.starts_with(['.', '_'])
+}
+
+/// Whether a table's writer would give a file this name. Calve's start with a UUID, and Java's data
+/// files with two numbers and a UUID. Spark's plain files, such as `part-0-UUID`, are not a table's.
+fn is_table_file(name: &str) -> bool {
+    let is_id = |text: &str| text.get(..36).is_some_and(|id| Uuid::try_parse(id).is_ok());
+    let is_number = |text: &&str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let numbered = name.splitn(3, '-').take(2).filter(is_number).count() == 2;
+    let is_content =
+        [".parquet", ".orc", ".avro", ".puffin", ".stats"].iter().any(|e| name.ends_with(e));
+    let has_id = is_id(name) || (numbered && name.splitn(3, '-').nth(2).is_some_and(is_id));
+    (is_content && (has_id || name.starts_with("snap-")))
+        || name.contains(".metadata.json")
+        || name.contains("version-hint")
+}
+
+impl FolderCatalog {
+    /// Fails if the folder of the new table `draft` holds something else.
+    pub(super) async fn check_vacant(&self, name: &TableName, draft: &TableMetadata) -> Result<()> {
+        let folder = self.folder(name);
+        let stranger = match self.find_stranger(&folder, draft).await {
+            Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::NotFound) => {
+                None
+            }
+            other => other?,
+        };
+        match stranger {
+            Some(entry) if !self.is_table(name).await? => Err(Error::invalid(format!(
+                "{folder} is not a table, and cannot become one because it holds {entry:?}"
+            ))
+            .with_hint(
+                "Name a new or empty folder for the table. In a load, it comes after the sources.",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// The path in `folder` of something that is not a table's.
+    async fn find_stranger(&self, folder: &str, draft: &TableMetadata) -> Result<Option<String>> {
+        let listing = self.files.list(folder).await?;
+        let is_chosen = |entry: &str| {
+            ["write.data.path", "write.metadata.path"].into_iter().any(|property| {
+                let path = draft.properties().get(property).map(|path| path.trim_end_matches('/'));
+                path.is_some_and(|path| {
+                    self.files.is_below(&format!("{path}/file"), &format!("{folder}/{entry}"))
+                })
+            })
+        };
+        // Some stores list a marker of the folder itself.
+        let marker = self.files.locate(folder)?.path;
+        let files = listing.objects.iter().filter(|file| file.size > 0 || file.location != marker);
+        let entries = files.map(|file| &file.location).chain(&listing.common_prefixes);
+        let names = entries.filter_map(|entry| entry.filename());
+        let (usual, others): (Vec<_>, Vec<_>) = names
+            .filter(|entry| !is_hidden(entry) && !is_chosen(entry))
+            .partition(|entry| ["data", "metadata"].contains(entry));
+        if let Some(other) = others.into_iter().min() {
+            return Ok(Some(other.to_owned()));
+        }
+        for inner in usual {
+            let place = self.files.locate(&format!("{folder}/{inner}"))?;
+            let is_stranger = |file: &object_store::ObjectMeta| {
+                let name = file.location.filename().unwrap_or_default();
+                std::future::ready(file.size > 0 && !is_hidden(name) && !is_table_file(name))
+            };
+            let mut strangers = place.store.list(Some(&place.path)).try_filter(is_stranger);
+            if let Some(file) = strangers.next().await {
+                let path = file.map_err(|error| store_error(folder, &error))?.location;
+                let inside = path.as_ref().strip_prefix(place.path.as_ref()).unwrap_or_default();
+                return Ok(Some(format!("{inner}{inside}")));
+            }
+        }
+        Ok(None)
+    }
+}

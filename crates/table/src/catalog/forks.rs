@@ -1,0 +1,138 @@
+//! Finds the commits that a late change has replaced after their writers ended.
+//!
+//! Hive 3.1 applies a change whenever it arrives. If it arrives after its retry and further commits,
+//! the table goes on from the late version, and the others are left on a fork. So a writer leaves a
+//! marker for each version that got no answer, and later writers look for a fork beside that version.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use calve_core::iceberg::spec::Snapshot;
+use calve_core::positions::Positions;
+use calve_core::snapshot::changes_no_rows;
+use calve_core::{Error, ErrorKind, Result, TableMetadata};
+
+use super::lineage::file_name;
+use super::versions::{Version, Versions, foreign_number_of};
+use crate::commit::{BATCH_NUMBER, WRITER_ID};
+use crate::expire::SIDE_FOLDER;
+use crate::{Files, Table};
+
+fn marker_folder(table: &TableMetadata) -> String {
+    format!("{}/{SIDE_FOLDER}/unanswered", table.location())
+}
+
+/// Records that the change to `version`, which is stored at `location`, got no answer.
+pub(super) async fn mark_unanswered(files: &Files, version: &TableMetadata, location: &str) {
+    let marker = format!("{}/{}.txt", marker_folder(version), file_name(location));
+    if let Err(error) = files.put(&marker, location.to_owned().into()).await {
+        tracing::warn!("could not record a change that got no answer: {error}");
+    }
+}
+
+/// Whether the two are one batch of one writer, who has committed it again.
+fn is_same_batch(a: &Snapshot, b: &Snapshot) -> bool {
+    let (a, b) = (&a.summary().additional_properties, &b.summary().additional_properties);
+    [WRITER_ID, BATCH_NUMBER]
+        .iter()
+        .all(|mark| a.get(*mark).is_some_and(|own| b.get(*mark) == Some(own)))
+}
+
+/// Whether `snapshot` moved a job's positions. Without it, that job reads its records again.
+fn moves_positions(table: &TableMetadata, snapshot: &Arc<Snapshot>) -> Result<bool> {
+    let Some(after) = Positions::in_summary(snapshot)? else { return Ok(false) };
+    let before = match snapshot.parent_snapshot_id().and_then(|id| table.snapshot(id)) {
+        Some(parent) => Positions::at(table, parent)?,
+        None => Positions::default(),
+    };
+    Ok(after.jobs().any(|job| after.job(job).ok() != before.job(job).ok()))
+}
+
+/// The ids of the snapshots of `fork` whose rows no version in `kept` has had, and no job reads again.
+fn lost_snapshots(fork: &TableMetadata, kept: [&TableMetadata; 2]) -> Result<Vec<String>> {
+    let mut lost = Vec::new();
+    for snapshot in fork.snapshots().filter(|snapshot| !changes_no_rows(snapshot)) {
+        let is_kept = (kept.iter().flat_map(|version| version.snapshots()))
+            .any(|own| own.snapshot_id() == snapshot.snapshot_id() || is_same_batch(own, snapshot));
+        if !is_kept && !moves_positions(fork, snapshot)? {
+            lost.push(snapshot.snapshot_id().to_string());
+        }
+    }
+    Ok(lost)
+}
+
+impl Table {
+    /// Fails if a late change has replaced commits whose rows nothing will bring back. A handle
+    /// looks once, since it then [watches over](Self::confirm_commits) its own commits.
+    #[doc(hidden)]
+    pub async fn check_for_forks(&self) -> Result<()> {
+        if self.identity.has_checked_for_forks.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        for (marker, loss) in self.landed_markers().await? {
+            if let Err(loss) = loss {
+                return Err(loss.with_hint(format!(
+                    "Read that file as a table to see their rows. Delete {marker}, and then load them again."
+                )));
+            }
+            self.files().discard(vec![marker]).await;
+        }
+        self.identity.has_checked_for_forks.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// The marker of each unanswered change that has landed, with an error if that cost rows.
+    pub(crate) async fn landed_markers(&self) -> Result<Vec<(String, Result<()>)>> {
+        if !self.catalog.may_fork() {
+            return Ok(Vec::new());
+        }
+        let log = self.metadata().metadata_log().iter().map(|entry| entry.metadata_file.as_str());
+        let (lineage, mut landed) =
+            (Vec::from_iter(log.chain(self.metadata_location())), Vec::new());
+        for (marker, _) in self.files().list_all(&marker_folder(self.metadata())).await? {
+            let name = file_name(&marker).trim_end_matches(".txt");
+            if let Some(at) = lineage.iter().position(|version| file_name(version) == name) {
+                let loss = self.loss_beside(&lineage[at..]).await?;
+                landed.push((marker, loss.map_or(Ok(()), Err)));
+            }
+        }
+        Ok(landed)
+    }
+
+    /// What was lost to the first version of `lineage`, which leads from it to the current one.
+    async fn loss_beside(&self, lineage: &[&str]) -> Result<Option<Error>> {
+        let Some(((folder, _), number)) =
+            lineage[0].rsplit_once('/').zip(foreign_number_of(lineage[0]))
+        else {
+            return Ok(None);
+        };
+        let own = HashSet::<&str>::from_iter(lineage.iter().map(|version| file_name(version)));
+        let versions = Versions { files: self.files(), folder: folder.to_owned() };
+        let mut others = versions.list().await?.foreign;
+        others.retain(|other| other.number >= number && !own.contains(file_name(&other.location)));
+        let late = TableMetadata::from_bytes(&self.files().get(lineage[0]).await?)?;
+        while let Some(Version { location, .. }) = others.pop() {
+            // A writer deletes the version of an attempt that has failed.
+            let bytes = match self.files().get(&location).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                bytes => bytes?,
+            };
+            let Ok(fork) = TableMetadata::from_bytes(&bytes) else { continue };
+            let log =
+                HashSet::from_iter(fork.metadata_log().iter().map(|e| file_name(&e.metadata_file)));
+            if fork.uuid() != late.uuid() || !log.is_disjoint(&own) {
+                continue;
+            }
+            let lost = lost_snapshots(&fork, [&late, self.metadata()])?;
+            if !lost.is_empty() {
+                return Ok(Some(Error::corrupt(format!(
+                    "the catalog applied a change late, over later commits, so these snapshots are only in {location}: {}",
+                    lost.join(", ")
+                ))));
+            }
+            others.retain(|other| !log.contains(file_name(&other.location)));
+        }
+        Ok(None)
+    }
+}

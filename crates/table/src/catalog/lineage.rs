@@ -1,0 +1,69 @@
+//! Which version of a table descends from which, as the metadata log shows it.
+
+use super::TableState;
+use super::versions::{foreign_number_of, number_of};
+
+/// What tells a version from any other that was given its number.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct VersionId {
+    number: u64,
+    /// Engines spell the folder differently.
+    file_name: String,
+    /// In a folder, rivals share a name.
+    updated_ms: i64,
+}
+
+pub(super) fn file_name(location: &str) -> &str {
+    location.rsplit('/').next().unwrap_or(location)
+}
+
+impl VersionId {
+    /// Some catalogs number every version 0, which shows no order.
+    fn new(location: &str, updated_ms: i64) -> Option<Self> {
+        let number = number_of(location).or(foreign_number_of(location)).filter(|n| *n > 0)?;
+        Some(Self { number, file_name: file_name(location).to_owned(), updated_ms })
+    }
+
+    /// That of `state`, if its catalog numbers its versions.
+    pub fn of(state: &TableState) -> Option<Self> {
+        Self::new(state.metadata_location.as_deref()?, state.metadata.last_updated_ms())
+    }
+
+    /// Whether `state`, which is not this version, is no later, or descends from a rival of it.
+    pub fn is_replaced_in(&self, state: &TableState) -> bool {
+        let log = state.metadata.metadata_log().iter();
+        let log = log.filter_map(|entry| Self::new(&entry.metadata_file, entry.timestamp_ms));
+        let rivals = Vec::from_iter(log.filter(|own| own.number == self.number));
+        Self::of(state).is_some_and(|newest| {
+            newest.number <= self.number || !(rivals.is_empty() || rivals.contains(self))
+        })
+    }
+}
+
+impl TableState {
+    /// Whether the two are one version. A name alone does not show it, since a catalog that lets
+    /// commits overlap may give two the same.
+    #[doc(hidden)]
+    pub fn is_same_version(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.metadata, &other.metadata);
+        self.metadata_location == other.metadata_location
+            && (ours.uuid(), ours.last_updated_ms()) == (theirs.uuid(), theirs.last_updated_ms())
+            && ours.refs() == theirs.refs()
+    }
+
+    /// Whether the version's file has a name that an overlapping commit would take too.
+    #[doc(hidden)]
+    pub fn has_shared_name(&self) -> bool {
+        self.metadata_location.as_deref().and_then(number_of).is_some()
+    }
+
+    /// Whether this version is known to have been made from `base`, with none in between.
+    pub(crate) fn directly_follows(&self, base: &Self) -> bool {
+        let Some(location) = &base.metadata_location else { return true };
+        match (self.metadata.metadata_log().last(), VersionId::of(self), VersionId::of(base)) {
+            (Some(previous), ..) => file_name(&previous.metadata_file) == file_name(location),
+            (None, Some(own), Some(base)) => own.number == base.number + 1,
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,287 @@
+//! The one commit loop. It makes attempts until one is known to have landed, or none can.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use calve_core::iceberg::TableRequirement;
+use calve_core::{Error, ErrorKind, Result};
+use futures::future::OptionFuture;
+
+use super::{Attempt, Retries};
+use crate::catalog::VersionId;
+use crate::{Outcome, Table, TableState};
+
+/// The waits between tries to check a commit that has landed double up to this.
+const MAX_CHECK_WAIT: Duration = Duration::from_secs(1);
+
+/// A change to a table that can be made again on a newer version.
+pub(crate) trait Change: Send {
+    /// Whether the change has yet to be made, given that `table` has just been refreshed.
+    fn is_due(&mut self, _table: &Table) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// What to ask of the catalog, given the version that `table` is at.
+    fn attempt(&mut self, table: &Table) -> impl Future<Output = Result<Attempt>> + Send;
+
+    /// Whether an earlier attempt is part of the version that `table` is at.
+    fn landed(&self, table: &Table) -> impl Future<Output = Result<Landed>> + Send;
+}
+
+pub(crate) enum Landed {
+    Yes,
+    No,
+    /// The history that would show it has expired.
+    CannotTell,
+    /// As `CannotTell`, but the table's positions say where to read on. It must not be tried again:
+    /// if it landed and was rolled back, expiry may have deleted its files.
+    PositionsTell,
+}
+
+/// What is known of the attempts at one change.
+#[derive(Default)]
+pub(crate) struct Progress {
+    /// An attempt had no answer, and may land at any time, even after a later one has.
+    pub is_in_flight: bool,
+    /// The table has not shown that the last attempt is absent.
+    is_unchecked: bool,
+    /// The version that the change made, if the catalog's reply gave it.
+    pub version: Option<VersionId>,
+    /// The catalog may have applied the change on top of a commit that the attempt had not seen.
+    /// No requirement can exclude one that only adds a ref.
+    pub may_be_rebased: bool,
+}
+
+impl Progress {
+    /// Whether an attempt might be in the table although none is known to be.
+    pub fn is_in_doubt(&self) -> bool {
+        self.is_in_flight || self.is_unchecked
+    }
+}
+
+fn conflict(message: &str) -> Error {
+    Error::new(ErrorKind::Conflict, message)
+}
+
+impl Table {
+    /// Commits `change`.
+    pub(crate) async fn apply(&mut self, change: &mut impl Change) -> Result<Progress> {
+        let mut progress = Progress::default();
+        self.resume(change, &mut progress).await.map(|()| progress)
+    }
+
+    /// As [`apply`](Self::apply), for a change that may have had attempts already.
+    pub(super) async fn resume(
+        &mut self,
+        change: &mut impl Change,
+        progress: &mut Progress,
+    ) -> Result<()> {
+        let Err(error) = self.commit_loop(change, progress).await else { return Ok(()) };
+        // A fenced writer reads on from the table's positions, which are right either way.
+        if progress.is_in_doubt() && error.kind() != ErrorKind::Fenced {
+            return Err(Error::new(ErrorKind::UnknownOutcome, error)
+                .at("the commit may or may not have landed")
+                .with_hint("Its files were kept. Look at the table's snapshots before loading the same rows again."));
+        }
+        Err(error)
+    }
+
+    async fn commit_loop(
+        &mut self,
+        change: &mut impl Change,
+        progress: &mut Progress,
+    ) -> Result<()> {
+        let (mut retries, identity) = (Retries::of(self)?, self.identity.clone());
+        let mut turn = identity.turn.lock().await;
+        let mut prepared = loop {
+            let prepared = self.catch_up(change).await;
+            if !retries.waited_out(&prepared).await {
+                break prepared?;
+            }
+        };
+        while change.is_due(self)? {
+            if self.correct_future_times().await {
+                prepared = None;
+            }
+            let base = self.state.clone();
+            let failure = match self.try_once(change, prepared.take()).await {
+                // A stream does not wait here. It checks before its next commit, or when idle.
+                Ok(Outcome::Committed(state))
+                    if self.is_patient || self.stands(change, &state).await =>
+                {
+                    progress.version = VersionId::of(&state);
+                    progress.may_be_rebased = self.may_be_rebased(&base, &state);
+                    (self.state, self.creation) = (state, None);
+                    return Ok(());
+                }
+                Ok(Outcome::Committed(_)) => {
+                    (progress.is_in_flight, progress.is_unchecked) = (true, true);
+                    tracing::warn!(
+                        "another writer's commit replaced this one, so it is made again"
+                    );
+                    conflict("other writers kept replacing the commit")
+                }
+                Ok(Outcome::Unknown(error)) => {
+                    (progress.is_in_flight, progress.is_unchecked) = (true, true);
+                    error
+                }
+                Ok(Outcome::Conflict) => {
+                    progress.is_unchecked = true;
+                    conflict("other writers kept changing the table")
+                }
+                // The manifests that an attempt builds on may have expired under it.
+                Err(error)
+                    if error.kind() == ErrorKind::NotFound && self.has_moved_on().await? =>
+                {
+                    conflict("other writers kept changing the table")
+                }
+                Err(error)
+                    if error.retry_after().is_some()
+                        || (error.kind() == ErrorKind::Io && self.is_patient) =>
+                {
+                    error
+                }
+                Err(error) => return Err(error),
+            };
+            self.note_retry(&failure);
+            drop(turn);
+            let may_retry = retries.wait(&failure, progress.is_in_doubt()).await;
+            turn = identity.turn.lock().await;
+            match self.look_for(change, progress, &mut retries).await? {
+                Landed::Yes => {
+                    progress.may_be_rebased = self.may_be_rebased(&base, &self.state);
+                    if let Err(error) = self.catalog.found_committed(&self.name, &self.state).await
+                    {
+                        tracing::warn!("the commit landed, but the work after it failed: {error}");
+                    }
+                    return Ok(());
+                }
+                Landed::PositionsTell => {
+                    let message =
+                        "the history that would show whether the commit landed has expired";
+                    return Err(Error::new(ErrorKind::Fenced, message));
+                }
+                Landed::No if may_retry => {}
+                Landed::No | Landed::CannotTell => return Err(failure),
+            }
+        }
+        progress.may_be_rebased = true;
+        Ok(())
+    }
+
+    /// Moves to the newest version, since the rows may have taken hours to write. A writer that has
+    /// been alone makes its attempt meanwhile, and gives it if nothing has changed.
+    async fn catch_up(&mut self, change: &mut impl Change) -> Result<Option<Attempt>> {
+        if self.creation.is_some() {
+            return Ok(None);
+        }
+        self.check_for_forks().await?;
+        let (before, is_alone) = (self.clone(), self.identity.is_alone.load(Ordering::Relaxed));
+        let early = OptionFuture::from(is_alone.then(|| change.attempt(&before)));
+        let (refreshed, early) = futures::join!(self.refresh(), early);
+        refreshed?;
+        let is_same = Arc::ptr_eq(before.metadata(), self.metadata());
+        self.identity.is_alone.store(is_same && self.state.read_only.is_none(), Ordering::Relaxed);
+        Ok(early.and_then(Result::ok).filter(|_| is_same))
+    }
+
+    async fn try_once(
+        &self,
+        change: &mut impl Change,
+        prepared: Option<Attempt>,
+    ) -> Result<Outcome> {
+        self.check_writable()?;
+        let Attempt { mut requirements, updates } = match prepared {
+            Some(attempt) => attempt,
+            None => change.attempt(self).await?,
+        };
+        let Some(creation) = &self.creation else {
+            requirements
+                .extend(self.metadata().uuid().map(|uuid| TableRequirement::UuidMatch { uuid }));
+            return self
+                .catalog
+                .commit(&self.name, Some(&self.state), &requirements, &updates)
+                .await;
+        };
+        let updates = [&creation.updates[..], &updates].concat();
+        self.catalog.commit(&self.name, None, &[TableRequirement::NotExist], &updates).await
+    }
+
+    /// Whether `change`, which is in `state`, is still in the table once the commits that overlapped
+    /// it have ended. Where that cannot be learnt, the catalog's word counts.
+    async fn stands(&self, change: &mut impl Change, state: &TableState) -> bool {
+        let mut wait = Duration::from_millis(100);
+        loop {
+            match self.is_in_settled_version(change, state).await {
+                Ok(stands) => return stands,
+                Err(_) if wait < MAX_CHECK_WAIT => self.context.host().sleep(wait).await,
+                Err(error) => {
+                    tracing::warn!(
+                        "the commit landed, but could not be checked afterwards: {error}"
+                    );
+                    return true;
+                }
+            }
+            wait *= 2;
+        }
+    }
+
+    async fn is_in_settled_version(
+        &self,
+        change: &mut impl Change,
+        state: &TableState,
+    ) -> Result<bool> {
+        let Some(state) = self.catalog.settle(&self.name, state).await? else { return Ok(true) };
+        let is_same_table = state.metadata.uuid() == self.metadata().uuid();
+        let newest = Self { state, creation: None, ..self.clone() };
+        Ok(is_same_table && !matches!(change.landed(&newest).await?, Landed::No))
+    }
+
+    fn may_be_rebased(&self, base: &TableState, landed: &TableState) -> bool {
+        self.catalog.may_rebase() && !landed.directly_follows(base)
+    }
+
+    pub(crate) async fn has_moved_on(&self) -> Result<bool> {
+        let mut newest = self.clone();
+        newest.refresh_with_retries().await.map(|()| !newest.state.is_same_version(&self.state))
+    }
+
+    /// Moves to the newest version, and says whether an attempt is part of it.
+    async fn look_for(
+        &mut self,
+        change: &mut impl Change,
+        progress: &mut Progress,
+        retries: &mut Retries,
+    ) -> Result<Landed> {
+        loop {
+            let landed = match self.refresh().await {
+                Ok(()) => change.landed(self).await,
+                Err(error) => Err(error),
+            };
+            match landed {
+                Ok(Landed::Yes) if !self.stands(change, &self.state).await => {}
+                Ok(landed) => {
+                    progress.is_unchecked = !matches!(landed, Landed::Yes | Landed::No);
+                    return Ok(landed);
+                }
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Io | ErrorKind::NotFound)
+                        && retries.wait(&error, progress.is_in_doubt()).await =>
+                {
+                    self.note_retry(&error);
+                }
+                Err(error) => {
+                    // Another table has taken this one's place. One that was only renamed may hold
+                    // an attempt that got no reply.
+                    if error.kind() == ErrorKind::Conflict
+                        && (self.creation.is_some() || !progress.is_in_flight)
+                    {
+                        *progress = Progress::default();
+                    }
+                    return Err(error);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Keeps the error of a clock that ran ahead from staying in a table.
+//!
+//! A table that is dated in the future may as well mean that this machine's clock is behind. So its
+//! times are corrected only when the store's clock is a witness, or when the user says so.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use calve_core::text::format_millis;
+use calve_core::{Error, MAX_CLOCK_SKEW_MS, Result};
+
+use super::{Attempt, Change, Landed};
+use crate::Table;
+
+/// A commit that only corrects the table's times.
+struct Backdate;
+
+impl Change for Backdate {
+    async fn attempt(&mut self, _: &Table) -> Result<Attempt> {
+        Ok(Attempt::default())
+    }
+
+    async fn landed(&self, table: &Table) -> Result<Landed> {
+        Ok(if table.is_dated_in_future() { Landed::No } else { Landed::Yes })
+    }
+}
+
+impl Table {
+    fn is_dated_in_future(&self) -> bool {
+        self.metadata().is_dated_after(self.context.host().now_ms())
+    }
+
+    /// Moves the table's times that are in the future, by this machine's clock, back to now. Says
+    /// whether there were any.
+    #[doc(hidden)]
+    pub async fn fix_times(&mut self) -> Result<bool> {
+        if !self.is_dated_in_future() {
+            return Ok(false);
+        }
+        if self.catalog.may_rebase() {
+            return Err(Error::unsupported("this catalog writes the table's times itself")
+                .with_hint("Set the clocks of the catalog and of this machine right."));
+        }
+        let mut table = Self { trusts_clock: true, ..self.clone() };
+        table.apply(&mut Backdate).await?;
+        self.state = table.state;
+        Ok(true)
+    }
+
+    /// Backdates the version in hand, on which the next attempt builds, if that is known to be
+    /// right. Says whether it did.
+    pub(super) async fn correct_future_times(&mut self) -> bool {
+        if !self.is_dated_in_future() {
+            return false;
+        }
+        let (now_ms, dated) = (self.context.host().now_ms(), self.metadata().last_updated_ms());
+        let dated = format_millis(dated);
+        if !self.catalog.may_rebase()
+            && (self.trusts_clock || self.store_shows_clock_ran_ahead(now_ms).await)
+            && let Ok(backdated) = self.metadata().backdated(now_ms)
+        {
+            if !self.trusts_clock {
+                tracing::warn!(
+                    "a clock that ran ahead dated the table {dated}, so its times are moved back to now"
+                );
+            }
+            self.state.metadata = Arc::new(backdated);
+            return true;
+        }
+        if !self.identity.has_warned_of_clock.swap(true, Ordering::Relaxed) {
+            tracing::warn!(
+                "the table is dated {dated}, which is ahead of this machine's clock, and Java engines cannot commit until then; if this clock is right, run `calve fix-times TABLE`"
+            );
+        }
+        false
+    }
+
+    /// Whether the store received the first version that is dated in the future long before that
+    /// date, and not after `now_ms`. A later version shows nothing, as it may only carry the date on.
+    async fn store_shows_clock_ran_ahead(&self, now_ms: i64) -> bool {
+        let metadata = self.metadata();
+        let logged = metadata.metadata_log().iter().map(|e| (&*e.metadata_file, e.timestamp_ms));
+        let current = self.metadata_location().map(|file| (file, metadata.last_updated_ms()));
+        let versions = Vec::from_iter(logged.chain(current));
+        let first = versions.iter().position(|(_, dated_ms)| dated_ms - now_ms > MAX_CLOCK_SKEW_MS);
+        let is_whole =
+            metadata.properties().previous_versions_max().is_ok_and(|max| versions.len() <= max);
+        let Some((location, dated_ms)) =
+            first.filter(|at| *at > 0 || is_whole).map(|at| versions[at])
+        else {
+            return false;
+        };
+        let Ok(Some(file)) = self.files().head(location).await else { return false };
+        let stored_ms = file.last_modified.timestamp_millis();
+        file.size > 0
+            && dated_ms - stored_ms > MAX_CLOCK_SKEW_MS
+            && stored_ms - now_ms < MAX_CLOCK_SKEW_MS
+    }
+}

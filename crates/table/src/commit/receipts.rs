@@ -1,0 +1,122 @@
+//! What a writer remembers of the commits that it has reported, in case the catalog loses one.
+//!
+//! A snapshot that is absent may have expired, perhaps after a rollback. So a commit counts as lost
+//! only on proof: its sequence number or its version's number is free again, or went to another.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::Commit;
+use super::produce::find_batch;
+use crate::Table;
+use crate::catalog::VersionId;
+use crate::table::Evolution;
+
+/// The receipts hold about this many files and positions. The newest is kept whatever its size.
+const MAX_WEIGHT: usize = 2048;
+
+/// A commit that was reported.
+#[derive(Clone)]
+pub(super) struct Receipt {
+    /// The number of its batch.
+    pub number: u64,
+    /// That of its snapshot, or 0 where there is none to go by.
+    sequence_number: i64,
+    version: Option<VersionId>,
+    pub branch: String,
+    pub evolution: Option<Arc<Evolution>>,
+    /// What it did, unless that has been forgotten to save memory.
+    pub commit: Option<Arc<Commit>>,
+    /// Whether it moved positions, so that its records can be read again.
+    pub has_positions: bool,
+    /// Later commits may erase the proof, so it is remembered.
+    is_lost: bool,
+}
+
+impl Receipt {
+    pub fn new(
+        table: &Table,
+        number: u64,
+        sequence_number: i64,
+        version: Option<VersionId>,
+        commit: &Commit,
+    ) -> Self {
+        // The dead letters were delivered after the commit, and expiry can wait for the next.
+        let again =
+            Commit { dead_letters: None, expire: false, is_borrowed: true, ..commit.clone() };
+        Self {
+            number,
+            sequence_number,
+            version,
+            branch: table.branch.clone(),
+            evolution: table.evolution.clone(),
+            has_positions: commit.advance.as_ref().is_some_and(|advance| !advance.is_empty()),
+            commit: Some(Arc::new(again)),
+            is_lost: false,
+        }
+    }
+
+    fn weight(&self) -> usize {
+        let Some(commit) = &self.commit else { return 0 };
+        let positions = commit.advance.as_ref().map_or(0, |advance| advance.ends().count());
+        // A rewrite names every file that it searched.
+        1 + commit.files.len() + positions + commit.rewrite.as_ref().map_or(0, |_| MAX_WEIGHT)
+    }
+
+    /// Whether `table`, which lacks the snapshot, proves that it does not descend from it.
+    fn is_disproved_by(&self, table: &Table) -> bool {
+        let (metadata, own) = (table.metadata(), self.sequence_number);
+        let is_reused = own > 0
+            && (metadata.next_sequence_number() <= own
+                || metadata.snapshots().any(|other| other.sequence_number() == own));
+        is_reused || self.version.as_ref().is_some_and(|own| own.is_replaced_in(&table.state))
+    }
+}
+
+/// The receipts of one writer, oldest first.
+#[derive(Default)]
+pub(crate) struct Receipts {
+    kept: VecDeque<Receipt>,
+    /// When the writer last committed, or else began. No file that it has yet to commit is older.
+    pub newest_ms: i64,
+    /// When the table was last looked at for the sake of the receipts alone.
+    pub confirmed_ms: i64,
+}
+
+impl Receipts {
+    /// Adds `receipt`, or puts it in the place of the one that it has restored.
+    pub(super) fn keep(&mut self, receipt: Receipt) {
+        if let Some(lost) = self.kept.iter_mut().rfind(|own| own.number == receipt.number) {
+            *lost = receipt;
+            return;
+        }
+        self.kept.push_back(receipt);
+        let mut weight: usize = self.kept.iter().map(Receipt::weight).sum();
+        // The last to go stays without its files, to show whether a loss reaches back beyond them.
+        while weight > MAX_WEIGHT && self.kept.iter().rev().nth(1).is_some_and(|r| r.weight() > 0) {
+            self.kept.pop_front_if(|oldest| oldest.commit.is_none());
+            weight -= self.kept[0].weight();
+            self.kept[0].commit = None;
+        }
+    }
+
+    /// Forgets batch `number`, which will not be restored.
+    pub(super) fn remove(&mut self, number: u64) {
+        self.kept.retain(|receipt| receipt.number != number);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.kept.is_empty()
+    }
+
+    /// The oldest of the commits that the catalog has lost. `table` must have just been refreshed.
+    pub(super) fn first_lost(&mut self, table: &Table) -> Option<Receipt> {
+        let last_kept = self.kept.iter().rposition(|r| find_batch(table, r.number).is_some());
+        let absent = last_kept.map_or(0, |at| at + 1);
+        self.kept.range_mut(..absent).for_each(|receipt| receipt.is_lost = false);
+        let mut later = self.kept.range(absent..);
+        let first = absent + later.position(|r| r.is_lost || r.is_disproved_by(table))?;
+        self.kept.range_mut(first..).for_each(|receipt| receipt.is_lost = true);
+        Some(self.kept[first].clone())
+    }
+}
