@@ -260,7 +260,7 @@ def growth(options: Options) -> None:
         seconds = []
         for rows in sizes:
             all_replaced(rows)
-            assert live_files("equality_deletes")
+            assert live_files("equality-deletes")
             command: list[str | Path] = [CALVE, "read", TABLE, "--count", "--memory", memory]
             runs = [measure(command) for _ in range(options.runs)]
             assert all(run.stdout == f"{rows}\n" for run in runs)
