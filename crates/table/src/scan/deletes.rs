@@ -1,7 +1,7 @@
 //! Turns deletes of every kind into the positions of the deleted rows of each data file.
 //!
 //! Equality deletes are loaded into memory, and tried against the key columns of the data files. If
-//! they do not fit, both sides go through [buckets](super::buckets) on disk.
+//! they do not fit in a few such passes, both sides go through [buckets](super::buckets) on disk.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -29,6 +29,9 @@ const VECTORS_AT_ONCE: usize = 16;
 
 /// How many groups of equality deletes share the memory.
 const GROUPS_AT_ONCE: usize = 4;
+
+/// Up to this many passes over the key columns are quicker than buckets.
+const MAX_PASSES: u64 = 4;
 
 /// The most memory that the keys of one bucket are meant to take. They then stay in the cache.
 const BUCKET_BYTES: u64 = 16 << 20;
@@ -143,28 +146,43 @@ impl Table {
             deletes.iter().map(|d| (d.file.clone(), with_sequence_number(d.sequence_number))),
         );
         let mut batches = reader.read_all(&schema, Filter::default(), files)?;
-        let mut keys = KeySet::new(&schema, &group.field_ids)?;
+        let count = deletes.iter().map(|d| d.file.record_count).fold(0, u64::saturating_add);
+        let (mut keys, mut loaded) = (KeySet::new(&schema, &group.field_ids)?, 0);
         while let Some(batch) = batches.try_next().await? {
             if keys.memory_with(batch.num_rows()) as u64 > self.context.memory() / 2 {
-                let count =
-                    deletes.iter().map(|d| d.file.record_count).fold(0, u64::saturating_add);
-                let (keyer, bytes) = (keys.keyer().clone(), keys.encoded_memory(count));
-                drop((keys, batches));
-                return self.apply_spilled(&schema, keyer, bytes, deletes, tasks, found).await;
+                if count / MAX_PASSES > loaded {
+                    let (keyer, bytes) = (keys.keyer().clone(), keys.encoded_memory(count));
+                    drop((keys, batches));
+                    return self.apply_spilled(&schema, keyer, bytes, deletes, tasks, found).await;
+                }
+                self.apply_keys(&schema, keys, tasks, found).await?;
+                (keys, loaded) = (KeySet::new(&schema, &group.field_ids)?, 0);
             }
+            loaded += batch.num_rows() as u64;
             let insert = move || {
                 let last = batch.column(batch.num_columns() - 1).as_primitive::<Int64Type>();
                 keys.insert(&batch, last.value(0)).map(|()| keys)
             };
             keys = self.context.run(insert).await?;
         }
+        self.apply_keys(&schema, keys, tasks, found).await
+    }
+
+    /// Tries `keys` against the key columns of `tasks`, in one pass.
+    async fn apply_keys(
+        &self,
+        schema: &Schema,
+        mut keys: KeySet,
+        tasks: &[(usize, &ScanTask)],
+        found: &Found,
+    ) -> Result<()> {
         let (within, keys) = self.context.run(|| Ok((keys.seal(), Arc::new(keys)))).await?;
         let files = tasks.iter().filter(|(_, task)| keys.applies_to(task.sequence_number));
         let files = Vec::from_iter(files.map(|(at, task)| {
             let shape = collect_matches(keys.clone(), task.sequence_number, *at, found.clone());
             (task.file.clone(), shape)
         }));
-        self.read_all(&schema, within, files)?.try_for_each(async |_| Ok(())).await
+        self.read_all(schema, within, files)?.try_for_each(async |_| Ok(())).await
     }
 
     /// Applies `deletes`, whose keys would take about `bytes` in memory, a bucket at a time.

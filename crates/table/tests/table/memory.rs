@@ -68,13 +68,16 @@ fn equality_deletes_that_do_not_fit_give_the_same_rows() {
                     model.insert(id, (!is_delete).then(|| row.clone()));
                     (row, is_delete)
                 }));
-                let mut commit = Commit::default();
-                commit.files = write_changes(&table, [&changes[..]]).await;
-                table.commit(commit).await.unwrap();
+                for changes in changes.chunks(400) {
+                    let mut commit = Commit::default();
+                    commit.files = write_changes(&table, [changes]).await;
+                    table.commit(commit).await.unwrap();
+                }
             }
             let mut expected = Vec::from_iter(model.into_values().flatten());
             expected.sort();
-            for memory in [256 << 20, 100 << 10] {
+            // Whole numbers take one pass, a few passes, and buckets.
+            for memory in [256 << 20, 512 << 10, 40 << 10] {
                 folder.memory = memory;
                 let mut rows = read(&folder.load().await.scan()).await.unwrap();
                 rows.sort();
