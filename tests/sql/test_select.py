@@ -146,3 +146,26 @@ def test_deletes_pass_a_query_that_keeps_the_key_and_every_row(calve):
     assert "a delete cannot pass" in calve.fails(*args, "--select", query + " where id > 0")
     calve.run(*args, "--select", query)
     assert calve.rows("t") == [{"k": 2, "name": "B"}]
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_every_run_of_a_job_gives_the_source_the_same_types(calve, is_new):
+    if not is_new:
+        calve.run("create", "t", "--schema", "half double")
+    job = ("ingest", "in", "t", "--job", "j", "--select", "select n / 2 as half from source")
+    for name, text in [("a", "n\n1.5\n7\n"), ("b", "n,extra\n7,x\n"), ("c", "n\n7\n")]:
+        path = calve.folder / calve.write(f"in/{name}.csv", text)
+        calve.run(*job)
+        path.unlink()
+    assert sorted(row["half"] for row in calve.rows("t")) == [0.75, 3.5, 3.5, 3.5]
+
+
+def test_a_value_that_the_first_runs_types_cannot_hold_names_the_way_on(calve):
+    query = "select cast(n as double) as n from source"
+    job = ("ingest", "in", "t", "--job", "j", "--select", query)
+    calve.write("in/a.csv", "n\n7\n")
+    calve.run(*job)
+    calve.write("in/b.csv", "n\n1.5\n")
+    assert "--schema can choose" in calve.fails(*job)
+    calve.run(*job, "--schema", "n double")
+    assert sorted(row["n"] for row in calve.rows("t")) == [1.5, 7]

@@ -26,6 +26,7 @@ mod run;
 mod schema;
 mod settings;
 mod source;
+mod source_schema;
 mod transform;
 
 #[doc(hidden)]

@@ -13,6 +13,7 @@ use calve_table::{Catalog, Context, Table, TableName};
 use crate::messages::{KEY_COLUMN, metadata_fields};
 use crate::read::{Purpose, Reader};
 use crate::schema::{self, Found};
+use crate::source_schema::SourceSchema;
 use crate::transform::Reshape;
 use crate::{Event, Ingest, Report, hive, pipeline, renamed};
 
@@ -296,7 +297,43 @@ impl Run<'_> {
 
     async fn found(&self, found: &Found, reader: Option<Reader>) -> Result<Report> {
         let existing = if self.job.transform.is_some() { self.load().await? } else { None };
-        let found = &found.like(existing.as_ref().map(|table| &**table.schema()))?;
+        let found = found.like(existing.as_ref().map(|table| &**table.schema()))?;
+        let Found::Inferred(inferred) = &found else {
+            return self.run_found(&found, false, reader).await;
+        };
+        let Some(source) = SourceSchema::of(self.job, inferred.schema(), existing.as_ref())? else {
+            return self.run_found(&found, false, reader).await;
+        };
+        let found = Found::Inferred(inferred.clone().with_schema(source.columns.clone()));
+        let mut job = self.job.clone();
+        match &existing {
+            None => job.definition.properties.extend([source.property()]),
+            // Until they have loaded, files may still start again with wider types.
+            Some(_) if job.can_start_again() => {}
+            Some(table) => source.store(table.clone()).await?,
+        }
+        let report = self.of(&job).run_found(&found, source.is_inherited, reader).await;
+        let report = report.map_err(|error| match error.kind() {
+            ErrorKind::BadInput if source.is_inherited => {
+                let hint = error.hint().unwrap_or_default();
+                let hint = format!("{hint} The source has the types of the job's earlier runs, and --schema can choose others.");
+                error.with_hint(hint.trim_start())
+            }
+            _ => error,
+        })?;
+        if let Some(table) = existing.filter(|_| job.can_start_again()) {
+            source.store(table).await?;
+        }
+        Ok(report)
+    }
+
+    /// Loads a source whose columns are `found`. They are `is_final` if no better can be inferred.
+    async fn run_found(
+        &self,
+        found: &Found,
+        is_final: bool,
+        reader: Option<Reader>,
+    ) -> Result<Report> {
         let source = self.job.with_metadata_columns(found.schema().clone())?;
         let (job, table) = self.table_for(&source).await?;
         job.emit(&Event::Inferred(job.source_schema(table.schema())));
@@ -306,11 +343,6 @@ impl Run<'_> {
             Found::Stated(_) => Decoder::new(&schema, &options)?,
             Found::Inferred(inferred) => {
                 inferred.notes().iter().for_each(|note| job.emit(&Event::Note(note)));
-                if job.transform.is_some() && job.can_replay() {
-                    job.emit(&Event::Note(
-                        "the next start may infer other types, and the query then compute other values; pass --schema to settle them",
-                    ));
-                }
                 if job.is_debezium() {
                     job.emit(&Event::Note(
                         "the events have no schema, so dates, times and decimals stay as they are encoded; pass --schema to give them their types",
@@ -320,7 +352,7 @@ impl Run<'_> {
                 options.ignore_unknown &= !job.can_start_again();
                 // Files can be loaded again under a better schema. Anywhere else a record's fate is
                 // final, so it must meet the same rules as in a later run.
-                if job.can_start_again() && job.dead_letters.is_none() {
+                if job.can_start_again() && job.dead_letters.is_none() && !is_final {
                     Decoder::inferred(
                         &inferred.clone().with_schema(Schema::clone(&schema)),
                         &options,
