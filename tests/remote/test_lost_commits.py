@@ -104,7 +104,9 @@ def is_commit(asked):
     return asked.method == "POST" and asked.parts[-1] == "t"
 
 
-@pytest.mark.parametrize(("status", "headers"), [(429, {}), (429, {"Retry-After": 4}), (503, {})])
+@pytest.mark.parametrize(
+    ("status", "headers"), [(429, {}), (429, {"Retry-After": 4}), (500, {}), (503, {}), (404, {})]
+)
 def test_a_load_from_stdin_waits_out_a_busy_catalog(place, rest, status, headers):
     table, answer, refused = place("oauth-rest"), rest.answer, []
     table.append([1])

@@ -104,10 +104,13 @@ fn driver_url(uri: &str, settings: &Settings) -> Result<String> {
 
 /// Whether a database's error `code` is of a failure that passes.
 fn is_transient(code: &str) -> bool {
-    // SQLite's busy and locked, and PostgreSQL's classes for a lost connection, a transaction
-    // that was rolled back, a lack of resources, and a server that is stopping or starting.
-    ["5", "6"].contains(&code)
-        || (code.len() == 5 && ["08", "40", "53", "57"].iter().any(|class| code.starts_with(class)))
+    match code.len() {
+        // PostgreSQL's classes for a lost connection, a transaction that was rolled back, a lack of
+        // resources, and a server that is stopping or starting.
+        5 => ["08", "40", "53", "57"].iter().any(|class| code.starts_with(class)),
+        // SQLite's busy and locked, whose extended codes have them in the lowest byte.
+        _ => code.parse::<u16>().is_ok_and(|code| matches!(code as u8, 5 | 6)),
+    }
 }
 
 fn is_table(row: &AnyRow) -> bool {

@@ -226,7 +226,7 @@ impl Http {
         );
         let error = Error::new(kind, said.trim_end_matches([' ', '.']));
         match reply.status.as_u16() {
-            408 | 429 | 502..=504 => error.transient(reply.retry_after),
+            408 | 429 | 500 | 502..=504 => error.transient(reply.retry_after),
             _ => error,
         }
     }

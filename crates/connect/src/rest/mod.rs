@@ -143,7 +143,8 @@ impl Catalog for RestCatalog {
                 // A gateway with no server behind it says 404 too, as Java does of a lost file.
                 let said = reply.complaint();
                 if said.is_empty() || said.starts_with("NotFoundException") {
-                    return Err(Error::io(self.client.http.refusal(&reply)).at(name));
+                    let error = Error::io(self.client.http.refusal(&reply)).at(name);
+                    return Err(if said.is_empty() { error.transient(None) } else { error });
                 }
                 return Ok(None);
             }

@@ -25,7 +25,7 @@ fn between<'a>(text: &'a str, start: &str, end: &str) -> Option<&'a str> {
 }
 
 fn is_overloaded(status: &str) -> bool {
-    ["408", "429", "502", "503", "504"].iter().any(|code| status.starts_with(code))
+    ["408", "429", "500", "502", "503", "504"].iter().any(|code| status.starts_with(code))
 }
 
 impl Explainer {
