@@ -97,6 +97,18 @@ def test_a_duration_is_a_count_of_its_unit(calve, parquet, unit, name):
     assert f'"v" is a duration, and is read as its {name}' in notes
 
 
+def test_durations_of_two_units_do_not_share_a_column(calve):
+    for unit, count in [("s", 5), ("ms", 5000)]:
+        rows = pa.table({"v": pa.array([count], pa.duration(unit))})
+        pq.write_table(rows, calve.folder / f"{unit}.parquet")
+    cause = "a duration in milliseconds, and other rows have it in seconds"
+    assert cause in calve.fails("ingest", "s.parquet", "ms.parquet", "t")
+    calve.run("ingest", "s.parquet", "t")
+    assert cause in calve.fails("ingest", "ms.parquet", "t")
+    calve.run("ingest", "s.parquet", "t")
+    assert loaded(calve) == (pa.int64(), [5, 5])
+
+
 def test_text_goes_into_a_uuid_column(calve, parquet):
     uuid = str(UUID(int=2**127 + 5))
     calve.run("ingest", parquet([[uuid.upper(), None]]), "t", "--schema=v list<uuid>")

@@ -249,7 +249,7 @@ fn check_whole_microseconds(times: &ArrayRef) -> Result<()> {
     };
     let value = format_value(&Value::Int(finer), &ty);
     Err(Error::bad_input(format!("{value} is finer than the column's microseconds"))
-        .with_hint(format!("{cut}, or keep them as {ty} in a new table with --format-version 3.")))
+        .with_hint(format!("{cut}, or keep them as {ty} in a new table with --format-version 3, where the first file or the stated schema must have that type.")))
 }
 
 /// Types between which a value keeps its meaning.

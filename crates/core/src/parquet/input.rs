@@ -3,7 +3,7 @@
 //! Its rows are decoded as those of a table's files are. Only the types differ: no table says what
 //! they should be, so nothing may be cut or guessed.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -42,7 +42,8 @@ pub struct ParquetInput {
     columns: Arc<Columns>,
     /// Whether each leaf is an INT96.
     int96: Vec<bool>,
-    durations: BTreeSet<(String, TimeUnit)>,
+    /// The units of the durations in each top-level column.
+    durations: BTreeMap<String, Vec<TimeUnit>>,
 }
 
 impl ParquetInput {
@@ -61,14 +62,14 @@ impl ParquetInput {
         let stated = guarded(|| {
             parquet_to_arrow_schema(schema, about.key_value_metadata()).map_err(Error::corrupt)
         })?;
-        let (mut leaves, mut durations) = (schema.columns().iter(), BTreeSet::new());
+        let (mut leaves, mut durations) = (schema.columns().iter(), BTreeMap::<_, Vec<_>>::new());
         let decoded =
             map_leaves(stated.fields(), &mut |ty| match (leaves.next(), plain_type(ty)) {
                 (Some(leaf), _) if leaf.physical_type() == Physical::INT96 => {
                     DataType::FixedSizeBinary(12)
                 }
                 (Some(leaf), DataType::Duration(unit)) => {
-                    durations.insert((leaf.path().string(), unit));
+                    durations.entry(leaf.path().parts()[0].clone()).or_default().push(unit);
                     DataType::Int64
                 }
                 (_, ty) => ty,
@@ -101,16 +102,17 @@ impl ParquetInput {
         self.int96.contains(&true)
     }
 
-    /// The path and the unit of each duration. Iceberg has no such type, so it is read as a count.
-    pub fn durations(&self) -> impl Iterator<Item = (&str, &'static str)> {
-        self.durations.iter().map(|(path, unit)| {
-            let unit = match unit {
-                TimeUnit::Second => "seconds",
-                TimeUnit::Millisecond => "milliseconds",
-                TimeUnit::Microsecond => "microseconds",
-                TimeUnit::Nanosecond => "nanoseconds",
-            };
-            (path.as_str(), unit)
+    /// Each top-level column that has durations, and their units. Iceberg has no such type, so each
+    /// is read as a count.
+    pub fn durations(&self) -> impl Iterator<Item = (&str, String)> {
+        let name = |unit: &TimeUnit| match unit {
+            TimeUnit::Second => "seconds",
+            TimeUnit::Millisecond => "milliseconds",
+            TimeUnit::Microsecond => "microseconds",
+            TimeUnit::Nanosecond => "nanoseconds",
+        };
+        self.durations.iter().map(move |(column, units)| {
+            (column.as_str(), Vec::from_iter(units.iter().map(name)).join(" and "))
         })
     }
 

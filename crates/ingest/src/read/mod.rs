@@ -102,6 +102,8 @@ impl Piece {
 /// What the pipeline and the reading threads both see.
 #[derive(Default)]
 pub(crate) struct Shared {
+    /// The unit in which each column of durations has been read so far.
+    duration_units: std::sync::Mutex<std::collections::HashMap<String, String>>,
     /// How many bytes of the sources have been read.
     pub bytes: Arc<AtomicU64>,
     /// Set from when a commit is fenced until the source resumes.

@@ -26,6 +26,9 @@ const FETCH_BYTES: u64 = 4 << 20;
 /// A batch has at least this many bytes for each column, since each column has a cost of its own.
 const MIN_COLUMN_BYTES: usize = 1 << 10;
 
+/// With a unit, the comment of a column that holds durations.
+const DURATION_DOC: &str = "A duration in ";
+
 struct ParquetSource<'a> {
     outlet: &'a Outlet,
     source: &'a Source,
@@ -45,6 +48,7 @@ pub(super) fn read_parquet(outlet: &Outlet, source: &Source, file: File) -> Resu
     let parquet = ParquetSource { outlet, source, file, input };
     outlet.send(Piece::Columns(parquet.columns()?))?;
     for (column, unit) in parquet.input.durations() {
+        parquet.check_unit(column, &unit)?;
         let note = format!("{source}: column {column:?} is a duration, and is read as its {unit}");
         outlet.send(Piece::Note(note))?;
     }
@@ -98,7 +102,32 @@ impl ParquetSource<'_> {
         let columns = self.input.table_columns(&samples).map_err(|error| {
             error.with_hint("Pass --schema without it, and --ignore-unknown.").at(self.source)
         });
-        Ok(columns.map(|columns| if keeps_nanos { columns } else { without_nanos(&columns) }))
+        Ok(columns.map(|mut columns| {
+            for (name, unit) in self.input.durations() {
+                for column in columns.iter_mut().filter(|column| column.name == name) {
+                    Arc::make_mut(column).doc = Some(format!("{DURATION_DOC}{unit}"));
+                }
+            }
+            if keeps_nanos { columns } else { without_nanos(&columns) }
+        }))
+    }
+
+    /// Fails if the table, or an earlier file, counts the durations of `column` in another unit.
+    fn check_unit(&self, column: &str, unit: &str) -> Result<()> {
+        let field =
+            self.outlet.schema.as_ref().and_then(|own| own.field_by_name_case_insensitive(column));
+        let stored = field.and_then(|field| field.doc.as_ref()?.strip_prefix(DURATION_DOC));
+        let mut units = self.outlet.shared.duration_units.lock().map_err(Error::internal)?;
+        let first =
+            units.entry(column.to_lowercase()).or_insert_with(|| stored.unwrap_or(unit).to_owned());
+        if first == unit {
+            return Ok(());
+        }
+        let message =
+            format!("column {column:?} is a duration in {unit}, and other rows have it in {first}");
+        Err(Error::bad_input(message)
+            .with_hint(format!("Write the file with its durations in {first}."))
+            .at(self.source))
     }
 
     fn limits(&self) -> Result<Limits> {
