@@ -74,3 +74,23 @@ def test_key_named_like_a_partition_field_is_a_dead_letter(calve):
     assert schema(calve) == "ts timestamp, other long"
     assert calve.rows("t") == [{"ts": ts, "other": 2}]
     assert [row["position"] for row in calve.rows("bad")] == [1]
+
+
+def test_dead_letters_do_not_hide_that_a_file_has_escapes(calve):
+    calve.write("a.csv", 'id,t\n1,"say \\"hi\\""\n2,"a \\"b\\" c"\n3,"a\\\\b"\n')
+    command = ("ingest", "a.csv", "t", "--dead-letter", "bad")
+    assert "--escape" in calve.fails(*command)
+    calve.run(*command, "--escape", "\\")
+    assert [row["t"] for row in calve.rows("t")] == ['say "hi"', 'a "b" c', "a\\b"]
+
+
+def test_a_column_that_one_number_settles_gets_a_note(calve):
+    calve.write("a.csv", "id;kg\n1;1.100\n2;1.250.125\n")
+    assert "'.' is taken to group thousands" in calve.run("ingest", "a.csv", "t").stderr
+    assert [row["kg"] for row in calve.rows("t")] == [1100, 1250125]
+
+
+def test_a_live_row_is_not_judged_by_those_that_arrive_with_it(calve):
+    flags = ("--schema", "id string, a string, b string", "--commit-every", "1s")
+    calve.run("ingest", "-", "t", *flags, stdin="id,a,b\nA,pending,pending\nB,1,2\nC,2,3\n")
+    assert [row["id"] for row in calve.rows("t")] == ["A", "B", "C"]

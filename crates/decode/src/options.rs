@@ -192,6 +192,8 @@ pub struct Options {
     pub constants: Vec<(String, String)>,
     /// Whether to leave out a column that the table lacks, instead of failing.
     pub ignore_unknown: bool,
+    /// Whether a record that has only such columns is then a row of nulls, as it is in a query.
+    pub allows_null_rows: bool,
     /// Whether the table will grow to fit. An unknown column is then passed over until it has a
     /// value, from which its type can be inferred.
     pub evolve: bool,

@@ -162,7 +162,7 @@ impl Splitter {
     }
 
     fn looks_for_totals(&self) -> bool {
-        !self.is_live && self.rules.options.header.is_none()
+        !self.is_live && self.rules.options.header != Some(true)
     }
 
     /// Judges the first and the last rows of a CSV input, if `chunk` has them.
@@ -179,7 +179,8 @@ impl Splitter {
         let (text, line) = (&chunk.bytes, chunk.first_line);
         if let Some(found) = csv::inspect_first_rows(&mut layout, text, line, columns, &self.rules)
         {
-            chunk.suspects.extend(found);
+            // Which rows of a live input arrive together is chance, and must not decide a row's fate.
+            chunk.suspects.extend(found.into_iter().filter(|_| !self.is_live));
             chunk.layout = Arc::new(Layout::Csv(layout));
             (self.layout, self.has_rows) = (Some(chunk.layout.clone()), true);
         }

@@ -258,5 +258,6 @@ fn format(job: &mut Ingest, options: &mut Options) -> Result<()> {
     }
     // As in Flink, a table declares only the fields that it wants.
     job.options.ignore_unknown = true;
+    job.options.allows_null_rows = true;
     Ok(())
 }

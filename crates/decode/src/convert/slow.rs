@@ -34,7 +34,21 @@ impl Column<'_> {
         } else {
             self.separator_for_point.get_or_init(|| survey?.separator_for_point(self.input_name))
         };
-        shown.or_else(|| number::separator_shown(text, self.rules.points_may_group))
+        let separator =
+            shown.or_else(|| number::separator_shown(text, self.rules.points_may_group))?;
+        // One mistyped value, or a list such as `101,102,103`, is enough to settle a column.
+        let group_mark = if separator == DecimalSeparator::Point { b',' } else { b'.' };
+        if text.contains(&group_mark) {
+            self.rules.notes.add(&format!("thousands in {}", self.node.path), || {
+                format!(
+                    "column {:?} has a number with two separators, so {:?} is taken to group thousands, as in {}; if it does not, pass --decimal-separator or make the column a string",
+                    self.node.path,
+                    char::from(group_mark),
+                    excerpt(text)
+                )
+            });
+        }
+        Some(separator)
     }
 
     #[inline(never)]

@@ -118,7 +118,7 @@ impl Dialect {
 
 impl Marks {
     /// Whether `text` has a backslash before a quote, and backslashes are not yet escapes.
-    fn has_escaped_quote(self, text: &[u8]) -> bool {
+    pub(super) fn has_escaped_quote(self, text: &[u8]) -> bool {
         let quote = self.quote.filter(|_| self.escape.is_none());
         quote.is_some_and(|quote| memchr::memmem::find(text, &[b'\\', quote]).is_some())
     }
@@ -150,9 +150,13 @@ impl Marks {
         match byte {
             _ if is_mark || matches!(byte, b'\n' | b'\r') => Some(byte),
             _ if self.quote.is_some() || self.escape != Some(b'\\') => None,
+            b'b' => Some(0x08),
+            b'f' => Some(0x0c),
             b'n' => Some(b'\n'),
             b'r' => Some(b'\r'),
             b't' => Some(b'\t'),
+            b'v' => Some(0x0b),
+            b'Z' => Some(0x1a),
             b'0' => Some(0),
             _ => None,
         }

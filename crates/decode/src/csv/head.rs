@@ -98,6 +98,7 @@ fn head_of(chosen: &Candidate<'_>, options: &Options, lines_before: u64) -> Resu
     }
     let row = if options.header.is_some() { 0 } else { chosen.header_row(lines_before)? };
     chosen.check_quotes(row)?;
+    chosen.check_escapes(row)?;
     let (mut layout, mut notes) = (CsvLayout::without_header(sample.dialect.clone()), Vec::new());
     if options.header == Some(false) {
         return Ok(Head { len: 0, layout, is_spaced: false, notes });

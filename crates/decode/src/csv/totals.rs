@@ -70,14 +70,18 @@ pub(crate) fn totals_rows(layout: &CsvLayout, before: &[u8], text: &[u8]) -> Vec
     }
     let text = &[before, text].concat();
     let records = Records::read(text, &layout.dialect);
+    let has_header = layout.names.is_some();
     let fault = |row: usize| {
         let label = label_field(&records, row)
-            .filter(|label| may_be_totals(&records, row, *label, !before.is_empty()))?;
+            .filter(|label| may_be_totals(&records, row, *label, !before.is_empty(), has_header))?;
         let name =
             layout.names.as_ref().and_then(|names| names.get(label)).map_or("", String::as_str);
         let shown = excerpt(records.cell(row, label).ok()?.raw(text));
-        let hint =
-            format!("Remove the row if it does. Pass {} if it is data.", layout.header_flags());
+        let keep = match has_header {
+            true => format!("Pass {}", layout.header_flags()),
+            false => "Put it in a file of its own".to_owned(),
+        };
+        let hint = format!("Remove the row if it does. {keep} if it is data.");
         let message = format!("{shown} could start a row of totals, not of data");
         Some(
             Fault::new(records.span(row).start.checked_sub(before.len())?, message)
@@ -92,13 +96,21 @@ pub(crate) fn totals_rows(layout: &CsvLayout, before: &[u8], text: &[u8]) -> Vec
 ///
 /// A label that is on other rows too is data, as in a breakdown by group. A last row that starts
 /// with a plain label needs only the largest number, as it may also hold averages or rounded sums.
+/// That holds only if the input `has_header`, since otherwise no flag can say that the row is data.
 /// `is_partial` says that the input may have rows before `records`, which add to a sum.
-fn may_be_totals(records: &Records<'_>, row: usize, label: usize, is_partial: bool) -> bool {
+fn may_be_totals(
+    records: &Records<'_>,
+    row: usize,
+    label: usize,
+    is_partial: bool,
+    has_header: bool,
+) -> bool {
     let alike = || (0..records.len()).filter(|other| records.width(*other) == records.width(row));
     if alike().any(|other| other != row && records.raw(other, label) == records.raw(row, label)) {
         return false;
     }
-    let is_plain = row + 1 == records.len()
+    let is_plain = has_header
+        && row + 1 == records.len()
         && (0..label).all(|field| records.raw(row, field).trim_ascii().is_empty())
         && str::from_utf8(records.raw(row, label)).is_ok_and(is_totals_label);
     let could_be_sum = |field: usize, separator: DecimalSeparator| {

@@ -48,8 +48,9 @@ pub(crate) fn read_records(
     let likely_rows = text.len() / (12 * columns.nodes.len() + 16);
     let (mut lexer, mut fields) = (Lexer { text, at: 0 }, builders(&columns.nodes, likely_rows));
     let (mut starts, mut broken) = (Vec::with_capacity(likely_rows), None);
-    let needs_known_key =
-        rules.options.ignore_unknown && !(0..columns.nodes.len()).all(is_constant);
+    let needs_known_key = rules.options.ignore_unknown
+        && !rules.options.allows_null_rows
+        && !(0..columns.nodes.len()).all(is_constant);
     while broken.is_none() && !lexer.is_done() {
         let start = lexer.at as u32;
         match lexer

@@ -41,6 +41,18 @@ fn a_last_row_of_totals() {
 }
 
 #[test]
+fn totals_with_no_header() {
+    let headless = |text| input(text).with(|options| options.header = Some(false));
+    headless("pen,3\nink,4\nTotal,7\n").is_refused("c1 string, c2 long", "row of totals");
+    for data in ["Shell,3\nBP,4\nTotal,9\n", "Total,7\n"] {
+        assert_eq!(
+            headless(data).new_table().unwrap().rows.as_array().unwrap().len(),
+            data.lines().count()
+        );
+    }
+}
+
+#[test]
 fn totals_under_a_longer_label_or_above_a_footnote() {
     for end in
         ["Total sales,7\n", "Shop total,7\n", "Total,7\nAverage,3.5\n", "Total,7\nSource: shop,\n"]

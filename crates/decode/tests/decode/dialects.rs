@@ -78,6 +78,9 @@ fn backslash_escapes_are_refused_until_they_are_named() {
 
 #[test]
 fn a_backslash_is_text_unless_it_is_the_escape() {
+    escaped("id\ttext\n1\ta\\b\\f\\v\\Z\n")
+        .with(|options| options.quote = Some("none".parse().unwrap()))
+        .gives(ID_TEXT, &json!([[1, "a\u{8}\u{c}\u{b}\u{1a}"]]));
     input("id,text\n1,\"C:\\new\\\"\n").gives(ID_TEXT, &json!([[1, "C:\\new\\"]]));
     escaped("id,text\n1,C:\\new\n2,\\N\n").gives(ID_TEXT, &json!([[1, "C:\\new"], [2, null]]));
     escaped("id\ttext\n1\ta\\tb\\nc\\\\\n")

@@ -177,6 +177,24 @@ impl<'a> Candidate<'a> {
         })
     }
 
+    /// Fails if several rows from `first` on are broken by a backslash before a quote. To set only
+    /// those aside would leave the other rows' escapes in their values.
+    pub fn check_escapes(&self, first: usize) -> Result<(), Fault> {
+        let Sample { dialect, records, rows, .. } = &self.sample;
+        let escaped =
+            (first..*rows).filter(|row| dialect.marks.has_escaped_quote(self.sample.line(*row)));
+        let mut faults = escaped.filter_map(|row| Some((row, records.texts(row).err()?)));
+        match (faults.next(), faults.next()) {
+            (Some((row, _)), Some(_)) if !dialect.is_quote_stated => {
+                let line = self.sample.line(row);
+                let message = format!("{} has a backslash before a quote", excerpt(line));
+                Err(Fault::new(records.span(row).start, message)
+                    .with_hint(dialect.marks.quoting_hint(line)))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Fails if single quotes enclose every name in row `first`, or every text below it.
     pub fn check_quotes(&self, first: usize) -> Result<(), Fault> {
         let Sample { dialect, records, rows, .. } = &self.sample;
