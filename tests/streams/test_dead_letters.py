@@ -5,7 +5,18 @@ from datetime import UTC, datetime
 
 import pytest
 from support import engines
-from support.live import FAST, idle, ids, lines, metadata, numbered, row_count, schema, snapshots
+from support.live import (
+    FAST,
+    idle,
+    ids,
+    lines,
+    load,
+    metadata,
+    numbered,
+    row_count,
+    schema,
+    snapshots,
+)
 
 ASIDE = ("--dead-letter", "bad")
 STDIN = ("ingest", "-", "t", "--format", "json", "--schema", "id long", *ASIDE)
@@ -232,10 +243,14 @@ def test_a_rollback_doubles_no_letter(calve, table):
     calve.write("in/c.json", lines({"id": "z"}))
     calve.run(*JOB)
     calve.run("rollback", "t", "--snapshot", first)
+    # Neither another writer's commit nor the job's own first one may hide the rollback.
+    load(calve, [3])
     calve.write("in/c.json", lines({"id": "other"}))
+    calve.run("ingest", "in/c.json", *JOB[2:])
+    assert "not set aside again" in calve.run("ingest", "./in/b.json", *JOB[2:]).stderr
     calve.write("in/d.json", lines({"id": "y"}))
     calve.run(*JOB)
-    assert ids(calve) == [1, 2]
+    assert ids(calve) == [1, 2, 3]
     assert sorted(
         (row["source"], row["position"], row["record_text"]) for row in letters(calve)
     ) == [
@@ -249,3 +264,11 @@ def test_a_rollback_doubles_no_letter(calve, table):
             ("d", 1, "y"),
         ]
     ]
+
+
+def test_records_that_only_look_alike_are_both_kept(calve):
+    calve.write("in/a.json", lines({"id": 1}, {"id": "x"}))
+    calve.run(*JOB)
+    calve.run(*(word if word != "j" else "other" for word in JOB))
+    assert ids(calve) == [1, 1]
+    assert places(calve) == [("in/a.json", 2)] * 2

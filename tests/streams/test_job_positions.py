@@ -145,7 +145,7 @@ def test_job_stops_when_its_positions_cannot_be_known(calve, table):
 
 def test_confirm_goes_on_from_the_last_commit(calve, table):
     load_file(calve, 1)
-    assert "no positions to confirm" in calve.fails("job", "t", "confirm", "files")
+    assert "nothing to confirm" in calve.fails("job", "t", "confirm", "files")
     before = metadata(table)["properties"]
     calve.run("ingest", "-", "t", "--mode", "overwrite", stdin=numbered([1]))
     publish(table, {"properties": before})

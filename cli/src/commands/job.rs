@@ -76,7 +76,11 @@ impl Job {
             }
             Action::Confirm { .. } => positions
                 .unconfirmed(name)
-                .ok_or_else(|| missing(format!("job {name:?} has no positions to confirm")))?
+                .ok_or_else(|| {
+                    missing(format!(
+                        "the positions of job {name:?} are known, so there is nothing to confirm"
+                    ))
+                })?
                 .iter()
                 .try_for_each(|(key, last)| advance.step(key, None, Some(last.clone())))?,
             Action::Drop { topics, .. } => {

@@ -43,7 +43,7 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    hint: Option<String>,
+    hint: Option<Box<str>>,
     /// For a failure that is likely to pass, the least wait before another try, in seconds.
     retry_after: Option<u32>,
 }
@@ -87,7 +87,7 @@ impl Error {
     /// Sets what the user should do next.
     #[must_use]
     pub fn with_hint(mut self, hint: impl Display) -> Self {
-        self.hint = Some(hint.to_string());
+        self.hint = Some(hint.to_string().into());
         self
     }
 

@@ -131,20 +131,28 @@ impl Positions {
         Ok(positions)
     }
 
-    /// Whether `job` once committed positions other than those at the head of `branch`.
-    pub fn were_rolled_back(&self, table: &TableMetadata, branch: &str, job: &str) -> bool {
-        matches!(Copy::of(table, branch), Ok(Some(copy))
-            if copy.rolled_back.contains(job) || copy.positions.jobs.get(job) != self.jobs.get(job))
-    }
-
     /// Whether the jobs and the dead letters of the two are the same.
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         self.current() == other.current()
     }
 
-    /// The name and the value of the property that copies the positions of `snapshot`.
-    pub fn for_property(&self, snapshot: &Snapshot, branch: &str) -> Result<(String, String)> {
-        Copy::new(self, Some(snapshot)).stored(branch)
+    /// The jobs that last committed other positions than these, which are at the head of `branch`.
+    pub fn rolled_back(&self, table: &TableMetadata, branch: &str) -> BTreeSet<String> {
+        let Ok(Some(copy)) = Copy::of(table, branch) else { return BTreeSet::new() };
+        let moved =
+            copy.positions.jobs.into_iter().filter(|(job, last)| self.jobs.get(job) != Some(last));
+        moved.map(|(job, _)| job).chain(copy.rolled_back).collect()
+    }
+
+    /// The name and the value of the property that copies the positions of `snapshot`. The jobs that
+    /// were `rolled_back` before it have yet to learn of that.
+    pub fn for_property(
+        &self,
+        snapshot: &Snapshot,
+        branch: &str,
+        rolled_back: BTreeSet<String>,
+    ) -> Result<(String, String)> {
+        Copy { rolled_back, ..Copy::new(self, Some(snapshot)) }.stored(branch)
     }
 
     /// The update by which these are the positions of `branch` once `head` is its head, if the

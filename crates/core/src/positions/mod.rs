@@ -100,6 +100,12 @@ impl Advance {
         Ok(())
     }
 
+    /// The job's name.
+    #[doc(hidden)]
+    pub fn job(&self) -> &str {
+        &self.job
+    }
+
     /// Whether no position moves.
     pub fn is_empty(&self) -> bool {
         self.moves.is_empty()

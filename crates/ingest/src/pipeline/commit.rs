@@ -7,7 +7,7 @@ use calve_core::{Error, ErrorKind, Result};
 use calve_table::{Commit, OVERWRITE_KEY, Overwrite};
 use tokio::time::Instant;
 
-use super::{Letters, Pipeline};
+use super::Pipeline;
 use crate::ledger::{Ledger, LoadedFiles};
 use crate::read::Checkpoint;
 use crate::{Event, Mode, Report};
@@ -155,14 +155,16 @@ impl Pipeline<'_> {
         let (mut positions, mut files) = (all.job(name)?, LoadedFiles::new());
         positions.remove(OVERWRITE_KEY);
         if resumes {
-            if all.were_rolled_back(self.table.metadata(), self.table.branch(), name)
-                && !std::mem::replace(&mut self.has_told_of_rollback, true)
-            {
+            let was_rolled_back =
+                all.rolled_back(self.table.metadata(), self.table.branch()).contains(name);
+            if was_rolled_back && !std::mem::replace(&mut self.has_told_of_rollback, true) {
                 self.job.emit(&Event::Note(&format!(
                     "the table was rolled back, so job {name:?} loads the rolled-back records again"
                 )));
             }
-            self.letters.iter_mut().for_each(Letters::resume);
+            if let Some(letters) = &mut self.letters {
+                letters.resume(self.table, was_rolled_back).await?;
+            }
             (self.ledger, files) = Ledger::load(self.table, &positions).await?;
             self.shared.must_resume.store(false, Ordering::SeqCst);
             self.follow_table().await?;

@@ -4,6 +4,8 @@
 //! dead-letter table. A record is the same if its source, its position and its bytes are.
 
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
@@ -17,63 +19,85 @@ use futures::TryStreamExt;
 use super::sift::Letter;
 
 /// How far the dead letters of one main table reach.
+#[derive(Default)]
 pub(super) struct Held {
-    /// Selects the rows of that table.
-    target: Predicate,
+    /// The location of that table.
+    target: String,
+    sources: Sources,
     /// The highest position in each source. A record beyond it is new, with no need to look.
-    last_positions: HashMap<String, i64>,
+    last_positions: HashMap<Arc<Path>, i64>,
+}
+
+/// What each name of a source stands for, since a file's path may be typed in many ways.
+#[derive(Default)]
+struct Sources(HashMap<String, Arc<Path>>);
+
+impl Sources {
+    fn resolve(&mut self, name: &str) -> Arc<Path> {
+        if let Some(known) = self.0.get(name) {
+            return known.clone();
+        }
+        let path = std::fs::canonicalize(name).unwrap_or_else(|_| name.into());
+        self.0.entry(name.to_owned()).or_insert(path.into()).clone()
+    }
 }
 
 impl Held {
     /// Reads what `table` holds for the main table at `location`.
     pub async fn read(table: &Table, location: &str) -> Result<Self> {
-        let target = Reference::new("target").equal_to(Datum::string(location));
-        let mut last_positions = HashMap::new();
-        for_each_batch(table, &target, &["source", "position"], |batch| {
+        let mut held = Self { target: location.to_owned(), ..Self::default() };
+        for_each_batch(table, &of_target(location), &["source", "position"], |batch| {
             for (source, position) in places(batch).flatten() {
-                match last_positions.get_mut(source) {
-                    Some(last) => *last = position.max(*last),
-                    None => drop(last_positions.insert(source.to_owned(), position)),
-                }
+                let last =
+                    held.last_positions.entry(held.sources.resolve(source)).or_insert(position);
+                *last = position.max(*last);
             }
         })
         .await?;
-        Ok(Self { target, last_positions })
+        Ok(held)
     }
 
     /// Those of `letters` that `table` lacks.
     pub async fn absent<'a>(
-        &self,
+        &mut self,
         letters: &'a [Letter],
         table: &Table,
     ) -> Result<Vec<&'a Letter>> {
-        let may_be_held = |letter: &&Letter| {
-            self.last_positions.get(&letter.source).is_some_and(|last| letter.position <= *last)
-        };
-        let (sources, positions): (HashSet<_>, HashSet<_>) = (letters.iter().filter(may_be_held))
-            .map(|letter| (Datum::string(&letter.source), Datum::long(letter.position)))
+        if self.last_positions.is_empty() {
+            return Ok(letters.iter().collect());
+        }
+        let own = Vec::from_iter(
+            letters.iter().map(|letter| (self.sources.resolve(&letter.source), letter)),
+        );
+        let (paths, positions): (HashSet<_>, HashSet<_>) = (own.iter())
+            .filter(|(path, letter)| self.last_positions.get(path) >= Some(&letter.position))
+            .map(|(path, letter)| (path, Datum::long(letter.position)))
             .unzip();
         let mut held = HashSet::new();
-        if !sources.is_empty() {
-            let filter = (self.target.clone())
-                .and(Reference::new("source").is_in(sources))
+        if !paths.is_empty() {
+            let names = self.sources.0.iter().filter(|(_, path)| paths.contains(path));
+            let filter = of_target(&self.target)
+                .and(Reference::new("source").is_in(names.map(|(name, _)| Datum::string(name))))
                 .and(Reference::new("position").is_in(positions));
             for_each_batch(table, &filter, &["source", "position", "record"], |batch| {
-                let records = places(batch).zip(batch.column(2).as_binary::<i64>());
-                held.extend(records.filter_map(|(place, bytes)| {
-                    place
-                        .zip(bytes)
-                        .map(|((source, at), bytes)| (source.to_owned(), at, bytes.to_vec()))
-                }));
+                for (place, bytes) in places(batch).zip(batch.column(2).as_binary::<i64>()) {
+                    if let Some(((source, position), bytes)) = place.zip(bytes) {
+                        held.insert((self.sources.resolve(source), position, bytes.to_vec()));
+                    }
+                }
             })
             .await?;
         }
-        let is_held = |letter: &&Letter| {
-            may_be_held(letter)
-                && held.contains(&(letter.source.clone(), letter.position, letter.bytes.clone()))
+        let is_absent = |(path, letter): &(Arc<Path>, &Letter)| {
+            held.is_empty()
+                || !held.contains(&(path.clone(), letter.position, letter.bytes.clone()))
         };
-        Ok(letters.iter().filter(|letter| !is_held(letter)).collect())
+        Ok(own.into_iter().filter(is_absent).map(|(_, letter)| letter).collect())
     }
+}
+
+fn of_target(location: &str) -> Predicate {
+    Reference::new("target").equal_to(Datum::string(location))
 }
 
 /// The source and the position of each row, from the first two columns.

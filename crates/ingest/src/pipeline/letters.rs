@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_array::{
     ArrayRef, Int64Array, LargeBinaryArray, RecordBatch, StringArray, TimestampMillisecondArray,
 };
+use calve_core::alter::Alteration;
 use calve_core::positions::Delivered;
 use calve_core::syntax::{format_schema, parse_schema};
 use calve_core::{Error, ErrorKind, Result, TableDefinition};
@@ -32,10 +33,11 @@ pub(super) struct Letters {
     /// Why the first of those was bad.
     example: Option<Error>,
     upkeep: Upkeep,
-    /// Whether the source may give a record again that was set aside before.
-    can_replay: bool,
+    /// The job's name, if its source can be read again.
+    job: Option<String>,
     /// What the table held when the source last resumed. It is read at the first bad record.
     held: Option<Held>,
+    has_left_out: bool,
 }
 
 impl Letters {
@@ -84,8 +86,9 @@ impl Letters {
             seen: (0, 0),
             example: None,
             upkeep: Upkeep::default(),
-            can_replay: job.can_replay(),
+            job: job.job_name(),
             held: None,
+            has_left_out: false,
         };
         if job.interval().is_some() {
             letters.create().await?;
@@ -126,33 +129,57 @@ impl Letters {
         }
     }
 
-    /// Notes that the source goes on from the main table's positions, which may have moved back.
-    pub fn resume(&mut self) {
-        self.held = None;
+    /// The property of the dead-letter table which says that a rollback has moved this job back.
+    /// The main table forgets that at the job's next commit, long before all is read again.
+    fn rollback_property(&self, main: &Table) -> Option<String> {
+        Some(format!("calve.rolled-back.{}.{}", main.metadata().uuid()?, self.job.as_ref()?))
     }
 
-    /// Those of `letters` that no earlier reading of the same records has set aside.
+    /// Notes that the source goes on from the positions in `main`.
+    pub async fn resume(&mut self, main: &Table, was_rolled_back: bool) -> Result<()> {
+        self.held = None;
+        let Some(property) = self.rollback_property(main).filter(|_| was_rolled_back) else {
+            return Ok(());
+        };
+        self.table.refresh().await?;
+        if self.table.metadata_location().is_none()
+            || self.table.metadata().properties().get(&property).is_some()
+        {
+            return Ok(());
+        }
+        self.table.alter(&[Alteration::SetProperties([(property, "true".to_owned())].into())]).await
+    }
+
+    /// Those of `letters` that were not set aside before a rollback.
     async fn not_held<'a>(
         &mut self,
         letters: &'a [Letter],
         main: &Table,
     ) -> Result<Vec<&'a Letter>> {
-        if letters.is_empty() || !self.can_replay {
-            return Ok(letters.iter().collect());
+        if self.held.is_none()
+            && !letters.is_empty()
+            && let Some(property) = self.rollback_property(main)
+        {
+            self.table.refresh().await?;
+            self.deliver(main).await?;
+            self.held = Some(match self.table.metadata().properties().get(&property) {
+                Some(_) => Held::read(&self.table, main.metadata().location()).await?,
+                None => Held::default(),
+            });
         }
-        let held = match self.held.take() {
-            Some(held) => held,
-            None => {
-                self.table.refresh().await?;
-                self.deliver(main).await?;
-                Held::read(&self.table, main.metadata().location()).await?
-            }
-        };
-        self.held.insert(held).absent(letters, &self.table).await
+        match &mut self.held {
+            Some(held) => held.absent(letters, &self.table).await,
+            None => Ok(letters.iter().collect()),
+        }
     }
 
     pub async fn write(&mut self, letters: &[Letter], main: &Table) -> Result<()> {
-        let letters = self.not_held(letters, main).await?;
+        let (count, letters) = (letters.len(), self.not_held(letters, main).await?);
+        if letters.len() < count && !std::mem::replace(&mut self.has_left_out, true) {
+            tracing::warn!(
+                "bad records that were set aside before the rollback are not set aside again"
+            );
+        }
         if letters.is_empty() {
             return Ok(());
         }

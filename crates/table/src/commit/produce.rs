@@ -196,6 +196,20 @@ impl Batch {
         Ok(positions)
     }
 
+    /// The property that copies the `positions` of `snapshot`, which follows the head of `table`.
+    fn copy_of(
+        &self,
+        positions: &Positions,
+        table: &Table,
+        snapshot: &Snapshot,
+    ) -> Result<(String, String)> {
+        let mut rolled_back = table.positions()?.rolled_back(table.metadata(), table.branch());
+        if let Some(advance) = &self.commit.advance {
+            rolled_back.remove(advance.job());
+        }
+        positions.for_property(snapshot, table.branch(), rolled_back)
+    }
+
     fn due_to_expire(&self, metadata: &TableMetadata, now_ms: i64) -> Result<Vec<Arc<Snapshot>>> {
         if !self.commit.expire || !metadata.properties().allows_deletion()? {
             return Ok(Vec::new());
@@ -303,7 +317,7 @@ impl Change for Batch {
         let files = edit.added.into_iter().map(|entry| entry.file.path);
         let uses = created.map(|manifest| manifest.path).chain(files).chain([list]).collect();
         let expires = self.due_to_expire(metadata, now_ms)?;
-        let copy = stored.map(|_| positions.for_property(&snapshot, branch)).transpose()?;
+        let copy = stored.map(|_| self.copy_of(&positions, table, &snapshot)).transpose()?;
         attempt.move_head(metadata, branch, snapshot.clone());
         attempt
             .updates

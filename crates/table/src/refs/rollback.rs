@@ -114,7 +114,7 @@ impl Change for Rollback {
         }
         kept.adopt_letters(&now);
         let snapshot = self.child(table, &kept).await?;
-        let copy = kept.for_property(&snapshot, branch)?;
+        let copy = kept.for_property(&snapshot, branch, now.rolled_back(metadata, branch))?;
         let mut attempt = Attempt::default();
         attempt.move_head(metadata, branch, snapshot);
         attempt.updates.push(TableUpdate::SetProperties { updates: [copy].into() });

@@ -179,7 +179,10 @@ fn positions_outlive_a_move_that_another_engine_buries_and_expires() {
             }
             let (metadata, positions) =
                 (table.metadata(), folder.load().await.positions().unwrap());
-            assert_eq!(positions.were_rolled_back(metadata, "main", "job"), action == "rollback");
+            assert_eq!(
+                positions.rolled_back(metadata, "main").contains("job"),
+                action == "rollback"
+            );
             for _ in 0..2 {
                 folder.commit_foreign(Operation::Append).await;
             }

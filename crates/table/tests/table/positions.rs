@@ -115,12 +115,14 @@ fn a_rollback_takes_the_positions_back() {
         folder.roll_back(snapshots[0]).await;
         folder.commit_foreign(Operation::Append).await;
         assert_eq!(load(&mut running, 3..4).await.unwrap_err().kind(), ErrorKind::Fenced);
-        assert!(running.positions().unwrap().were_rolled_back(
-            running.metadata(),
-            MAIN_BRANCH,
-            JOB
-        ));
+        let is_marked = |table: &Table| {
+            table.positions().unwrap().rolled_back(table.metadata(), MAIN_BRANCH).contains(JOB)
+        };
+        assert!(is_marked(&running));
+        folder.load().await.append(Vec::new()).await.unwrap();
+        assert!(is_marked(&folder.load().await));
         finish(&folder, &mut running, 5).await;
+        assert!(!is_marked(&running));
     });
 }
 
