@@ -86,7 +86,7 @@ def test_the_example_job_starts(calve, start):
 
 def test_every_command_has_an_example_and_is_completed(calve):
     listed = calve.run("--help").stdout.decode().split("Commands:")[1].split("\n\n")[0]
-    commands = set(re.findall(r"^  (\w+)", listed, re.MULTILINE)) - {"help"}
+    commands = set(re.findall(r"^  ([\w-]+)", listed, re.MULTILINE)) - {"help"}
     assert {"ingest", "sql", "completions"} <= commands
     for command in commands:
         assert (
