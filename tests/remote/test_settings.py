@@ -174,13 +174,23 @@ def test_a_lock_free_table_takes_no_lock(place, proxy):
     assert table.ids() == [1, 2] and not lock.has_struck
 
 
-def test_a_locked_commit_sets_no_condition(place, proxy):
-    table = place("hive4")
+def test_a_locked_commit_does_without_a_condition_that_the_metastore_fails_on(place, proxy):
+    """Hive 4.0 fails so on Derby."""
+    table, refused = place("hive4"), []
     table.append([1])
     link = proxy(table.properties["uri"])
-    condition = link.spoil(b"expected_parameter")
+
+    def throw(call):
+        if b"expected_parameter" not in call:
+            return None
+        refused.append(call)
+        # A reply with the call's name and number, whose field 2 is a `MetaException`.
+        name_and_number = call[4 : 12 + int.from_bytes(call[4:8])]
+        return b"\x80\1\0\2" + name_and_number + b"\x0c\0\2\x0b\0\1\0\0\0\5Derby\0\0"
+
+    link.intercept = throw
     table.but({"uri": link.url}).append([2])
-    assert table.ids() == [1, 2] and not condition.has_struck
+    assert table.ids() == [1, 2] and len(refused) == 1
 
 
 WRONG = "wrong-calve-secret"

@@ -4,6 +4,7 @@ import re
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from socketserver import BaseRequestHandler, ThreadingTCPServer
@@ -53,6 +54,8 @@ class Proxy(ThreadingTCPServer):
         self.turn = threading.Lock() if in_turn else None
         self.faults: list[Fault] = []
         self.log: list[Exchange] = []
+        # It may give a reply to a request, which the server then never gets.
+        self.intercept: Callable[[bytes], bytes | None] = lambda _: None
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def server_close(self) -> None:
@@ -108,6 +111,9 @@ class Link(BaseRequestHandler):
     def forward(self, far: socket.socket) -> None:
         with suppress(OSError):
             while data := self.request.recv(1 << 18):
+                if reply := self.server.intercept(data):
+                    self.request.sendall(reply)
+                    continue
                 if line := REQUEST.match(data):
                     self.exchange = Exchange(line[1].decode(), line[2].decode(), time.monotonic())
                     self.server.log.append(self.exchange)
