@@ -133,7 +133,7 @@ impl<'a> Records<'a> {
         Ok(self.marks.escape.map_or(cell, |escape| self.with_escapes(cell, escape)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn cell_at(&self, bound: usize, quote: u8) -> Result<Cell, Fault> {
         let (start, end) = (self.bounds[bound] as usize, self.bounds[bound + 1] as usize - 1);
         match self.text.get(start) {
@@ -165,6 +165,7 @@ impl<'a> Records<'a> {
     }
 
     /// The cell of a field that starts with a quote or a space.
+    #[inline(never)]
     fn quoted(&self, start: usize, end: usize) -> Result<Cell, Fault> {
         let field = &self.text[start..end];
         let padding = field.iter().take_while(|byte| **byte == b' ').count();
