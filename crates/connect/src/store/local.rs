@@ -7,12 +7,17 @@ use calve_core::{Error, Result};
 use calve_table::{Place, QuickListing, Storage};
 use object_store::local::LocalFileSystem;
 
+use super::listings::Listings;
+
 /// Every write is synced, with its folder, before it is reported.
-pub(crate) struct LocalStorage(Arc<LocalFileSystem>);
+pub(crate) struct LocalStorage {
+    store: Arc<LocalFileSystem>,
+    listings: Arc<Listings>,
+}
 
 impl LocalStorage {
     pub fn new() -> Self {
-        Self(Arc::new(LocalFileSystem::new().with_fsync(true)))
+        Self { store: Arc::new(LocalFileSystem::new().with_fsync(true)), listings: Arc::default() }
     }
 }
 
@@ -29,7 +34,7 @@ impl Storage for LocalStorage {
     fn locate(&self, location: &str) -> Result<Place> {
         let elsewhere =
             || Error::unsupported(format!("{location} is not on the local file system"));
-        Place::new(self.0.clone(), local_path(location).ok_or_else(elsewhere)?)
+        Place::new(self.store.clone(), local_path(location).ok_or_else(elsewhere)?)
     }
 
     fn same_place(&self, a: &str, b: &str) -> bool {
@@ -40,18 +45,11 @@ impl Storage for LocalStorage {
 
     /// The store's own listing also asks for the size of every file, which is far slower.
     fn list_quickly(&self, folder: &str, wanted: fn(&str) -> bool) -> Option<QuickListing> {
-        let folder = local_path(folder)?.to_owned();
+        let (folder, listings) = (local_path(folder)?.to_owned(), self.listings.clone());
         Some(Box::pin(async move {
-            let list = move || {
-                let names = std::fs::read_dir(&folder).and_then(|entries| {
-                    let names = entries.map(|entry| Ok(entry?.file_name().into_string().ok()));
-                    let names = names.filter_map(Result::transpose);
-                    names.filter(|name| name.as_deref().map_or(true, wanted)).collect()
-                });
-                match names {
-                    Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
-                    other => other.map_err(|error| Error::io(error).at(&folder)),
-                }
+            let list = move || match listings.names(&folder, wanted) {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
+                other => other.map_err(|error| Error::io(error).at(&folder)),
             };
             match tokio::runtime::Handle::try_current() {
                 Ok(runtime) => runtime.spawn_blocking(list).await.map_err(Error::internal)?,

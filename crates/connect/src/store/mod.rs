@@ -4,10 +4,13 @@ pub(crate) mod aws;
 mod azure;
 mod gcs;
 pub(crate) mod lease;
+mod listings;
 pub(crate) mod local;
 mod parts;
 mod refusal;
 mod remote;
+#[cfg(target_os = "linux")]
+mod watch;
 
 use std::collections::HashMap;
 use std::net::ToSocketAddrs;
