@@ -50,7 +50,8 @@ fn a_long_value_that_repeats_is_read_and_compacted_in_small_batches() {
 
 #[test]
 fn equality_deletes_that_do_not_fit_give_the_same_rows() {
-    let keys: [(&str, fn(u64) -> Cell); 2] = [
+    type KeyOf = fn(u64) -> Cell;
+    let keys: [(&str, KeyOf); 2] = [
         ("long", |id| Cell::Int(id.into())),
         // The later keys are longer, so that the buckets are fuller than was planned.
         ("string", |id| Cell::text(&format!("{id:05}").repeat(1 + (id as usize / 3000) * 40))),
