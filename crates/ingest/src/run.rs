@@ -37,7 +37,7 @@ impl Ingest {
         context: &Context,
     ) -> Result<Report> {
         self.check()?;
-        let report = Run { job: self, catalog, name, context }.all().await?;
+        let report = Box::pin(Run { job: self, catalog, name, context }.all()).await?;
         if self.until_end && self.stop.is_requested() {
             return Err(Error::new(
                 ErrorKind::Interrupted,

@@ -245,7 +245,7 @@ impl Letters {
 
     /// Drops what has been written and not finished.
     pub async fn reset(&mut self) -> Result<()> {
-        std::mem::replace(&mut self.writer, self.table.writer()?).abort().await;
+        Box::pin(std::mem::replace(&mut self.writer, self.table.writer()?).abort()).await;
         Ok(())
     }
 }

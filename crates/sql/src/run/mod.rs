@@ -20,11 +20,18 @@ use datafusion::sql::sqlparser::ast::Ident;
 use crate::error::{interrupted, mistake};
 
 /// `work`, unless `stop` comes first.
-async fn unless_stopped<T>(stop: &Stop, work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::select! {
-        biased;
-        () = stop.requested() => Err(interrupted()),
-        result = work => result,
+fn unless_stopped<T>(
+    stop: &Stop,
+    work: impl Future<Output = Result<T>>,
+) -> impl Future<Output = Result<T>> {
+    // An `async fn` would hold room for `work` twice, in every caller.
+    let work = Box::pin(work);
+    async move {
+        tokio::select! {
+            biased;
+            () = stop.requested() => Err(interrupted()),
+            result = work => result,
+        }
     }
 }
 

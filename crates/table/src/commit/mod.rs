@@ -110,9 +110,9 @@ impl Table {
     pub async fn commit(&mut self, commit: Commit) -> Result<Arc<Snapshot>> {
         let has_deletes = commit.files.iter().any(|file| file.content != Content::Data);
         if has_deletes && self.metadata().properties().copies_on_write()? {
-            return self.copy_on_write(commit).await;
+            return Box::pin(self.copy_on_write(commit)).await;
         }
-        self.commit_as_is(commit).await
+        Box::pin(self.commit_as_is(commit)).await
     }
 
     pub(crate) async fn commit_as_is(&mut self, commit: Commit) -> Result<Arc<Snapshot>> {
