@@ -23,8 +23,9 @@ async fn commit_many(world: &World, process: Process) -> Vec<[usize; 3]> {
         advance
             .step("0", (offset > 0).then(|| offset.to_string()), Some((offset + 1).to_string()))
             .unwrap();
-        // A commit does not open its data files, so these need not exist.
+        // A commit does not open its data files, so these can be empty.
         file.path = format!("{}-{offset}", file.path);
+        world.folder.put(&file.path, "").await;
         (commit.files, commit.advance, commit.expire) = (vec![file], Some(advance), true);
         world.clock.take_trace();
         let snapshot = table.commit(commit).await.unwrap();
