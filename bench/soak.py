@@ -1,6 +1,6 @@
 """Streams upserts from Kafka to S3 under kills, pauses and dropped replies, and checks the table.
 
-docs/reliability.md has the method. It exits 1 if a check fails, and then keeps its logs.
+docs/internals/soak.md has the method. It exits 1 if a check fails, and then keeps its logs.
 """
 
 import argparse

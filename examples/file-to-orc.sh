@@ -1,6 +1,6 @@
 #!/bin/sh
 # Appends a CSV file with no header to a keyed ORC table, and prints the table.
-# See docs/from-flink-sql.md.
+# See docs/guides/migrate-flink-sql.md.
 set -eu
 quoted() { printf "'%s'" "$(printf %s "$1" | sed "s/'/''/g")"; }
 

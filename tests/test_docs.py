@@ -24,31 +24,36 @@ from docs.pages import PAGES, ROOT, anchors, blocks, commands, links, programs, 
 from docs.stand_ins import StandIns  # noqa: E402
 
 # These pages have tests of their own.
-TESTED_ELSEWHERE = {"install", "javascript", "reliability", "rust"}
+TESTED_ELSEWHERE = {"docs/guides/install", "docs/reference/javascript", "docs/reference/rust"}
+# These pages name the flags of the scripts in `bench`.
+BENCHMARKS = {"docs/internals/performance", "docs/internals/soak"}
 RUN = [page for page in PAGES if blocks(page) and page not in TESTED_ELSEWHERE]
+CATALOGS = "docs/reference/catalogs"
 
 EVENTS = "calve ingest events.csv warehouse/db/events --partition-by loc\n"
 PEOPLE = "calve ingest people.csv warehouse/db/people\n"
 PROD = "calve ingest events.csv db.events --catalog prod\n"
 # What a page takes for granted.
 BEFORE = {
-    "branches": PEOPLE,
-    "catalogs": PROD,
-    "compaction": EVENTS * 2,
-    "expiry": EVENTS * 12,
-    "follow": PEOPLE + "calve ingest delivery.csv warehouse/db/people --mode overwrite\n",
-    "inspecting": EVENTS * 2 + "calve ingest events.csv warehouse/db/events --branch audit\n",
-    "reading": EVENTS,
-    "sql": """
+    "docs/guides/branch-and-roll-back": PEOPLE,
+    "docs/reference/catalogs": PROD,
+    "docs/guides/compact-a-table": EVENTS * 2,
+    "docs/guides/expire-snapshots": EVENTS * 12,
+    "docs/guides/follow-a-table": PEOPLE
+    + "calve ingest delivery.csv warehouse/db/people --mode overwrite\n",
+    "docs/guides/inspect-a-table": EVENTS * 2
+    + "calve ingest events.csv warehouse/db/events --branch audit\n",
+    "docs/reference/reading": EVENTS,
+    "docs/reference/sql": """
         calve create warehouse/ods/people --schema 'id long, loc string, active boolean'
         calve sql --catalog ./warehouse "insert into ods.people values (1, 'oslo', true)"
         """,
-    "sql-streams": """
+    "docs/guides/transform-with-sql": """
         calve create warehouse/db/people --schema 'id int, name string, sent timestamptz'
         echo '{"id": 1}' | calve ingest - warehouse/db/people
         """,
-    "streams": PEOPLE + "calve job warehouse/db/people set people old-topic/0=7\n",
-    "viewer": EVENTS + PROD,
+    "docs/reference/streams": PEOPLE + "calve job warehouse/db/people set people old-topic/0=7\n",
+    "docs/guides/browse-a-table": EVENTS + PROD,
 }
 
 DEFAULT = re.compile(r"\$\{(\w+):-([\w:]+)\}")
@@ -85,7 +90,7 @@ class Reader:
         shutil.copy(stand_ins.certificate.public, self.folder / "ca.pem")
         changes = [{"id": 1, "loc": "lima", "active": True, "gone": False}]
         pq.write_table(pa.Table.from_pylist(changes), self.folder / "changes.parquet")
-        (names,) = (text for language, text in blocks("catalogs") if language == "yaml")
+        (names,) = (text for language, text in blocks(CATALOGS) if language == "yaml")
         (self.folder / ".pyiceberg.yaml").write_text(stand_ins.substitute(names))
         stand_ins.bucket.objects.clear()
         stand_ins.bucket.put("landing/2026-12-01/a.csv", (self.folder / "people.csv").read_bytes())
@@ -110,7 +115,7 @@ class Reader:
             case "json":
                 json.loads(block)
             case "yaml":
-                assert (language, block) in blocks("catalogs"), "this is not .pyiceberg.yaml"
+                assert (language, block) in blocks(CATALOGS), "this is not .pyiceberg.yaml"
             case _:
                 assert language in ("rust", "text"), f"this test cannot run ```{language}"
 
@@ -225,7 +230,7 @@ def test_the_flags_in_the_text_exist(calve):
         return text + "".join(helps(*command, *table, name) for name in below)
 
     known = set(re.findall(r"--[\w-]+", helps()))
-    for page in PAGES.keys() - TESTED_ELSEWHERE - {"performance"}:
+    for page in PAGES.keys() - TESTED_ELSEWHERE - BENCHMARKS:
         spans = re.findall(r"`((?:calve |--)[^`]*)`", prose(PAGES[page]))
         assert set(re.findall(r"--[\w-]+", " ".join(spans))) <= known, page
 
@@ -240,11 +245,17 @@ def test_the_links_of_a_page_resolve(page):
 
 
 def test_the_paths_in_the_architecture_exist():
-    paths = re.findall(r"`(\w+/[\w/.]+)`", prose(PAGES["architecture"]))
+    paths = re.findall(r"`(\w+/[\w/.]+)`", prose(PAGES["docs/internals/architecture"]))
     assert paths
     for path in set(paths) - {"web/dist"}:
         assert (ROOT / path).exists() or (ROOT / "crates" / path).exists(), path
 
 
-def test_the_readme_links_every_page():
-    assert {f"docs/{page}.md" for page in PAGES if page != "README"} <= set(links(PAGES["README"]))
+def test_the_readme_links_the_index_and_the_index_links_every_page():
+    assert "docs/README.md" in links(PAGES["README"])
+    listed = {f"docs/{link}" for link in links(PAGES["docs/README"])}
+    assert {f"{page}.md" for page in PAGES.keys() - {"README", "docs/README"}} <= listed
+
+
+def test_the_pages_that_this_file_names_exist():
+    assert TESTED_ELSEWHERE | BENCHMARKS | BEFORE.keys() <= PAGES.keys()

@@ -104,5 +104,7 @@ def test_manifests_counts_what_pyiceberg_reads(example, theirs):
 
 
 def test_the_page_shows_the_example_as_it_is():
-    shown = re.search(r"```rust\n(.*?)```", (ROOT / "docs/rust.md").read_text(), re.DOTALL)[1]
+    shown = re.search(
+        r"```rust\n(.*?)```", (ROOT / "docs/reference/rust.md").read_text(), re.DOTALL
+    )[1]
     assert (ROOT / "crates/connect/examples/append.rs").read_text().endswith(shown)

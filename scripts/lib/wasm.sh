@@ -82,7 +82,7 @@ pack_npm() {
     rm -rf "$stage"
     mkdir -p "$stage/lib" "$folder"
     cp -R "$root"/npm/{package.json,tsconfig.json,src} "$root/LICENSE" "$stage"
-    cp "$root/docs/javascript.md" "$stage/README.md"
+    cp "$root/docs/reference/javascript.md" "$stage/README.md"
     ln -s "$npm_tools/node_modules" "$stage/node_modules"
     bindgen npm "$1/calve_wasm" "$stage/src"
     mv "$stage"/src/{calve.js,calve_bg.wasm} "$stage/lib"

@@ -5,7 +5,11 @@ import shlex
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+# Each page by its path in the repository, without ".md".
+PAGES = {
+    path.relative_to(ROOT).with_suffix("").as_posix(): path
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+}
 FENCED = re.compile(r"^ *(?:```|~~~)(\S*)\n(.*?)^ *(?:```|~~~)$", re.MULTILINE | re.DOTALL)
 
 

@@ -26,7 +26,9 @@ def project(tmp_path_factory):
     run(project, "npm", "install", "--offline", "--no-audit", "--cache", outer / "cache", tarball)
 
     readme = (project / "node_modules/calve/README.md").read_text()
-    assert readme == (HERE.parents[1] / "docs/javascript.md").read_text(), "the tarball is stale"
+    assert readme == (HERE.parents[1] / "docs/reference/javascript.md").read_text(), (
+        "the tarball is stale"
+    )
     for sample, name in re.findall(r"^```ts\n(// (\S+)\n.*?)^```", readme, re.M | re.S):
         (project / name).write_text(sample)
     assert len(list(project.glob("*.ts"))) == readme.count("```ts")
