@@ -54,7 +54,9 @@ pub enum LogFormat {
 
 impl Global {
     pub fn context(&self) -> Result<Context> {
-        Ok(Context::new(Arc::new(NativeHost::new()?)).with_memory(self.memory))
+        Ok(Context::new(Arc::new(NativeHost::new()?))
+            .with_memory(self.memory)
+            .with_spelling(crate::spelling::as_flag))
     }
 
     pub fn connector(&self, context: &Context) -> Connector {

@@ -62,6 +62,7 @@ impl Cursor {
             file.as_file().sync_all()?;
             Ok(file.persist(&self.path).map(drop)?)
         };
-        replace().map_err(|error| Error::io(error).at(format!("cursor {}", self.path.display())))
+        replace()
+            .map_err(|error| Error::from_io(error).at(format!("cursor {}", self.path.display())))
     }
 }

@@ -6,6 +6,7 @@ mod config;
 mod cursor;
 mod output;
 mod signals;
+mod spelling;
 mod terminal;
 mod view;
 
@@ -36,7 +37,7 @@ impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
         match error.kind() {
             std::io::ErrorKind::BrokenPipe => Self::ClosedPipe,
-            _ => Self::Error(Error::io(error).at("stdout")),
+            _ => Self::Error(Error::from_io(error).at("stdout")),
         }
     }
 }
@@ -49,11 +50,11 @@ fn main() -> ExitCode {
         Ok(()) | Err(Failure::ClosedPipe) => ExitCode::SUCCESS,
         #[cfg(feature = "sql")]
         Err(Failure::Statement(error)) => {
-            terminal::report(&error);
+            terminal::report(&error.spelled(spelling::as_sql_option));
             ExitCode::FAILURE
         }
         Err(Failure::Error(error)) => {
-            terminal::report(&error);
+            terminal::report(&error.spelled(spelling::as_flag));
             ExitCode::from(if error.kind() == ErrorKind::InvalidArgument { 2 } else { 1 })
         }
     }

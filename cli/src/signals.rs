@@ -10,7 +10,7 @@ const SIGXFSZ: i32 = 25;
 
 /// Calls `stop` at the first signal. The second ends the process without waiting.
 pub fn on_signal(stop: impl FnOnce() + Send + 'static) -> Result<()> {
-    let listen = |kind| signal(kind).map_err(Error::io);
+    let listen = |kind| signal(kind).map_err(Error::from_io);
     let (mut interrupt, mut terminate) =
         (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     // Once this is handled, a file that outgrows its limit fails to write, as on a full disk.

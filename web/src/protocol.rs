@@ -187,8 +187,14 @@ impl Failure {
     }
 }
 
+/// The page's control for `remedy`, if it has one.
+fn as_control(remedy: &calve_core::Remedy) -> Option<String> {
+    (*remedy == calve_core::Remedy::Compact).then(|| "Compact".to_owned())
+}
+
 impl From<calve_core::Error> for Failure {
     fn from(error: calve_core::Error) -> Self {
+        let error = error.spelled(as_control);
         Self { message: error.to_string(), hint: error.hint().map(str::to_owned) }
     }
 }

@@ -68,7 +68,7 @@ fn read_lines<T: DeserializeOwned>(path: &Path, what: &str) -> Result<Vec<T>> {
         std::fs::read_to_string(path)
     };
     let name = if is_stdin { Path::new("stdin") } else { path }.display();
-    let text = text.map_err(|error| Error::io(error).at(&name))?;
+    let text = text.map_err(|error| Error::from_io(error).at(&name))?;
     let items = serde_json::Deserializer::from_str(&text).into_iter().collect::<Result<_, _>>();
     items.map_err(|error| Error::bad_input(format!("{name} does not hold {what}: {error}")))
 }

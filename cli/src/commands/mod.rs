@@ -65,7 +65,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     choose_page_size(&args.command);
     let on = |mut runtime: Builder, args| {
         let runtime = runtime.enable_all().max_blocking_threads(32).build();
-        runtime.map_err(Error::io)?.block_on(dispatch(args))
+        runtime.map_err(Error::from_io)?.block_on(dispatch(args))
     };
     // DataFusion runs a query on the runtime's threads, and walks its trees on their stacks.
     #[cfg(feature = "sql")]
@@ -75,7 +75,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         runtime.thread_stack_size(STACK);
         let thread = std::thread::Builder::new().stack_size(STACK).spawn(move || on(runtime, args));
         return thread
-            .map_err(Error::io)?
+            .map_err(Error::from_io)?
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     }

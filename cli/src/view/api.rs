@@ -40,8 +40,9 @@ impl From<Error> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let hint = self.1.hint().map(|hint| format!(". {hint}")).unwrap_or_default();
-        (self.0, format!("{}{hint}", self.1)).into_response()
+        let error = self.1.spelled(crate::spelling::as_flag);
+        let hint = error.hint().map(|hint| format!(". {hint}")).unwrap_or_default();
+        (self.0, format!("{error}{hint}")).into_response()
     }
 }
 

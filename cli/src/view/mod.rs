@@ -31,12 +31,17 @@ impl Server {
     /// Takes a port on the loopback address. Port 0 is any that is free.
     pub async fn bind(port: u16, token: u128) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
-        let listener = listener.map_err(|error| Error::io(error).at(format!("--port {port}")))?;
+        let listener =
+            listener.map_err(|error| Error::from_io(error).at(format!("--port {port}")))?;
         Ok(Self { listener, token: format!("{token:032x}") })
     }
 
     pub fn url(&self) -> Result<String> {
-        Ok(format!("http://{}/{}/", self.listener.local_addr().map_err(Error::io)?, self.token))
+        Ok(format!(
+            "http://{}/{}/",
+            self.listener.local_addr().map_err(Error::from_io)?,
+            self.token
+        ))
     }
 
     pub async fn serve(self, tables: Tables) -> Result<()> {
@@ -47,7 +52,7 @@ impl Server {
             .nest(&format!("{root}/api"), api::routes(Arc::new(tables)))
             .fallback((StatusCode::FORBIDDEN, "Open the whole URL that `calve view` printed.\n"))
             .layer(middleware::from_fn(guard));
-        axum::serve(self.listener, routes).await.map_err(Error::io)
+        axum::serve(self.listener, routes).await.map_err(Error::from_io)
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use js_sys::{Promise, Uint8Array};
-use object_store::Result;
+use object_store::{Error, Result};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 use web_sys::{Headers, ReferrerPolicy, RequestCache, RequestInit, RequestMode, Response};
@@ -71,6 +71,27 @@ pub(crate) async fn send(
     Err(failed("its server cannot be reached"))
 }
 
+/// A server's refusal of access.
+#[derive(Debug)]
+struct Denied {
+    status: u16,
+    said: String,
+}
+
+impl std::fmt::Display for Denied {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.said)
+    }
+}
+
+impl std::error::Error for Denied {}
+
+/// Whether the server answered a request with status 403.
+pub(crate) fn is_forbidden(error: &Error) -> bool {
+    let Error::NotSupported { source } = error else { return false };
+    source.downcast_ref::<Denied>().is_some_and(|denied| denied.status == 403)
+}
+
 /// `response` if it is a success. A host that answers every address with a page has no such file.
 async fn checked(response: Response, url: &str) -> Result<Response> {
     let ty = response.headers().get("content-type").ok().flatten().unwrap_or_default();
@@ -81,7 +102,10 @@ async fn checked(response: Response, url: &str) -> Result<Response> {
             let said =
                 if ty.starts_with("text/plain") { text(&response).await } else { String::new() };
             let said = if said.is_empty() { format!("its server answered {status}") } else { said };
-            Err(if matches!(status, 401 | 403) { refused(said) } else { failed(said) })
+            Err(match status {
+                401 | 403 => Error::NotSupported { source: Box::new(Denied { status, said }) },
+                _ => failed(said),
+            })
         }
     }
 }

@@ -34,7 +34,7 @@ impl Backend for WebFolder {
     async fn size(&self, location: &str) -> Result<u64> {
         match fetch::size(&self.url(location)?).await {
             // A bucket that may not be listed says so of a missing key.
-            Err(error) if error.to_string().ends_with("403") => Err(missing(location)),
+            Err(error) if fetch::is_forbidden(&error) => Err(missing(location)),
             other => other,
         }
     }

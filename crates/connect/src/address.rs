@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use calve_core::iceberg::spec::Schema;
-use calve_core::{Error, ErrorKind, Result, TableDefinition};
+use calve_core::{Error, ErrorKind, Result, Setting, TableDefinition, message};
 use calve_table::{
     Catalog, Context, Files, FolderCatalog, MetadataFileCatalog, PointerCatalog, Table, TableName,
 };
@@ -26,7 +26,6 @@ pub struct TableAddress {
     /// The name.
     pub name: TableName,
     /// Whether it was given as a path or a URL, and not as a name in a catalog.
-    #[doc(hidden)]
     pub is_path: bool,
     typed: String,
     /// The local folders down to the table's that did not exist at first, innermost first.
@@ -103,8 +102,8 @@ impl Connector {
     }
 
     /// The catalog that `properties` describe, whatever other catalogs are known.
-    #[doc(hidden)]
-    pub fn described(
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn described(
         &self,
         name: &str,
         properties: BTreeMap<String, String>,
@@ -122,8 +121,8 @@ impl Connector {
     }
 
     /// The way to files in any store, for input that is not in a table.
-    #[doc(hidden)]
-    pub fn files(&self) -> Result<Files> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn files(&self) -> Result<Files> {
         Ok(Files::new(Stores::shared(self.store_settings()?, None)))
     }
 
@@ -199,8 +198,8 @@ impl Connector {
     }
 
     /// The table in the folder, or of the metadata file, at `path`.
-    #[doc(hidden)]
-    pub fn by_path(&self, path: &str) -> Result<TableAddress> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn by_path(&self, path: &str) -> Result<TableAddress> {
         let found = self.in_folder(path, &self.store_settings()?, TableName::default(), path)?;
         Ok(TableAddress { is_path: true, ..found })
     }
@@ -223,15 +222,19 @@ impl Connector {
             None if is_bare && may_be_name => Err(Error::invalid(format!(
                 "{table:?} looks like a table in a catalog, and there is no catalog"
             ))
-            .with_hint(format!("Pass --catalog, or write ./{table} for a folder of that name."))),
+            .with_advice(message![
+                "Pass ",
+                Setting::Catalog,
+                format!(", or write ./{table} for a folder of that name.")
+            ])),
             None => self.by_path(table),
         }
     }
 
     /// Reads the address of a namespace or a folder. Without one it is the whole catalog, or else
     /// the working folder.
-    #[doc(hidden)]
-    pub fn namespace(&self, text: Option<&str>) -> Result<TableAddress> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn namespace(&self, text: Option<&str>) -> Result<TableAddress> {
         let found = match text.map_or_else(|| self.choice(), |text| self.catalog_of(text))? {
             Some(choice) => {
                 let name = text.map(TableName::parse).transpose()?.unwrap_or_default();
@@ -291,8 +294,8 @@ impl TableAddress {
     }
 
     /// After a failure, removes the empty folders that writing to a new table has left.
-    #[doc(hidden)]
-    pub fn remove_empty_folders(&self) {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn remove_empty_folders(&self) {
         if let Some((own, outer)) = self.missing_folders.split_first() {
             remove_empty(own);
             let _ = outer.iter().try_for_each(std::fs::remove_dir);

@@ -25,7 +25,7 @@ impl Config {
         let files = folders.into_iter().flatten().map(|folder| folder.join(".pyiceberg.yaml"));
         for file in files.filter(|file| file.is_file()) {
             let text = std::fs::read_to_string(&file)
-                .map_err(|error| Error::io(error).at(file.display()))?;
+                .map_err(|error| Error::from_io(error).at(file.display()))?;
             let documents = StrictYamlLoader::load_from_str(text.trim_start_matches('\u{feff}'));
             if let Some(document) =
                 documents.map_err(|error| Error::invalid(error).at(file.display()))?.first()

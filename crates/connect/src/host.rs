@@ -1,15 +1,17 @@
 //! The [`Host`] of a native program.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use calve_core::{Error, Result};
 use calve_table::{Host, SpillFile};
 use futures::future::BoxFuture;
+use tokio_util::task::AbortOnDropHandle;
 
 /// The system's clock, a thread for each core, and its temporary folder.
 #[derive(Debug)]
 pub struct NativeHost {
     pool: rayon::ThreadPool,
+    started: Instant,
 }
 
 impl NativeHost {
@@ -19,13 +21,17 @@ impl NativeHost {
         let builder = rayon::ThreadPoolBuilder::new()
             .thread_name(|n| format!("calve-{n}"))
             .panic_handler(drop);
-        Ok(Self { pool: builder.build().map_err(Error::io)? })
+        Ok(Self { pool: builder.build().map_err(Error::from_io)?, started: Instant::now() })
     }
 }
 
 impl Host for NativeHost {
     fn now_ms(&self) -> i64 {
         SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+    }
+
+    fn monotonic(&self) -> Duration {
+        self.started.elapsed()
     }
 
     fn random(&self) -> u128 {
@@ -40,6 +46,11 @@ impl Host for NativeHost {
 
     fn spawn(&self, job: Box<dyn FnOnce() + Send>) {
         self.pool.spawn_fifo(job);
+    }
+
+    fn run_in_background(&self, task: BoxFuture<'static, ()>) -> BoxFuture<'static, ()> {
+        let task = AbortOnDropHandle::new(tokio::spawn(task));
+        Box::pin(async { drop(task.await) })
     }
 
     fn parallelism(&self) -> usize {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use calve_core::{Error, Result};
+use calve_core::{Error, Result, Setting, message};
 use calve_table::{Namespaces, Pointers, Swap, Swapped, TableName};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Connection, Row};
@@ -247,8 +247,15 @@ impl Pointers for SqlPointers {
             (_, Some(warehouse)) => {
                 Ok(format!("{}/{}", warehouse.trim_end_matches('/'), name.levels().join("/")))
             }
-            _ => Err(Error::invalid("the catalog has no place for a new table")
-                .with_hint("Pass --catalog-property warehouse=URL, or --location.")),
+            _ => Err(Error::invalid("the catalog has no place for a new table").with_advice(
+                message![
+                    "Pass ",
+                    Setting::CatalogProperty.to("warehouse=URL"),
+                    ", or ",
+                    Setting::Location,
+                    "."
+                ],
+            )),
         }
     }
 

@@ -23,7 +23,7 @@ use crate::constant::{Moment, default_row, repeat};
 use crate::rows::{rescale, row_size};
 use crate::schema::{arrow_schema, find_field};
 use crate::text::{format_value, parse_value};
-use crate::{Error, Result, Value};
+use crate::{Error, ErrorPlace, Result, Setting, Value, message};
 
 /// How the fields of a batch find the fields of the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,8 +39,13 @@ pub enum Matching {
 
 /// The error for input that has a column which the table lacks.
 pub fn unknown_column(name: &str) -> Error {
-    Error::bad_input(format!("the table has no column {name:?}"))
-        .with_hint("Pass --evolve to add it, or --ignore-unknown to leave it out.")
+    Error::bad_input(format!("the table has no column {name:?}")).with_advice(message![
+        "Pass ",
+        Setting::Evolve,
+        " to add it, or ",
+        Setting::IgnoreUnknown,
+        " to leave it out."
+    ])
 }
 
 /// The rows of `batch` with the columns of `schema`. An optional column that it lacks is null.
@@ -159,7 +164,7 @@ fn members(from: &StructArray, to: &Fields, rules: Rules<'_>) -> Result<Vec<Arra
 }
 
 fn named(array: &ArrayRef, field: &Field, rules: Rules<'_>) -> Result<ArrayRef> {
-    reshape(array, field, rules).map_err(|e| e.at(format!("column {:?}", field.name())))
+    reshape(array, field, rules).map_err(|e| e.located(ErrorPlace::Column(field.name().clone())))
 }
 
 fn reshape(array: &ArrayRef, field: &Field, rules: Rules<'_>) -> Result<ArrayRef> {
@@ -237,19 +242,25 @@ fn check_whole_microseconds(times: &ArrayRef) -> Result<()> {
     let nanos = cast(times, &DataType::Int64)?;
     let mut nanos = nanos.as_primitive::<Int64Type>().iter().flatten();
     let Some(finer) = nanos.find(|nanos| nanos % 1000 != 0) else { return Ok(()) };
-    let cut = "Pass --truncate-times to cut such times to microseconds";
+    let truncate = message!["Pass ", Setting::TruncateTimes, " to cut such times to microseconds."];
     let ty = match times.data_type() {
         DataType::Timestamp(_, None) => PrimitiveType::TimestampNs,
         DataType::Timestamp(..) => PrimitiveType::TimestamptzNs,
         _ => {
             let whole = format_value(&Value::Int(finer / 1000), &PrimitiveType::Time);
             return Err(Error::bad_input(format!("the time near {whole} has nanoseconds"))
-                .with_hint(format!("{cut}. Iceberg has no finer time of day.")));
+                .with_advice(truncate)
+                .with_advice("Iceberg has no finer time of day."));
         }
     };
     let value = format_value(&Value::Int(finer), &ty);
     Err(Error::bad_input(format!("{value} is finer than the column's microseconds"))
-        .with_hint(format!("{cut}, or keep them as {ty} in a new table with --format-version 3, where the first file or the stated schema must have that type.")))
+        .with_advice(truncate)
+        .with_advice(message![
+            format!("Or keep them as {ty} in a new table with "),
+            Setting::FormatVersion.to(3),
+            ", where the first file or the stated schema must have that type."
+        ]))
 }
 
 /// Types between which a value keeps its meaning.

@@ -25,8 +25,8 @@ pub struct Limits {
 /// What an expiry removes from the metadata.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-#[doc(hidden)]
-pub struct Expiry {
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) struct Expiry {
     /// The branches and the tags that have outlived their own age limit.
     pub refs: Vec<String>,
     /// The snapshots, by id.
@@ -73,8 +73,8 @@ impl Expiry {
 /// at a time, so that most commits expire none.
 ///
 /// Every ref stays, and so does the history of a branch whose positions only that history holds.
-#[doc(hidden)]
-pub fn due_snapshots(table: &TableMetadata, now_ms: i64) -> Result<Vec<i64>> {
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) fn due_snapshots(table: &TableMetadata, now_ms: i64) -> Result<Vec<i64>> {
     let mut due = unkept(table, Limits::default(), &[], now_ms)?;
     if due.len() <= table.properties().retention()?.min_snapshots / 10 {
         return Ok(Vec::new());

@@ -7,8 +7,12 @@
 //! crate, so tools built on that crate fit this one.
 //!
 //! Start from [`TableMetadata::from_bytes`], and go on to [`manifest::read_manifest_list`] and
-//! [`manifest::read_manifest`]. Items that are hidden from these pages serve Calve's other crates,
-//! and may change in any release.
+//! [`manifest::read_manifest`]. The `internal` feature serves Calve's other crates. What it adds
+//! may change in any release.
+
+#![deny(clippy::disallowed_methods)]
+// Without the feature, what only Calve's other crates use is dead code.
+#![cfg_attr(not(feature = "internal"), allow(dead_code, unused_imports))]
 
 pub mod expire;
 pub mod manifest;
@@ -18,32 +22,58 @@ pub mod properties;
 pub mod schema;
 pub mod syntax;
 
-#[doc(hidden)]
+#[cfg(feature = "internal")]
 pub mod alter;
-#[doc(hidden)]
+#[cfg(not(feature = "internal"))]
+mod alter;
+#[cfg(feature = "internal")]
 pub mod conform;
-#[doc(hidden)]
+#[cfg(not(feature = "internal"))]
+mod conform;
+#[cfg(feature = "internal")]
 pub mod deletes;
-#[doc(hidden)]
+#[cfg(not(feature = "internal"))]
+mod deletes;
+#[cfg(feature = "internal")]
 pub mod encode;
-#[doc(hidden)]
+#[cfg(not(feature = "internal"))]
+mod encode;
+#[cfg(feature = "internal")]
 pub mod evolve;
-#[doc(hidden)]
+#[cfg(not(feature = "internal"))]
+mod evolve;
+#[cfg(feature = "internal")]
 pub mod filter;
-#[doc(hidden)]
+#[cfg(not(feature = "internal"))]
+mod filter;
+#[cfg(feature = "internal")]
 pub mod lineage;
-#[doc(hidden)]
+#[cfg(not(feature = "internal"))]
+mod lineage;
+#[cfg(feature = "internal")]
 pub mod parquet;
-#[doc(hidden)]
+#[cfg(not(feature = "internal"))]
+mod parquet;
+#[cfg(feature = "internal")]
 pub mod rows;
-#[doc(hidden)]
+#[cfg(not(feature = "internal"))]
+mod rows;
+#[cfg(feature = "internal")]
 pub mod snapshot;
-#[doc(hidden)]
+#[cfg(not(feature = "internal"))]
+mod snapshot;
+#[cfg(feature = "internal")]
 pub mod sort;
-#[doc(hidden)]
+#[cfg(not(feature = "internal"))]
+mod sort;
+#[cfg(feature = "internal")]
 pub mod stored;
-#[doc(hidden)]
+#[cfg(not(feature = "internal"))]
+mod stored;
+#[cfg(feature = "internal")]
 pub mod text;
+#[cfg(not(feature = "internal"))]
+mod text;
 
 mod arrow_types;
 mod avro;
@@ -54,9 +84,11 @@ mod orc;
 mod transform;
 mod value;
 
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, ErrorPlace, Message, Remedy, Result, Setting};
 pub use iceberg;
-#[doc(hidden)]
+#[cfg(feature = "internal")]
 pub use metadata::MAX_CLOCK_SKEW_MS;
+#[cfg(not(feature = "internal"))]
+pub(crate) use metadata::MAX_CLOCK_SKEW_MS;
 pub use metadata::{TableDefinition, TableMetadata};
 pub use value::{Partition, Value};

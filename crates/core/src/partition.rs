@@ -79,13 +79,13 @@ impl Term {
 
 /// Groups rows by one partition spec.
 #[derive(Clone, Debug)]
-#[doc(hidden)]
-pub struct Partitioner(pub(crate) Vec<Term>);
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) struct Partitioner(pub(crate) Vec<Term>);
 
 /// The rows of one batch, grouped by partition and otherwise in their first order.
 #[derive(Debug)]
-#[doc(hidden)]
-pub struct Groups {
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) struct Groups {
     partitions: Vec<(Partition, Range<usize>)>,
     rows: Vec<u32>,
 }
@@ -234,8 +234,8 @@ pub fn describe_partition(
 ///
 /// It is for people: engines take the values from the manifest. So it keeps only characters that
 /// every store and every URI parser leaves alone, and two partitions may share it.
-#[doc(hidden)]
-pub fn partition_label(table: &TableMetadata, file: &DataFile) -> Result<String> {
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) fn partition_label(table: &TableMetadata, file: &DataFile) -> Result<String> {
     let safe = |text: &str| -> String {
         let keep =
             |c: char| if c.is_ascii_alphanumeric() || matches!(c, '-' | '.') { c } else { '_' };

@@ -33,8 +33,8 @@ pub struct Properties(pub(crate) BTreeMap<String, String>);
 /// How long, and how often, a commit is tried.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-#[doc(hidden)]
-pub struct RetryPolicy {
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) struct RetryPolicy {
     /// The most retries after a conflict, and after a failure that is likely to pass. Unless the
     /// table sets it, only `total` limits them.
     pub retries: u32,
@@ -59,8 +59,8 @@ pub(crate) struct MergePolicy {
 /// How much history a table keeps.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-#[doc(hidden)]
-pub struct Retention {
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) struct Retention {
     /// The fewest snapshots kept on a branch.
     pub min_snapshots: usize,
     /// Snapshots younger than this are kept too.
@@ -72,8 +72,8 @@ pub struct Retention {
 /// A statement that changes rows. Each has its own properties.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[doc(hidden)]
-pub enum RowOperation {
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) enum RowOperation {
     /// `DELETE`.
     Delete,
     /// `UPDATE`.
@@ -85,8 +85,8 @@ pub enum RowOperation {
 /// How a [`RowOperation`] is written and committed.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-#[doc(hidden)]
-pub struct RowPolicy {
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) struct RowPolicy {
     /// Whether data files are rewritten, or else given delete files.
     pub copies_on_write: bool,
     /// Whether rows that were added meanwhile, and may match, are a conflict.
@@ -109,7 +109,6 @@ impl Properties {
     }
 }
 
-#[doc(hidden)]
 impl Properties {
     pub(crate) fn parse<T: FromStr<Err: Display>>(&self, name: &str, default: T) -> Result<T> {
         self.get(name).map_or(Ok(default), |text| {
@@ -123,7 +122,8 @@ impl Properties {
     }
 
     /// `commit.retry.*` and `commit.status-check.num-retries`.
-    pub fn retry_policy(&self) -> Result<RetryPolicy> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn retry_policy(&self) -> Result<RetryPolicy> {
         let checks = "commit.status-check.num-retries";
         Ok(RetryPolicy {
             retries: self.parse("commit.retry.num-retries", u32::MAX)?,
@@ -143,7 +143,8 @@ impl Properties {
     }
 
     /// `history.expire.*`, and what `write.metadata.*` says of old metadata files.
-    pub fn retention(&self) -> Result<Retention> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn retention(&self) -> Result<Retention> {
         let deletes = self.parse("write.metadata.delete-after-commit.enabled", false)?;
         Ok(Retention {
             min_snapshots: self.parse("history.expire.min-snapshots-to-keep", 1)?,
@@ -153,12 +154,14 @@ impl Properties {
     }
 
     /// `write.metadata.previous-versions-max`.
-    pub fn previous_versions_max(&self) -> Result<usize> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn previous_versions_max(&self) -> Result<usize> {
         Ok(self.parse("write.metadata.previous-versions-max", 100)?.max(1))
     }
 
     /// Whether `write.metadata.compression-codec` is `gzip`.
-    pub fn gzips_metadata(&self) -> Result<bool> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn gzips_metadata(&self) -> Result<bool> {
         let name = "write.metadata.compression-codec";
         match self.parse(name, "none".to_owned())?.as_str() {
             "none" => Ok(false),
@@ -170,32 +173,38 @@ impl Properties {
     }
 
     /// Whether streams keep the table healthy without being asked: `calve.maintain`.
-    pub fn is_maintained(&self) -> Result<bool> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn is_maintained(&self) -> Result<bool> {
         self.parse("calve.maintain", false)
     }
 
     /// Whether files may be deleted from the table: `gc.enabled`.
-    pub fn allows_deletion(&self) -> Result<bool> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn allows_deletion(&self) -> Result<bool> {
         self.parse("gc.enabled", true)
     }
 
     /// `commit.manifest.target-size-bytes`.
-    pub fn target_manifest_bytes(&self) -> Result<u64> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn target_manifest_bytes(&self) -> Result<u64> {
         Ok(self.merge_policy()?.target_bytes)
     }
 
     /// `write.target-file-size-bytes`.
-    pub fn target_file_bytes(&self) -> Result<u64> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn target_file_bytes(&self) -> Result<u64> {
         self.parse("write.target-file-size-bytes", 512 << 20)
     }
 
     /// Whether upserts rewrite data files, which `write.merge.mode` must ask for in so many words.
-    pub fn copies_on_write(&self) -> Result<bool> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn copies_on_write(&self) -> Result<bool> {
         self.is_first_of("write.merge.mode", ["merge-on-read", "copy-on-write"]).map(|is| !is)
     }
 
     /// `write.OPERATION.mode` and `write.OPERATION.isolation-level`.
-    pub fn row_policy(&self, operation: RowOperation) -> Result<RowPolicy> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn row_policy(&self, operation: RowOperation) -> Result<RowPolicy> {
         let name = match operation {
             RowOperation::Delete => "write.delete",
             RowOperation::Update => "write.update",
@@ -222,7 +231,8 @@ impl Properties {
 
     /// The properties by which delete files are written. Their bounds are kept whole,
     /// since they decide which data files a delete applies to.
-    pub fn for_deletes(&self) -> Self {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn for_deletes(&self) -> Self {
         let mut own = self.0.clone();
         own.retain(|name, _| !name.starts_with("write.metadata.metrics."));
         own.insert("write.metadata.metrics.default".to_owned(), "truncate(4096)".to_owned());

@@ -11,23 +11,23 @@ use iceberg::spec::{
     StructType, Type,
 };
 
-#[doc(hidden)]
+#[cfg(feature = "internal")]
 pub use crate::arrow_types::{fields_for, marked_schema, without_nanos};
+#[cfg(not(feature = "internal"))]
+pub(crate) use crate::arrow_types::{fields_for, marked_schema, without_nanos};
 use crate::error::refused;
-use crate::{Error, Result};
+use crate::{Error, Result, Setting, message};
 
 /// The most fields that a new schema may have, nested ones included.
-#[doc(hidden)]
 pub const MAX_COLUMNS: usize = 10_000;
 
 /// The deepest that types, records and filters may nest.
-#[doc(hidden)]
 pub const MAX_NESTING: usize = 32;
 
 /// Makes a schema of `fields`, ignoring their ids. The fields of a struct are numbered before
 /// their children, as Java numbers them.
-#[doc(hidden)]
-pub fn new_schema(fields: &[NestedFieldRef]) -> Result<Schema> {
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) fn new_schema(fields: &[NestedFieldRef]) -> Result<Schema> {
     let mut last_id = 0;
     let fields = renumber(fields, &mut last_id)?;
     if last_id as usize > MAX_COLUMNS {
@@ -79,7 +79,7 @@ pub(crate) fn check_version(
         return Err(Error::invalid(format!(
             "column {name:?} {what}, which needs format version 3"
         ))
-        .with_hint("Pass --format-version 3."));
+        .with_advice(message!["Pass ", Setting::FormatVersion.to("3"), "."]));
     }
     Ok(())
 }
@@ -103,8 +103,8 @@ pub(crate) fn renumber(
 }
 
 /// The fields of a struct, the element of a list, or the key and the value of a map.
-#[doc(hidden)]
-pub fn children(ty: &Type) -> Vec<NestedFieldRef> {
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) fn children(ty: &Type) -> Vec<NestedFieldRef> {
     match ty {
         Type::Struct(fields) => fields.fields().to_vec(),
         Type::List(list) => vec![list.element_field.clone()],
@@ -124,8 +124,11 @@ pub(crate) fn with_children(ty: &Type, children: Vec<NestedFieldRef>) -> Type {
 
 /// The position of `name` among `names`: spelled exactly so, or else the only one that differs
 /// by letter case alone.
-#[doc(hidden)]
-pub fn find_field<'a>(names: impl Iterator<Item = &'a str> + Clone, name: &str) -> Option<usize> {
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) fn find_field<'a>(
+    names: impl Iterator<Item = &'a str> + Clone,
+    name: &str,
+) -> Option<usize> {
     names.clone().position(|known| known == name).or_else(|| {
         let lower = name.to_lowercase();
         let mut alike = names.enumerate().filter(|(_, known)| known.to_lowercase() == lower);

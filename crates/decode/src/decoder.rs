@@ -10,7 +10,7 @@ use arrow_schema::SchemaRef;
 use calve_core::evolve::ColumnNames;
 use calve_core::iceberg::spec::Schema;
 use calve_core::schema::arrow_schema;
-use calve_core::{Error, Result};
+use calve_core::{Error, ErrorKind, Message, Result, Setting, message};
 
 use crate::cell::{Cell, Form, Syntax};
 use crate::changes::{Deletes, Keyed};
@@ -79,7 +79,8 @@ impl Decoder {
         let mut constants = vec![None; columns.nodes.len()];
         for (name, value) in &options.constants {
             let at = columns.find(name, true).ok_or_else(|| {
-                Error::invalid(format!("--set: the table has no column {name:?}"))
+                Error::invalid(format!("the table has no column {name:?}"))
+                    .located(Setting::Constant)
             })?;
             let mut cell = [Cell::new(0, value.len(), Form::Quoted)];
             let array = column(
@@ -91,10 +92,16 @@ impl Decoder {
                 &rules,
             );
             if constants[at]
-                .replace(array.map_err(|fault| Error::invalid(fault.into_error()).at("--set"))?)
+                .replace(array.map_err(|fault| {
+                    fault
+                        .into_error()
+                        .with_kind(ErrorKind::InvalidArgument)
+                        .located(Setting::Constant)
+                })?)
                 .is_some()
             {
-                return Err(Error::invalid(format!("--set: column {name:?} is set twice")));
+                return Err(Error::invalid(format!("column {name:?} is set twice"))
+                    .located(Setting::Constant));
             }
         }
         Ok(Self {
@@ -125,7 +132,7 @@ impl Decoder {
     }
 
     /// What the user should be told of the records decoded since the last call.
-    pub fn take_notes(&self) -> Vec<String> {
+    pub fn take_notes(&self) -> Vec<Message> {
         self.rules.notes.take()
     }
 
@@ -256,7 +263,11 @@ impl Decoder {
             (Some(array), ..) => Ok(array),
             _ if node.field.is_nullable() => Ok(new_null_array(node.field.data_type(), rows)),
             _ => Err(Error::bad_input(format!("required column {:?} is missing", node.path))
-                .with_hint("Add it to the input, or give it a value with --set.")),
+                .with_advice(message![
+                    "Add it to the input, or give it a value with ",
+                    Setting::Constant,
+                    "."
+                ])),
         };
         let columns = given
             .into_iter()
@@ -274,11 +285,14 @@ impl Decoder {
 pub(crate) const TEXT_COLUMN: &str = "value";
 
 pub(crate) fn set_twice(name: &str) -> Error {
-    Error::bad_input(format!("column {name:?} is in the input and in --set"))
-        .with_hint("Leave one of the two out.")
+    Error::described(
+        ErrorKind::BadInput,
+        message![format!("column {name:?} is in the input and in "), Setting::Constant],
+    )
+    .with_advice("Leave one of the two out.")
 }
 
-/// The fault of a JSON record that `--ignore-unknown` would turn into a row of nulls.
+/// The fault of a JSON record that ignoring unknown columns would turn into a row of nulls.
 pub(crate) fn no_known_key(offset: usize) -> Fault {
     Fault::new(offset, "the record has no key that is a column of the table")
 }

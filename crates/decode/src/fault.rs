@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use calve_core::Error;
+use calve_core::{Error, ErrorPlace, Message, Setting, message};
 
 use crate::Growth;
 
@@ -43,8 +43,8 @@ impl Fault {
         self
     }
 
-    pub fn with_hint(mut self, hint: impl Display) -> Self {
-        self.0.error = self.0.error.with_hint(hint);
+    pub fn with_advice(mut self, sentence: impl Into<Message>) -> Self {
+        self.0.error = self.0.error.with_advice(sentence);
         self
     }
 
@@ -59,20 +59,14 @@ impl Fault {
 
     /// The error with its column, for a caller that knows its place.
     pub fn into_error(self) -> Error {
-        self.0
-            .column
-            .iter()
-            .fold(self.0.error, |error, column| error.at(format!("column {column:?}")))
+        let Details { column, error, .. } = *self.0;
+        column.into_iter().fold(error, |error, column| error.located(ErrorPlace::Column(column)))
     }
 
     /// The error for a fault in `text`, which starts on line `first_line` of `source`.
     pub fn locate(self, source: &str, text: &[u8], first_line: u64) -> Error {
-        let Details { offset, column, error, .. } = *self.0;
-        let line = first_line + count_lines(&text[..offset.min(text.len())]);
-        match column {
-            Some(column) => error.at(format!("{source} line {line}, column {column:?}")),
-            None => error.at(format!("{source} line {line}")),
-        }
+        let line = first_line + count_lines(&text[..self.offset().min(text.len())]);
+        self.into_error().located(ErrorPlace::Line { input: source.to_owned(), line })
     }
 }
 
@@ -105,7 +99,10 @@ pub(crate) fn excerpt(text: &[u8]) -> String {
 pub(crate) fn check_utf8(text: &[u8]) -> Result<(), Fault> {
     simdutf8::compat::from_utf8(text).map(drop).map_err(|error| {
         let at = error.valid_up_to();
-        Fault::new(at, format!("byte 0x{:02x} is not valid UTF-8", text[at]))
-            .with_hint("Pass --encoding with the file's encoding, such as windows-1252.")
+        Fault::new(at, format!("byte 0x{:02x} is not valid UTF-8", text[at])).with_advice(message![
+            "Pass ",
+            Setting::Encoding,
+            " with the file's encoding, such as windows-1252."
+        ])
     })
 }

@@ -21,6 +21,8 @@
 //! # Ok::<(), calve_core::Error>(())
 //! ```
 
+#![deny(clippy::disallowed_methods)]
+
 mod cell;
 mod changes;
 mod chunk;
@@ -37,7 +39,6 @@ mod sift;
 mod splitter;
 mod survey;
 
-#[doc(hidden)]
 pub use {
     changes::Deletes,
     chunk::{BadRecord, Chunk, Growth},

@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use calve_core::evolve::ColumnNames;
-use calve_core::{Error, Result};
+use calve_core::{Error, ErrorKind, Result, Setting, message};
 use chrono::format::{Item, StrftimeItems};
 
 /// A format of text input.
@@ -120,8 +120,12 @@ impl FromStr for TimeFormat {
         }
         // chrono would skip the name, and the time would be taken for UTC.
         if text.replace("%%", "").contains("%Z") {
-            return Err(Error::invalid(
-                "%Z is a name such as CST, which can mean several zones; use %z for an offset, or write the name in the pattern and pass --timezone",
+            return Err(Error::described(
+                ErrorKind::InvalidArgument,
+                message![
+                    "%Z is a name such as CST, which can mean several zones; use %z for an offset, or write the name in the pattern and pass ",
+                    Setting::TimeZone
+                ],
             ));
         }
         // `%f` is written after a point by nearly everyone, and chrono alone reads it as nanoseconds.

@@ -6,7 +6,7 @@ use calve_core::conform::{unknown_column, write_default};
 use calve_core::evolve::ColumnNames;
 use calve_core::iceberg::spec::{NestedFieldRef, PrimitiveType, Schema, Type};
 use calve_core::schema::{children, find_field};
-use calve_core::{Error, Result};
+use calve_core::{Error, Result, Setting, message};
 use foldhash::HashMap;
 
 use crate::convert::Rules;
@@ -108,14 +108,20 @@ impl Members {
         let Some(at) = self.find_renamed(name) else { return Ok(None) };
         let path = &self.nodes[at].path;
         if !has_current_name(at) {
-            rules.notes.add(path, || former_name_note(name, path));
+            rules.notes.add(path, || former_name_note(name, path).into());
             return Ok(Some(at));
         }
         if rules.options.ignore_unknown {
             return Ok(None);
         }
-        Err(Error::bad_input(format!("the input has both column {path:?} and its former name {name:?}"))
-            .with_hint("Pass --ignore-unknown to leave out the former name, or add a column of that name to the table."))
+        Err(Error::bad_input(format!(
+            "the input has both column {path:?} and its former name {name:?}"
+        ))
+        .with_advice(message![
+            "Pass ",
+            Setting::IgnoreUnknown,
+            " to leave out the former name, or add a column of that name to the table."
+        ]))
     }
 
     /// The fault of a value at `offset` whose name no field has. It asks for a new column, if one
@@ -131,7 +137,13 @@ impl Members {
         let path = join(parent, name);
         if let Some(reason) = rules.options.column_names.why_reserved(&path) {
             return Error::invalid(format!("the table cannot have a column {path:?}: {reason}"))
-                .with_hint("Rename it in the input, or leave it out with --ignore-unknown in place of any --evolve.");
+                .with_advice(message![
+                    "Rename it in the input, or leave it out with ",
+                    Setting::IgnoreUnknown,
+                    " in place of any ",
+                    Setting::Evolve,
+                    "."
+                ]);
         }
         let lower = name.to_lowercase();
         match &Vec::from_iter(
@@ -142,7 +154,7 @@ impl Members {
                 "{name:?} could be column {:?} or column {:?}",
                 a.path, b.path
             ))
-            .with_hint("Spell it as the table does."),
+            .with_advice("Spell it as the table does."),
             _ => unknown_column(&path),
         }
     }

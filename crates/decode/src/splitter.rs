@@ -127,13 +127,13 @@ impl Splitter {
             let start = buffer.len() - buffer[end..].trim_ascii_start().len();
             let hint = match self.layout.as_deref() {
                 Some(Layout::Csv(layout)) => layout.dialect.marks.quoting_hint(&buffer[start..]),
-                _ => "Look there for a quote or a bracket that never closes.".to_owned(),
+                _ => "Look there for a quote or a bracket that never closes.".into(),
             };
             return Err(Fault::new(
                 start,
                 format!("a record is longer than the limit of {} MiB", MAX_RECORD_BYTES >> 20),
             )
-            .with_hint(hint));
+            .with_advice(hint));
         }
         let end = match self.layout.as_deref() {
             Some(Layout::Csv(layout)) if !is_last && self.looks_for_totals() => {

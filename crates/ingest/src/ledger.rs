@@ -41,7 +41,7 @@ fn location(table: &Table, name: &str) -> String {
 
 async fn read_segment(table: &Table, name: &str) -> Result<LoadedFiles> {
     let location = location(table, name);
-    let bytes = table.persist(|| table.files().get(&location)).await?;
+    let bytes = table.with_retries(|| table.files().get(&location)).await?;
     let json = zstd::decode_all(&bytes[..]).map_err(|error| Error::corrupt(error).at(&location))?;
     let segment = calve_core::stored::parse::<Segment>(&json, VERSION);
     Ok(segment.map_err(|error| error.at(location))?.files)
@@ -106,7 +106,7 @@ impl Ledger {
             location(table, &name),
             bytes::Bytes::from(zstd::bulk::compress(&json, 1).map_err(Error::internal)?),
         );
-        table.persist(|| table.files().put(&location, bytes.clone())).await?;
+        table.with_retries(|| table.files().put(&location, bytes.clone())).await?;
         self.segments.push((name, count));
         advance.step(KEY, before, self.pointer())
     }

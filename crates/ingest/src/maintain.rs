@@ -49,7 +49,7 @@ impl Upkeep {
             self.rests_until = round.await.ok();
         }
         let has_rested = self.rests_until.is_none_or(|until| until <= Instant::now());
-        if self.round.is_none() && has_rested && table.has_upkeep(COMMITS_TO_KNOW) {
+        if self.round.is_none() && has_rested && table.is_maintenance_leader(COMMITS_TO_KNOW) {
             self.round = Some(tokio::spawn(round(table.with_memory(memory))));
         }
     }
@@ -62,7 +62,10 @@ impl Upkeep {
                 let _ = round.await;
             }
             let mut table = table.clone();
-            if !stop.is_requested() && table.has_upkeep(1) && table.refresh().await.is_ok() {
+            if !stop.is_requested()
+                && table.is_maintenance_leader(1)
+                && table.refresh().await.is_ok()
+            {
                 round(table).await;
             }
         };

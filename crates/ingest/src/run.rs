@@ -342,7 +342,7 @@ impl Run<'_> {
         let decoder = match found {
             Found::Stated(_) => Decoder::new(&schema, &options)?,
             Found::Inferred(inferred) => {
-                inferred.notes().iter().for_each(|note| job.emit(&Event::Note(note)));
+                inferred.notes().iter().for_each(|note| job.emit(&Event::Note(note.as_str())));
                 if job.is_debezium() {
                     job.emit(&Event::Note(
                         "the events have no schema, so dates, times and decimals stay as they are encoded; pass --schema to give them their types",

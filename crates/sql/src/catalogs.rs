@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use calve_connect::Connector;
 use calve_core::schema::find_field;
-use calve_core::{Error, ErrorKind, Result};
+use calve_core::{Error, ErrorKind, Result, Setting, message};
 use calve_table::{Catalog, Context, Namespaces, Table, TableName};
 use datafusion::sql::sqlparser::ast::Ident;
 
@@ -204,9 +204,7 @@ impl Catalogs {
     /// The top of the catalog called `name`.
     pub fn root(&self, name: &str) -> Result<Address> {
         let entry = self.all.get(name).ok_or_else(|| {
-            Error::invalid("there is no catalog in use").with_hint(
-                "Pass --catalog with a folder or a URL, run CREATE CATALOG and USE CATALOG, or give a path in single quotes.",
-            )
+            Error::invalid("there is no catalog in use").with_advice(message!["Pass ", Setting::Catalog, " with a folder or a URL, run CREATE CATALOG and USE CATALOG, or give a path in single quotes."])
         })?;
         Ok(Address { catalog: entry.catalog.clone(), name: TableName::default() })
     }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use calve_core::{Error, ErrorKind, Result};
+use calve_core::{Error, ErrorKind, ErrorPlace, Result, Setting, message};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
@@ -16,10 +16,10 @@ pub(crate) trait Place {
 
 impl Place for Error {
     fn placed(self, at: Location) -> Self {
-        if at.line == 0 || self.to_string().starts_with("line ") {
+        if at.line == 0 || matches!(self.places(), [ErrorPlace::Statement { .. }, ..]) {
             return self;
         }
-        self.at(format!("line {}, column {}", at.line, at.column))
+        self.located(ErrorPlace::Statement { line: at.line, column: at.column })
     }
 }
 
@@ -89,7 +89,8 @@ pub(crate) fn of_engine(error: DataFusionError) -> Error {
         }
         E::Plan(why) => Error::invalid(line(why)),
         E::ResourcesExhausted(_) => Error::bad_input("the query needs more memory than it may use")
-            .with_hint("Raise --memory. The smaller side of a join must fit in it."),
+            .with_advice(message!["Raise ", Setting::Memory, "."])
+            .with_advice("The smaller side of a join must fit in it."),
         other => Error::bad_input(line(&other.message())),
     };
     match first.diagnostic().and_then(|diagnostic| diagnostic.span) {

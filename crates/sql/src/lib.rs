@@ -17,11 +17,12 @@ mod query;
 mod run;
 mod select;
 mod session;
+mod spelling;
 mod syntax;
 
-#[doc(hidden)]
 pub use {
     select::Select,
     session::{Outcome, Rows, Session},
+    spelling::as_option,
     syntax::{Statement, is_complete, parse},
 };

@@ -25,8 +25,8 @@ pub enum At {
 
 impl Table {
     /// The point in history that `text` names: a snapshot id, a ref, or a time in ISO 8601.
-    #[doc(hidden)]
-    pub fn point(&self, text: &str) -> Result<At> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn point(&self, text: &str) -> Result<At> {
         let id = text.parse().ok();
         let is_kept = id.is_some_and(|id| self.metadata().snapshot(id).is_some());
         if !is_kept && self.metadata().refs().contains_key(text) {
@@ -43,8 +43,8 @@ impl Table {
     /// The snapshot at a point in history, if the table had one, and the schema that goes with it.
     ///
     /// A branch has the table's current schema. Any other point has the schema of its time.
-    #[doc(hidden)]
-    pub fn resolve(&self, at: &At) -> Result<(Option<Arc<Snapshot>>, Arc<Schema>)> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn resolve(&self, at: &At) -> Result<(Option<Arc<Snapshot>>, Arc<Schema>)> {
         let metadata = self.metadata();
         let missing =
             |what: String| Error::new(ErrorKind::NotFound, format!("the table has no {what}"));

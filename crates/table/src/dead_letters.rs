@@ -21,8 +21,8 @@ impl Table {
 
     /// Appends to `letters` each batch that this table has recorded for it, and that it lacks.
     /// Gives what it then holds, for [`DeadLetters`](crate::DeadLetters).
-    #[doc(hidden)]
-    pub async fn deliver_dead_letters(&self, letters: &mut Table) -> Result<Delivered> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn deliver_dead_letters(&self, letters: &mut Table) -> Result<Delivered> {
         let source = self
             .metadata()
             .uuid()

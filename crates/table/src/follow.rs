@@ -11,7 +11,7 @@ use arrow_array::RecordBatch;
 use calve_core::iceberg::spec::{MAIN_BRANCH, Operation, Snapshot};
 use calve_core::snapshot::{changes_no_rows, is_first};
 use calve_core::text::format_millis;
-use calve_core::{Error, ErrorKind, Result};
+use calve_core::{Error, ErrorKind, Result, Setting, message};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
@@ -165,7 +165,13 @@ impl Follower {
                     "snapshot {snapshot_id} is not an append: its operation is {}",
                     operation.as_str()
                 ))
-                .with_hint("Pass --changes to print what it changed, or --appends-only to skip such snapshots."));
+                .with_advice(message![
+                    "Pass ",
+                    Setting::Changes,
+                    " to print what it changed, or ",
+                    Setting::AppendsOnly,
+                    " to skip such snapshots."
+                ]));
             }
         };
         self.pass(snapshot_id);

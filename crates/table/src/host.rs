@@ -7,10 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
-use calve_core::{Error, Result};
+use calve_core::{Error, Message, Remedy, Result};
 use futures::channel::oneshot;
 use futures::future::BoxFuture;
 use uuid::Uuid;
+
+use crate::MemoryPool;
 
 /// A scratch file that disappears when it is dropped.
 pub trait SpillFile: Read + Write + Seek + Send + Sync {}
@@ -22,6 +24,12 @@ pub trait Host: Send + Sync + 'static {
     /// Milliseconds since the epoch.
     fn now_ms(&self) -> i64;
 
+    /// The time since some fixed moment, for measuring intervals. A host should give a clock that
+    /// is never set back. The default is the wall clock.
+    fn monotonic(&self) -> Duration {
+        Duration::from_millis(self.now_ms().unsigned_abs())
+    }
+
     /// 128 random bits. They name files and snapshots, so no two writers may get the same.
     fn random(&self) -> u128;
 
@@ -31,6 +39,12 @@ pub trait Host: Send + Sync + 'static {
     /// Runs CPU work, now or soon. Jobs should start in the order given.
     fn spawn(&self, job: Box<dyn FnOnce() + Send>);
 
+    /// Runs `task` beside its caller. The caller polls the result, and drops it to cancel the task.
+    /// A host with a threaded runtime can move the task to another thread.
+    fn run_in_background(&self, task: BoxFuture<'static, ()>) -> BoxFuture<'static, ()> {
+        task
+    }
+
     /// How many jobs can run at once.
     fn parallelism(&self) -> usize;
 
@@ -38,28 +52,56 @@ pub trait Host: Send + Sync + 'static {
     fn spill_file(&self) -> std::io::Result<Box<dyn SpillFile>>;
 }
 
-/// A [`Host`] and a memory budget.
+/// A [`Host`] and a memory budget. Clones reserve from the same [`MemoryPool`].
 #[derive(Clone)]
 pub struct Context {
     host: Arc<dyn Host>,
+    pool: MemoryPool,
+    /// How much of the pool the users of this context may plan on.
     memory: u64,
+    spelling: fn(&Remedy) -> Option<String>,
 }
+
+const DEFAULT_MEMORY: u64 = 256 << 20;
 
 impl Context {
     /// A context with a budget of 256 MiB.
     pub fn new(host: Arc<dyn Host>) -> Self {
-        Self { host, memory: 256 << 20 }
+        let pool = MemoryPool::new(DEFAULT_MEMORY);
+        Self { host, pool, memory: DEFAULT_MEMORY, spelling: |_| None }
     }
 
-    /// Sets the memory budget, in bytes. A writer takes half, and leaves the rest to its caller.
+    /// Sets the memory budget, in bytes, with a new pool of that size. A writer takes up to half,
+    /// and leaves the rest to its caller.
     #[must_use]
     pub fn with_memory(self, memory: u64) -> Self {
-        Self { memory, ..self }
+        Self { pool: MemoryPool::new(memory), memory, ..self }
+    }
+
+    /// A context with a smaller budget, in bytes, that reserves from the same pool.
+    #[must_use]
+    pub fn with_share(&self, memory: u64) -> Self {
+        Self { memory, ..self.clone() }
+    }
+
+    /// Sets how logged warnings spell a remedy. See [`Message::spell`].
+    #[must_use]
+    pub fn with_spelling(self, spelling: fn(&Remedy) -> Option<String>) -> Self {
+        Self { spelling, ..self }
     }
 
     /// The memory budget, in bytes.
     pub fn memory(&self) -> u64 {
         self.memory
+    }
+
+    /// The pool from which decoders, scans and writers reserve.
+    pub fn pool(&self) -> &MemoryPool {
+        &self.pool
+    }
+
+    pub(crate) fn warn(&self, warning: &Message) {
+        tracing::warn!("{}", warning.spell(self.spelling));
     }
 
     /// The host.
@@ -68,7 +110,6 @@ impl Context {
     }
 
     /// Starts `job` on the host at once, and gives its result when it is done.
-    #[doc(hidden)]
     pub fn run<T, F>(&self, job: F) -> impl Future<Output = Result<T>> + Send + use<T, F>
     where
         T: Send + 'static,

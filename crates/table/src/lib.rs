@@ -5,7 +5,7 @@
 //! for `wasm32-unknown-unknown`, and every future is `Send` on every target. In a native program
 //! the crate `calve-connect` makes both.
 //!
-//! Items that are hidden from these pages serve Calve's other crates, and may change in any release.
+//! The `internal` feature serves Calve's other crates. What it adds may change in any release.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -29,6 +29,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
 //! ```
 
+#![deny(clippy::disallowed_methods)]
+// Without the feature, what only Calve's other crates use is dead code.
+#![cfg_attr(not(feature = "internal"), allow(dead_code, unused_imports))]
+
 mod at;
 mod catalog;
 mod changes;
@@ -38,10 +42,13 @@ mod dead_letters;
 mod expire;
 mod follow;
 mod host;
-#[doc(hidden)]
+#[cfg(feature = "internal")]
 pub mod inspect;
+#[cfg(not(feature = "internal"))]
+mod inspect;
 mod live;
 mod manifests;
+mod memory;
 mod recall;
 mod refs;
 mod row_change;
@@ -53,7 +60,8 @@ mod write;
 pub use arrow_array;
 pub use at::At;
 pub use catalog::{
-    Catalog, FolderCatalog, MetadataFileCatalog, Outcome, Staged, TableName, TableState,
+    Catalog, FolderCatalog, MetadataFileCatalog, Namespaces, Outcome, PointerCatalog, Pointers,
+    Staged, Swap, Swapped, TableName, TableState,
 };
 pub use changes::Changes;
 pub use commit::{Commit, Overwrite, Scope};
@@ -61,23 +69,30 @@ pub use compact::{CompactOptions, CompactReport};
 pub use expire::{ExpireReport, ORPHAN_AGE, SAFE_ORPHAN_AGE};
 pub use follow::{Follower, Increment, Start};
 pub use host::{Context, Host, InlineHost, SpillFile};
+pub use memory::{MemoryPool, Reservation};
 pub use refs::{RefKind, RefRetention};
 pub use scan::Scan;
-pub use storage::{Files, OneStore, Place, Storage};
+pub use storage::{Files, OneStore, Place, QuickListing, Storage};
 pub use table::Table;
 pub use write::Writer;
 
-#[cfg(panic = "abort")]
-#[doc(hidden)]
+#[cfg(all(panic = "abort", feature = "internal"))]
 pub use scan::undecodable_file;
-#[doc(hidden)]
+#[cfg(feature = "internal")]
 pub use {
     calve_core::deletes::ScanTask,
-    catalog::{Namespaces, PointerCatalog, Pointers, Swap, Swapped},
     commit::{DeadLetters, OVERWRITE_KEY},
     compact::{CompactionPlan, RewriteResult, RewriteTask},
     row_change::{RowChange, RowsChanged},
     scan::{Explanation, FileSpill, Verdict},
-    storage::QuickListing,
+    write::{Prepared, Preparer},
+};
+#[cfg(not(feature = "internal"))]
+pub(crate) use {
+    calve_core::deletes::ScanTask,
+    commit::{DeadLetters, OVERWRITE_KEY},
+    compact::{CompactionPlan, RewriteResult, RewriteTask},
+    row_change::{RowChange, RowsChanged},
+    scan::{Explanation, FileSpill, Verdict},
     write::{Prepared, Preparer},
 };

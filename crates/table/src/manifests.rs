@@ -17,10 +17,10 @@ pub(crate) const CONCURRENCY: usize = 32;
 /// A manifest is decoded on one more thread for each this many bytes.
 const PART_BYTES: usize = 256 << 10;
 
-#[doc(hidden)]
 impl Table {
     /// The manifests of `snapshot`, newest first.
-    pub async fn manifests(&self, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn manifests(&self, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
         let list = snapshot.manifest_list();
         if list.is_empty() {
             let mut manifests = Vec::new();
@@ -36,7 +36,7 @@ impl Table {
         let own = self.identity.last_list.lock().ok().and_then(|last| last.clone());
         let bytes = match own.filter(|(location, _)| location == list) {
             Some((_, bytes)) => bytes,
-            None => self.persist(|| self.files().get(list)).await?,
+            None => self.with_retries(|| self.files().get(list)).await?,
         };
         let manifests = read_manifest_list(&bytes).map_err(|error| error.at(list))?;
         // A list cut at the end of a block is valid Avro. Only Calve's own counts are trusted to
@@ -54,7 +54,12 @@ impl Table {
     }
 
     /// What `keep` makes of the entries of `manifests`, in their order.
-    pub async fn entries<T, F>(&self, manifests: Vec<ManifestFile>, keep: F) -> Result<Vec<T>>
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn entries<T, F>(
+        &self,
+        manifests: Vec<ManifestFile>,
+        keep: F,
+    ) -> Result<Vec<T>>
     where
         T: Send + 'static,
         F: Fn(ManifestEntry) -> Option<T> + Clone + Send + Sync + 'static,
@@ -63,7 +68,7 @@ impl Table {
             let keep = keep.clone();
             async move {
                 let spec = self.metadata().spec_by_id(manifest.spec_id)?.clone();
-                let bytes = self.persist(|| self.files().get(&manifest.path)).await?;
+                let bytes = self.with_retries(|| self.files().get(&manifest.path)).await?;
                 let parts =
                     bytes.len().div_ceil(PART_BYTES).clamp(1, self.context.host().parallelism());
                 let shared = Arc::new((bytes, manifest, spec, keep));

@@ -51,8 +51,8 @@ pub struct RowsChanged {
 
 impl Table {
     /// Starts a change of rows, under the table's properties for `operation`.
-    #[doc(hidden)]
-    pub async fn change_rows(&self, operation: RowOperation) -> Result<RowChange> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn change_rows(&self, operation: RowOperation) -> Result<RowChange> {
         self.check_writable()?;
         let policy = self.metadata().properties().row_policy(operation)?;
         let schema = match self.metadata().format_version() {
@@ -126,7 +126,7 @@ impl RowChange {
         let (table, index) = (&self.table, self.live.index(self.table.metadata()));
         let lost: HashMap<_, _> = inputs.iter().map(|(e, rows)| (&e.file.path, *rows)).collect();
         let tasks = inputs.iter().map(|(entry, _)| index.task((*entry).clone()));
-        let scan = table.with_memory(table.context.memory() / 2).scan();
+        let scan = table.with_share(table.context.memory() / 2).scan();
         let (scan, mut count, mut removed) =
             (scan.with_schema(self.schema.clone()), 0, HashSet::new());
         for tasks in scan.portions(tasks.collect()) {

@@ -36,8 +36,8 @@ impl Place {
 }
 
 /// What [`Storage::list_quickly`] gives. It looks only once it is polled.
-#[doc(hidden)]
-pub type QuickListing = BoxFuture<'static, Result<Vec<String>>>;
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) type QuickListing = BoxFuture<'static, Result<Vec<String>>>;
 
 /// Resolves locations, with whatever credentials and aliases that takes.
 pub trait Storage: Send + Sync + 'static {
@@ -120,7 +120,10 @@ pub(crate) fn store_error(location: &str, error: &object_store::Error) -> Error 
             Error::new(ErrorKind::NotFound, format!("{location} does not exist"))
         }
         (E::NotSupported { source }, _) => Error::unsupported(source).at(location),
-        (_, Some(cause)) => Error::io(cause).at(location),
+        (_, Some(cause)) => {
+            Error::from_io(std::io::Error::from_raw_os_error(cause.raw_os_error().unwrap_or(0)))
+                .at(location)
+        }
         (E::Generic { source, .. }, None) => Error::io(source).at(location),
         (_, None) => Error::io(error).at(location),
     }
@@ -187,8 +190,8 @@ impl Files {
     }
 
     /// Whether `location` lies below `folder`, however each is spelled, and no link leads it out.
-    #[doc(hidden)]
-    pub fn is_below(&self, location: &str, folder: &str) -> bool {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn is_below(&self, location: &str, folder: &str) -> bool {
         let (file, folder) = (self.relocated(location), format!("{folder}/"));
         let folder = self.relocated(&folder);
         let folder = folder.trim_end_matches('/');
@@ -205,8 +208,8 @@ impl Files {
     }
 
     /// A file, in pieces as they arrive.
-    #[doc(hidden)]
-    pub fn stream<'a>(
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn stream<'a>(
         &'a self,
         location: &'a str,
     ) -> impl Stream<Item = Result<Bytes>> + Send + 'a {
@@ -219,8 +222,8 @@ impl Files {
     }
 
     /// The location of every file in `folder` that is not empty, at any depth.
-    #[doc(hidden)]
-    pub async fn below(&self, folder: &str) -> Result<Vec<String>> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn below(&self, folder: &str) -> Result<Vec<String>> {
         let all = self.list_all(folder).await?.into_iter();
         Ok(all.filter(|(_, meta)| meta.size > 0).map(|(location, _)| location).collect())
     }
@@ -239,8 +242,12 @@ impl Files {
     }
 
     /// Parts of a file, each of exactly the length asked for.
-    #[doc(hidden)]
-    pub async fn get_ranges(&self, location: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn get_ranges(
+        &self,
+        location: &str,
+        ranges: &[Range<u64>],
+    ) -> Result<Vec<Bytes>> {
         let Place { store, path, .. } = self.locate(location)?;
         let short = || Error::corrupt("the file is shorter than the table says").at(location);
         let parts = match store.get_ranges(&path, ranges).await {
@@ -258,8 +265,8 @@ impl Files {
     }
 
     /// The size of a file, if it exists.
-    #[doc(hidden)]
-    pub async fn size(&self, location: &str) -> Result<Option<u64>> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn size(&self, location: &str) -> Result<Option<u64>> {
         Ok(self.head(location).await?.map(|meta| meta.size))
     }
 
@@ -289,8 +296,8 @@ impl Files {
     }
 
     /// Stores a file that does not exist yet. It is a conflict if one does.
-    #[doc(hidden)]
-    pub async fn create(&self, location: &str, bytes: Bytes) -> Result<()> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn create(&self, location: &str, bytes: Bytes) -> Result<()> {
         let Place { store, path, .. } = self.locate(location)?;
         match store.put_opts(&path, bytes.into(), object_store::PutMode::Create.into()).await {
             Err(object_store::Error::AlreadyExists { .. }) => {

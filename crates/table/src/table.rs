@@ -4,13 +4,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use calve_core::iceberg::TableUpdate;
 use calve_core::iceberg::spec::{MAIN_BRANCH, Schema, Snapshot};
 use calve_core::positions::Positions;
 use calve_core::{Error, ErrorKind, Result, TableDefinition, TableMetadata};
 use uuid::Uuid;
 
-use crate::commit::{Receipts, Retries};
+use crate::commit::{Receipts, Retries, backoff};
 use crate::recall::recall_positions;
 use crate::write::Target;
 use crate::{Catalog, Context, Files, Scan, Staged, TableName, TableState, Writer};
@@ -148,41 +149,38 @@ impl Table {
         let location = self.metadata().location();
         let conflict =
             |what: &str| Error::new(ErrorKind::Conflict, format!("the table at {location} {what}"));
-        let newest =
-            match (self.persist(|| self.catalog.load(&self.name, known)).await?, &self.creation) {
-                (None, Some(_)) => return Ok(()),
-                (None, None) => return Err(conflict("was dropped")),
-                (Some(newest), None)
-                    if self
-                        .metadata()
-                        .uuid()
-                        .is_some_and(|id| newest.metadata.uuid() != Some(id)) =>
-                {
-                    return Err(conflict("was replaced by another"));
+        let newest = match (
+            self.with_retries(|| self.catalog.load(&self.name, known)).await?,
+            &self.creation,
+        ) {
+            (None, Some(_)) => return Ok(()),
+            (None, None) => return Err(conflict("was dropped")),
+            (Some(newest), None)
+                if self.metadata().uuid().is_some_and(|id| newest.metadata.uuid() != Some(id)) =>
+            {
+                return Err(conflict("was replaced by another"));
+            }
+            (Some(newest), Some(creation)) if newest.metadata.uuid() != self.metadata().uuid() => {
+                let (ours, theirs) = (self.metadata(), &newest.metadata);
+                let is_alike = theirs
+                    .schema_by_id(0)
+                    .is_some_and(|s| s.as_struct() == ours.schema().as_struct())
+                    && self.files().same_place(ours.location(), theirs.location())
+                    && theirs.spec_by_id(0).is_ok_and(|spec| spec == ours.spec())
+                    && (ours.sort_order().is_unsorted()
+                        || theirs.sort_order() == ours.sort_order());
+                if !is_alike || creation.definition.check(None, theirs).is_err() {
+                    return Err(conflict(
+                        "was just created by another writer, with another schema or layout",
+                    ));
                 }
-                (Some(newest), Some(creation))
-                    if newest.metadata.uuid() != self.metadata().uuid() =>
-                {
-                    let (ours, theirs) = (self.metadata(), &newest.metadata);
-                    let is_alike = theirs
-                        .schema_by_id(0)
-                        .is_some_and(|s| s.as_struct() == ours.schema().as_struct())
-                        && self.files().same_place(ours.location(), theirs.location())
-                        && theirs.spec_by_id(0).is_ok_and(|spec| spec == ours.spec())
-                        && (ours.sort_order().is_unsorted()
-                            || theirs.sort_order() == ours.sort_order());
-                    if !is_alike || creation.definition.check(None, theirs).is_err() {
-                        return Err(conflict(
-                            "was just created by another writer, with another schema or layout",
-                        ));
-                    }
-                    newest
-                }
-                (Some(newest), _) => newest,
-            };
+                newest
+            }
+            (Some(newest), _) => newest,
+        };
         let mut newest = Self { state: newest, creation: None, ..self.clone() };
         let recall = || recall_positions(&newest, Some(self.metadata()));
-        newest.state.metadata = self.persist(recall).await?;
+        newest.state.metadata = self.with_retries(recall).await?;
         *self = newest;
         Ok(())
     }
@@ -211,16 +209,16 @@ impl Table {
 
     /// Makes later writers use `schema`, which [`calve_core::evolve`] has grown from
     /// [`schema`](Self::schema). The next commit changes the table's schema with its rows.
-    #[doc(hidden)]
-    pub fn evolve(&mut self, schema: Schema) {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn evolve(&mut self, schema: Schema) {
         let current = (self.metadata().schema().schema_id(), self.metadata().last_column_id());
         let base = self.evolution.as_ref().map_or(current, |earlier| earlier.base);
         self.evolution = Some(Arc::new(Evolution { schema: Arc::new(schema), base }));
     }
 
     /// Forgets a change of schema that has not been committed.
-    #[doc(hidden)]
-    pub fn abandon_evolution(&mut self) {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn abandon_evolution(&mut self) {
         self.evolution = None;
     }
 
@@ -269,6 +267,12 @@ impl Table {
         Self { context: self.context.clone().with_memory(memory), ..self.clone() }
     }
 
+    /// A clone with a smaller memory budget, in bytes, that reserves from the same pool.
+    #[must_use]
+    pub fn with_share(&self, memory: u64) -> Self {
+        Self { context: self.context.with_share(memory), ..self.clone() }
+    }
+
     /// From now on, waits out any outage of the store or the catalog, as a stream must. A commit
     /// then no longer waits to see whether another writer replaces it. The next one checks that, and
     /// so does [`confirm_commits`](Self::confirm_commits).
@@ -277,20 +281,20 @@ impl Table {
     }
 
     /// Runs `operation`, again and again while the store fails if the table is patient.
-    #[doc(hidden)]
-    pub async fn persist<T, F: Future<Output = Result<T>>>(
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn with_retries<T, F: Future<Output = Result<T>>>(
         &self,
         operation: impl Fn() -> F,
     ) -> Result<T> {
-        let mut wait = Duration::from_millis(100);
+        let mut waits = backoff(Duration::from_millis(100), LONGEST_PATIENT_WAIT).build();
         loop {
             let outage = match operation().await {
                 Err(error) if self.is_patient && error.kind() == ErrorKind::Io => error,
                 other => return other,
             };
             self.note_retry(&outage);
-            self.context.host().sleep(wait.max(outage.retry_after().unwrap_or_default())).await;
-            wait = LONGEST_PATIENT_WAIT.min(wait * 2);
+            let wait = waits.next().max(outage.retry_after()).unwrap_or_default();
+            self.context.host().sleep(wait).await;
         }
     }
 
@@ -302,8 +306,8 @@ impl Table {
     }
 
     /// How often this handle and its clones have had to try something again.
-    #[doc(hidden)]
-    pub fn retries(&self) -> u64 {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn retries(&self) -> u64 {
         self.identity.retries.load(Ordering::Relaxed)
     }
 
@@ -317,8 +321,8 @@ impl Table {
     }
 
     /// The version that this handle is at, as its catalog gave it.
-    #[doc(hidden)]
-    pub fn state(&self) -> &TableState {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn state(&self) -> &TableState {
         &self.state
     }
 

@@ -2,7 +2,7 @@
 
 use std::panic::PanicHookInfo;
 
-use calve_core::{Error, ErrorKind};
+use calve_core::{Error, ErrorKind, Remedy, Setting};
 use js_sys::Function;
 use send_wrapper::SendWrapper;
 use wasm_bindgen::prelude::*;
@@ -13,20 +13,21 @@ use crate::values::record;
 #[wasm_bindgen(typescript_custom_section)]
 const FAILURE: &str = "export interface Failure { kind: string; message: string; hint?: string }";
 
-/// The flags that messages start with, and the options that stand for them here.
-const FLAGS: [(&str, &str); 2] = [("--partition-by:", "partitionBy:"), ("--sort-by:", "sortBy:")];
+/// The option of the package's API for `remedy`, if it has one.
+fn as_option(remedy: &Remedy) -> Option<String> {
+    match remedy {
+        Remedy::Set(Setting::PartitionBy, None) => Some("partitionBy".to_owned()),
+        Remedy::Set(Setting::SortBy, None) => Some("sortBy".to_owned()),
+        _ => None,
+    }
+}
 
 pub fn describe(error: &Error) -> JsValue {
-    let message = error.to_string();
-    let renamed = FLAGS
-        .iter()
-        .find_map(|(flag, option)| Some(format!("{option}{}", message.strip_prefix(flag)?)));
-    // Advice to pass a flag is of no use to a caller who has none.
-    let hint = error.hint().filter(|hint| !hint.contains(" --"));
+    let error = error.spelled(as_option);
     record([
         ("kind", kind_name(error.kind()).into()),
-        ("message", renamed.unwrap_or(message).into()),
-        ("hint", hint.into()),
+        ("message", error.to_string().into()),
+        ("hint", error.hint().into()),
     ])
 }
 

@@ -100,9 +100,15 @@ impl Inspect {
         }
         let catalog = global.catalog.as_deref().map(calve_connect::without_secrets);
         let line = |finding: Finding| {
-            let command = finding.remedy.split_first().and_then(|(command, flags)| {
-                let mut words = vec!["calve", command];
-                words.extend(flags.iter().map(String::as_str));
+            let command = finding.repair.and_then(|repair| {
+                let command = match repair {
+                    inspect::Repair::Compact => "calve compact".to_owned(),
+                    inspect::Repair::Expire => "calve expire".to_owned(),
+                    inspect::Repair::ExpireAllBut(keep) => {
+                        format!("calve expire --keep {keep} --older-than 0s")
+                    }
+                };
+                let mut words = Vec::from_iter(command.split(' '));
                 words.extend(catalog.iter().flat_map(|catalog| ["--catalog", catalog]));
                 words.extend(self.table.starts_with('-').then_some("--"));
                 words.push(&self.table);

@@ -51,7 +51,7 @@ impl Sql {
         };
         let name = self.file.map(|path| path.display().to_string());
         let script =
-            script.map_err(|error| Error::io(error).at(name.as_deref().unwrap_or("stdin")))?;
+            script.map_err(|error| Error::from_io(error).at(name.as_deref().unwrap_or("stdin")))?;
         let stop = Stop::default();
         let stopper = stop.clone();
         signals::on_signal(move || stopper.request())?;

@@ -79,7 +79,7 @@ fn may_hold_secret(statement: &str) -> bool {
 pub async fn run(session: Session, format: RowFormat) -> Result<(), Failure> {
     let (session, history) = (Arc::new(Mutex::new(session)), history_file());
     let config = Config::builder().completion_type(CompletionType::List).build();
-    let mut editor = Editor::with_config(config).map_err(Error::io)?;
+    let mut editor = Editor::with_config(config).map_err(Error::from_io)?;
     // There is no history before the first run, and the shell works without one.
     let _ = history.as_ref().map(|path| editor.load_history(path));
     terminal::say("End a statement with ; and leave with Ctrl-D. Tab completes.");
@@ -109,7 +109,9 @@ pub async fn run(session: Session, format: RowFormat) -> Result<(), Failure> {
         let result = run_script(&mut *session.lock().await, &script, format, &stop).await;
         on_interrupt.abort();
         match result {
-            Err(Failure::Error(error)) => terminal::report(&error),
+            Err(Failure::Error(error)) => {
+                terminal::report(&error.spelled(crate::spelling::as_sql_option))
+            }
             other => other?,
         }
     }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use calve_core::{Error, Result};
 
 use super::client::Client;
@@ -59,10 +60,12 @@ impl<'a> Lock<'a> {
             .with(5, self.agent.as_str());
         let mut answer = self.client.call("lock", Record::of(1, request)).await??.record(0);
         self.id = answer.0.get(&1).cloned();
-        let (start, mut wait) = (Instant::now(), Duration::from_millis(20));
+        let waits = ExponentialBuilder::new().with_factor(1.5).without_max_times();
+        let waits =
+            waits.with_min_delay(Duration::from_millis(20)).with_max_delay(Duration::from_secs(1));
+        let (start, mut waits) = (Instant::now(), waits.build());
         while answer.is(2, WAITING) && start.elapsed() < patience {
-            tokio::time::sleep(wait).await;
-            wait = wait.mul_f32(1.5).min(Duration::from_secs(1));
+            tokio::time::sleep(waits.next().unwrap_or_default()).await;
             // This counts as a heartbeat too.
             answer = self.about("check_lock").await?;
         }

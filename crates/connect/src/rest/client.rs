@@ -1,6 +1,6 @@
 //! The routes of a REST catalog, as its `/config` says they are.
 
-use calve_core::{Error, ErrorKind, Result};
+use calve_core::{Error, ErrorKind, Result, Setting, message};
 use calve_table::TableName;
 use http::{Method, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -41,7 +41,11 @@ impl Client {
                 "the address {} cannot hold a password or a query",
                 without_secrets(&root)
             ))
-            .with_hint("Give the warehouse and credentials with --catalog-property."));
+            .with_advice(message![
+                "Give the warehouse and credentials with ",
+                Setting::CatalogProperty,
+                "."
+            ]));
         }
         let auth = Auth::new(&root, settings)?;
         let signer = auth.signs.then(|| Signer::new(settings)).transpose()?;

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use calve_core::{Error, ErrorKind, Result};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
@@ -14,7 +15,7 @@ use crate::network::{CONNECT_TIMEOUT, authorities, prepare_tls};
 use crate::settings::{Settings, root_cause, without_secrets};
 use crate::store::aws;
 
-const RETRIES: u32 = 4;
+const RETRIES: usize = 4;
 
 /// A reply that asks for a longer wait is left to the caller, who knows how long it can afford.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -128,7 +129,7 @@ impl Signer {
         }
         AwsAuthorizer::new(&keys, &self.service, &self.region)
             .try_authorize(request, None)
-            .map_err(Error::io)
+            .map_err(Error::from_io)
     }
 }
 
@@ -190,22 +191,23 @@ impl Http {
 
     /// Only a `GET` is repeated after a failure in which the server may have acted.
     pub async fn send(&self, call: &Call, signer: Option<&Signer>) -> Result<Reply, Silence> {
-        let (is_safe, mut tries) = (call.method == Method::GET, 0);
+        let (is_safe, mut is_first) = (call.method == Method::GET, true);
+        let waits = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200));
+        let mut waits = waits.with_max_times(RETRIES).build();
         loop {
             let found = self.once(call, signer).await;
-            let (may_pass, wait) = match &found {
+            let (may_pass, asked) = match &found {
                 Ok(Reply { status, retry_after, .. }) => {
                     (*status == 429 || (is_safe && status.is_server_error()), *retry_after)
                 }
                 // Once, for a connection that the server had just closed.
-                Err(silence) => (is_safe && silence.was_sent && tries == 0, None),
+                Err(silence) => (is_safe && silence.was_sent && is_first, None),
             };
-            let wait = wait.unwrap_or(Duration::from_millis(200 << tries));
-            if !may_pass || tries == RETRIES || wait > LONGEST_WAIT {
-                return found;
+            match waits.next().map(|wait| asked.unwrap_or(wait)) {
+                Some(wait) if may_pass && wait <= LONGEST_WAIT => tokio::time::sleep(wait).await,
+                _ => return found,
             }
-            tokio::time::sleep(wait).await;
-            tries += 1;
+            is_first = false;
         }
     }
 

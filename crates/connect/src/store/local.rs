@@ -49,7 +49,7 @@ impl Storage for LocalStorage {
         Some(Box::pin(async move {
             let list = move || match listings.names(&folder, wanted) {
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
-                other => other.map_err(|error| Error::io(error).at(&folder)),
+                other => other.map_err(|error| Error::from_io(error).at(&folder)),
             };
             match tokio::runtime::Handle::try_current() {
                 Ok(runtime) => runtime.spawn_blocking(list).await.map_err(Error::internal)?,

@@ -16,7 +16,7 @@ use std::collections::HashMap;
 use std::net::ToSocketAddrs;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use calve_core::{Error, Result};
+use calve_core::{Error, Result, Setting, message};
 use calve_table::{Place, QuickListing, Storage};
 use futures::future::BoxFuture;
 use lease::{Lease, Share};
@@ -98,7 +98,11 @@ impl Bucket {
                 "the address {} cannot hold a password or a query",
                 without_secrets(url)
             ))
-            .with_hint("Give credentials with --catalog-property, or in the environment."));
+            .with_advice(message![
+                "Give credentials with ",
+                Setting::CatalogProperty,
+                ", or in the environment."
+            ]));
         }
         if authority.is_empty() {
             return Err(Error::invalid(format!("{url} names no bucket, host or name service")));

@@ -1,6 +1,8 @@
 //! Says in a few words why a store failed.
 //!
 //! The client's own errors quote the request's URL and the whole reply, and either may hold a token.
+//! The client gives a reply's status only in that text, so this module alone reads it, and turns it
+//! into a typed error.
 
 use calve_core::Error;
 use object_store::Error as StoreError;
@@ -22,6 +24,11 @@ pub(super) fn carried(error: Error) -> StoreError {
 
 fn between<'a>(text: &'a str, start: &str, end: &str) -> Option<&'a str> {
     text.split_once(start)?.1.split(end).next()
+}
+
+/// Whether the store answered that it lacks a feature of the request.
+pub(super) fn is_not_implemented(error: &StoreError) -> bool {
+    between(&error.to_string(), "status code: ", ":") == Some("501 Not Implemented")
 }
 
 fn is_overloaded(status: &str) -> bool {

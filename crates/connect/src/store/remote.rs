@@ -17,7 +17,7 @@ use tokio::sync::OnceCell;
 
 use super::lease::Share;
 use super::parts::{LARGEST_PART, Parts};
-use super::refusal::Explainer;
+use super::refusal::{Explainer, is_not_implemented};
 use super::{Bucket, Service};
 
 pub(super) struct Remote {
@@ -49,7 +49,7 @@ impl Remote {
         let _ = self.inner.delete(&probe).await;
         match second {
             Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(true),
-            Err(error) if error.to_string().contains("501 Not Implemented") => Ok(false),
+            Err(error) if is_not_implemented(&error) => Ok(false),
             other => other.map(|_| false),
         }
     }

@@ -60,10 +60,10 @@ fn path_bounds(delete: &DataFile) -> Option<(&str, &str)> {
     }
 }
 
-#[doc(hidden)]
 impl DataFile {
     /// Where a deletion vector lies in its Puffin file.
-    pub fn vector_range(&self) -> Result<Range<u64>> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn vector_range(&self) -> Result<Range<u64>> {
         let range = self.content_offset.zip(self.content_size).and_then(|(start, len)| {
             Some(u64::try_from(start).ok()?..u64::try_from(start.checked_add(len.max(0))?).ok()?)
         });
@@ -71,7 +71,8 @@ impl DataFile {
     }
 
     /// The one data file that a position delete names, where its entry shows that.
-    pub fn only_deletes_from(&self) -> Option<&str> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn only_deletes_from(&self) -> Option<&str> {
         let by_bounds = || path_bounds(self).filter(|(a, b)| a == b).map(|(path, _)| path);
         let path = self.referenced_data_file.as_deref().or_else(by_bounds);
         path.filter(|_| self.content == Content::PositionDeletes)

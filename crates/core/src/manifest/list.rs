@@ -68,8 +68,8 @@ impl FieldSummary {
 
 impl ManifestFile {
     /// Describes a manifest that an early v1 snapshot names directly, from its content.
-    #[doc(hidden)]
-    pub fn inline(path: String, bytes: &[u8], snapshot_id: i64) -> Result<Self> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn inline(path: String, bytes: &[u8], snapshot_id: i64) -> Result<Self> {
         let container = Container::open(bytes).map_err(|error| error.at(&path))?;
         let spec_id = container.header.get(&b"partition-spec-id"[..]);
         let spec_id = spec_id.and_then(|id| str::from_utf8(id).ok()?.parse().ok()).unwrap_or(0);
@@ -97,8 +97,8 @@ impl ManifestFile {
     }
 
     /// The name of each partition field, and the range of its values in words.
-    #[doc(hidden)]
-    pub fn describe_bounds(&self, table: &TableMetadata) -> Result<Vec<(String, String)>> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn describe_bounds(&self, table: &TableMetadata) -> Result<Vec<(String, String)>> {
         let spec = table.spec_by_id(self.spec_id)?;
         let fields = spec.fields().iter().zip(table.partition_types(spec)?).zip(0..);
         let described = fields.map(|((field, ty), at)| {
@@ -116,8 +116,8 @@ impl ManifestFile {
     }
 
     /// False if all its entries are known to be removals.
-    #[doc(hidden)]
-    pub fn may_have_live_files(&self) -> bool {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn may_have_live_files(&self) -> bool {
         self.counts.is_none_or(|[added, existing, _]| added.files + existing.files > 0)
     }
 }

@@ -51,8 +51,8 @@ pub struct ColumnMetrics {
 
 impl Metrics {
     /// Encodes the metrics of each field id.
-    #[doc(hidden)]
-    pub fn new(columns: &BTreeMap<i32, ColumnMetrics>) -> Self {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn new(columns: &BTreeMap<i32, ColumnMetrics>) -> Self {
         fn map<T: Copy>(pairs: Vec<(i32, T)>, write: impl Fn(&mut Encoder, T)) -> Bytes {
             let mut encoder = Encoder::default();
             encoder.array(&pairs, |encoder, (id, value)| {

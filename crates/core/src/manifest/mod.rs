@@ -14,8 +14,13 @@ use serde::{Deserialize, Serialize};
 pub use list::{ManifestFile, read_manifest_list};
 pub use metrics::{ColumnMetrics, Metrics};
 pub use read::read_manifest;
-#[doc(hidden)]
+#[cfg(feature = "internal")]
 pub use {
+    list::assign_row_ids, list::write_manifest_list, read::read_manifest_part,
+    write::write_manifest,
+};
+#[cfg(not(feature = "internal"))]
+pub(crate) use {
     list::assign_row_ids, list::write_manifest_list, read::read_manifest_part,
     write::write_manifest,
 };
@@ -104,13 +109,13 @@ pub struct DataFile {
 }
 
 /// What tells one entry of a snapshot from another. Deletion vectors may share a file.
-#[doc(hidden)]
-pub type FileId = (String, Option<i64>);
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) type FileId = (String, Option<i64>);
 
 impl DataFile {
     /// Its location, and for a deletion vector its place there.
-    #[doc(hidden)]
-    pub fn id(&self) -> FileId {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn id(&self) -> FileId {
         (self.path.clone(), self.content_offset)
     }
 }
@@ -151,8 +156,8 @@ pub(crate) const UNASSIGNED: i64 = -1;
 
 impl ManifestEntry {
     /// The entry by which a snapshot adds `file`.
-    #[doc(hidden)]
-    pub fn added(snapshot_id: i64, file: DataFile) -> Self {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn added(snapshot_id: i64, file: DataFile) -> Self {
         let status = Status::Added;
         Self { status, snapshot_id, sequence_number: UNASSIGNED, file_sequence_number: None, file }
     }

@@ -35,23 +35,25 @@ impl From<Schema> for ReadableSchema {
     }
 }
 
-#[doc(hidden)]
 impl TableMetadata {
     /// Fails if the current schema has a column that Calve cannot write.
-    pub fn check_columns_writable(&self) -> Result<()> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn check_columns_writable(&self) -> Result<()> {
         let ReadableSchema { unsupported, unknown, .. } = &*self.schemas.current.value;
         unsupported.iter().chain(unknown).next().map_or(Ok(()), |c| Err(refusal(c, "write")))
     }
 
     /// Fails if `text`, a filter or a list of columns, names an
     /// [unsupported column](Self::unsupported_columns) of a schema.
-    pub fn check_columns_readable(&self, schema_id: i32, text: &str) -> Result<()> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn check_columns_readable(&self, schema_id: i32, text: &str) -> Result<()> {
         let mut columns = self.unsupported_columns(schema_id).iter();
         columns.find(|(name, _)| mentions(text, name)).map_or(Ok(()), |c| Err(refusal(c, "read")))
     }
 
     /// Fails if the table's format version or its partition fields rule out what is new in `schema`.
-    pub fn check_new_schema(&self, schema: &Schema) -> Result<()> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn check_new_schema(&self, schema: &Schema) -> Result<()> {
         check_version(schema, Some(self.schema()), self.format_version())?;
         for field in self.spec().fields() {
             let namesake = schema.field_id_by_name(&field.name);
@@ -73,7 +75,8 @@ impl TableMetadata {
     }
 
     /// The current schema as text. Columns of types that Calve cannot write come last.
-    pub fn schema_text(&self) -> String {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn schema_text(&self) -> String {
         let ReadableSchema { schema, unsupported, unknown } = &*self.schemas.current.value;
         let fields = schema.as_struct().fields().iter();
         let own = fields.filter(|field| unknown.iter().all(|(name, _)| *name != field.name));

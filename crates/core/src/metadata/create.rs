@@ -12,7 +12,7 @@ use crate::properties::{NEW_TABLE_DEFAULTS, Properties, parse_format_version};
 use crate::syntax::{
     format_partition_spec, format_schema, format_sort_order, parse_partition_spec, parse_sort_order,
 };
-use crate::{Error, Result};
+use crate::{Error, Result, Setting};
 
 /// The layout and the settings of a table, apart from its columns. What is left out takes its
 /// default in a new table, and matches anything in an existing one.
@@ -35,8 +35,13 @@ pub struct TableDefinition {
 
 impl TableDefinition {
     /// The updates that make this table, with `schema`, out of nothing.
-    #[doc(hidden)]
-    pub fn updates(&self, schema: &Schema, location: &str, uuid: Uuid) -> Result<Vec<TableUpdate>> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn updates(
+        &self,
+        schema: &Schema,
+        location: &str,
+        uuid: Uuid,
+    ) -> Result<Vec<TableUpdate>> {
         let schema = self.keyed(schema)?;
         let format_version = self.wanted_version()?.unwrap_or(FormatVersion::V2);
         crate::schema::check_version(&schema, None, format_version)?;
@@ -60,8 +65,8 @@ impl TableDefinition {
     }
 
     /// Fails if anything stated here, or `schema`, contradicts `table`.
-    #[doc(hidden)]
-    pub fn check(&self, schema: Option<&Schema>, table: &TableMetadata) -> Result<()> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn check(&self, schema: Option<&Schema>, table: &TableMetadata) -> Result<()> {
         let agree = |what: &str, wanted: Option<String>, actual: String| match wanted {
             Some(wanted) if wanted != actual => {
                 let actual =
@@ -120,17 +125,18 @@ impl TableDefinition {
 
     fn spec(&self, schema: &Schema) -> Result<Option<PartitionSpec>> {
         let spec = self.partition_by.as_ref().map(|text| parse_partition_spec(text, schema));
-        spec.transpose().map_err(|error| error.at("--partition-by"))
+        spec.transpose().map_err(|error| error.located(Setting::PartitionBy))
     }
 
     fn order(&self, schema: &Schema) -> Result<Option<SortOrder>> {
         let order = self.sort_by.as_ref().map(|text| parse_sort_order(text, schema));
-        order.transpose().map_err(|error| error.at("--sort-by"))
+        order.transpose().map_err(|error| error.located(Setting::SortBy))
     }
 
     fn keyed(&self, schema: &Schema) -> Result<Schema> {
         let Some(key) = &self.key else { return Ok(schema.clone()) };
-        let names = crate::syntax::parse_columns(key, schema).map_err(|error| error.at("--key"))?;
+        let names = crate::syntax::parse_columns(key, schema)
+            .map_err(|error| error.located(Setting::Key))?;
         let mut fields = schema.as_struct().fields().to_vec();
         let mut ids = Vec::new();
         for field in fields.iter_mut().filter(|field| names.contains(&field.name)) {
@@ -138,7 +144,7 @@ impl TableDefinition {
             ids.push(field.id);
         }
         let keyed = Schema::builder().with_fields(fields).with_identifier_field_ids(ids).build();
-        keyed.map_err(|error| refused(error).at("--key"))
+        keyed.map_err(|error| refused(error).located(Setting::Key))
     }
 }
 

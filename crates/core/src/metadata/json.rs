@@ -172,8 +172,8 @@ impl TableMetadata {
     }
 
     /// The manifests of an early v1 snapshot, which names them instead of a manifest list.
-    #[doc(hidden)]
-    pub fn inline_manifests(&self, snapshot_id: i64) -> Vec<String> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn inline_manifests(&self, snapshot_id: i64) -> Vec<String> {
         let stored = self.snapshots.iter().find(|s| s.value.snapshot_id() == snapshot_id);
         let json = stored.and_then(|stored| parse::<SnapshotJson>(&stored.json).ok());
         json.and_then(|json| json.manifests).unwrap_or_default()

@@ -97,8 +97,8 @@ impl TableMetadata {
     }
 
     /// The sequence number of the next snapshot. It is always 0 in format v1.
-    #[doc(hidden)]
-    pub fn next_sequence_number(&self) -> i64 {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn next_sequence_number(&self) -> i64 {
         if self.format_version == FormatVersion::V1 { 0 } else { self.last_sequence_number + 1 }
     }
 
@@ -108,8 +108,8 @@ impl TableMetadata {
     }
 
     /// The current schema, then all from the newest to the oldest.
-    #[doc(hidden)]
-    pub fn schemas_newest_first(&self) -> impl Iterator<Item = &Arc<Schema>> + Clone {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn schemas_newest_first(&self) -> impl Iterator<Item = &Arc<Schema>> + Clone {
         let all = self.schemas.all.values().rev().map(|stored| &stored.value.schema);
         std::iter::once(self.schema()).chain(all)
     }
@@ -162,8 +162,8 @@ impl TableMetadata {
     }
 
     /// Whether the types of a spec's values are known, as they are not under an unknown transform.
-    #[doc(hidden)]
-    pub fn can_write_manifests(&self, spec_id: i32) -> bool {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn can_write_manifests(&self, spec_id: i32) -> bool {
         let spec = self.spec_by_id(spec_id);
         spec.is_ok_and(|spec| {
             spec.fields().iter().all(|field| field.transform != Transform::Unknown)
@@ -171,21 +171,21 @@ impl TableMetadata {
     }
 
     /// Whether `file` is an equality delete that applies to every partition.
-    #[doc(hidden)]
-    pub fn is_global_delete(&self, file: &DataFile) -> bool {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn is_global_delete(&self, file: &DataFile) -> bool {
         file.content == Content::EqualityDeletes
             && self.spec_by_id(file.spec_id).map_or(true, |spec| spec.is_unpartitioned())
     }
 
     /// The first row id that no snapshot has used, from format v3.
-    #[doc(hidden)]
-    pub fn next_row_id(&self) -> Option<u64> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn next_row_id(&self) -> Option<u64> {
         (self.format_version >= FormatVersion::V3).then(|| self.next_row_id.unwrap_or(0))
     }
 
     /// The highest field id that any spec of the table has used.
-    #[doc(hidden)]
-    pub fn last_partition_id(&self) -> i32 {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn last_partition_id(&self) -> i32 {
         self.last_partition_id
     }
 
@@ -229,8 +229,8 @@ impl TableMetadata {
     }
 
     /// The highest field id that any schema of the table has used.
-    #[doc(hidden)]
-    pub fn last_column_id(&self) -> i32 {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn last_column_id(&self) -> i32 {
         self.last_column_id
     }
 

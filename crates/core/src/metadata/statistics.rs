@@ -10,14 +10,14 @@ const STATISTICS: [&str; 2] = ["statistics", "partition-statistics"];
 
 impl TableMetadata {
     /// The locations of the table's statistics files and partition statistics files.
-    #[doc(hidden)]
-    pub fn statistics_files(&self) -> Result<Vec<String>> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn statistics_files(&self) -> Result<Vec<String>> {
         Ok(self.statistics_sizes()?.into_iter().map(|(path, _)| path).collect())
     }
 
     /// The same locations, each with the size that the table states.
-    #[doc(hidden)]
-    pub fn statistics_sizes(&self) -> Result<Vec<(String, Option<u64>)>> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn statistics_sizes(&self) -> Result<Vec<(String, Option<u64>)>> {
         #[derive(serde::Deserialize)]
         #[serde(rename_all = "kebab-case")]
         struct Statistics {

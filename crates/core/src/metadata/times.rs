@@ -14,15 +14,16 @@ use crate::{Error, Result};
 /// How far the clocks of a table's writers may differ. This is Java's tolerance.
 pub const MAX_CLOCK_SKEW_MS: i64 = 60_000;
 
-#[doc(hidden)]
 impl TableMetadata {
     /// Whether the table was last updated so far after `now_ms` that Java cannot commit to it.
-    pub fn is_dated_after(&self, now_ms: i64) -> bool {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn is_dated_after(&self, now_ms: i64) -> bool {
         self.last_updated_ms.saturating_sub(now_ms) > MAX_CLOCK_SKEW_MS
     }
 
     /// This version, with every time after `now_ms` moved back to just before it, in the same order.
-    pub fn backdated(&self, now_ms: i64) -> Result<Self> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn backdated(&self, now_ms: i64) -> Result<Self> {
         let mut next = self.clone();
         let logged = self.snapshot_log.iter().map(|entry| entry.timestamp_ms);
         let logged = logged.chain(self.metadata_log.iter().map(|entry| entry.timestamp_ms));

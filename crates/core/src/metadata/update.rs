@@ -58,14 +58,14 @@ impl TableMetadata {
     }
 
     /// The id that a schema gets if it is added now.
-    #[doc(hidden)]
-    pub fn next_schema_id(&self) -> i32 {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn next_schema_id(&self) -> i32 {
         self.schemas.next_id()
     }
 
     /// The id that a partition spec gets if it is added now.
-    #[doc(hidden)]
-    pub fn next_spec_id(&self) -> i32 {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn next_spec_id(&self) -> i32 {
         self.specs.next_id()
     }
 

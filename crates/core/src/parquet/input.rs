@@ -26,7 +26,7 @@ use super::read::{Columns, RowGroup, map_leaves, row_counts};
 use super::read_footer;
 use crate::rows::{Limits, Spill, batches, guarded};
 use crate::schema::fields_for;
-use crate::{Error, Result};
+use crate::{Error, ErrorPlace, Result, Setting, message};
 
 /// The Julian day of 1970-01-01, from which INT96 counts.
 const EPOCH_DAY: i128 = 2_440_588;
@@ -206,7 +206,8 @@ fn with_instants(
     let (mut fields, mut columns) = (Vec::new(), Vec::new());
     for (field, column) in rows.fields().iter().zip(rows.columns()) {
         let column = convert(column, int96, truncates);
-        let column = column.map_err(|error| error.at(format!("column {:?}", field.name())))?;
+        let column =
+            column.map_err(|error| error.located(ErrorPlace::Column(field.name().clone())))?;
         fields.push(field.as_ref().clone().with_data_type(column.data_type().clone()));
         columns.push(column);
     }
@@ -261,7 +262,11 @@ fn instants(int96: &dyn Array, truncates: bool) -> Result<ArrayRef> {
             "some times have nanoseconds, and others lie outside the years 1677 to 2262 that a \
              type of nanoseconds holds",
         )
-        .with_hint("Pass --truncate-times to cut them to microseconds.")),
+        .with_advice(message![
+            "Pass ",
+            Setting::TruncateTimes,
+            " to cut them to microseconds."
+        ])),
         _ => in_unit(TimeUnit::Microsecond, 1000)
             .ok_or_else(|| Error::bad_input("a time is out of the range of a timestamp")),
     }

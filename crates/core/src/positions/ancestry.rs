@@ -59,8 +59,8 @@ pub(super) fn trace<'a>(
 }
 
 /// A search of a table's earlier versions for the expired ancestors of one branch.
-#[doc(hidden)]
-pub struct AncestrySearch<'a> {
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) struct AncestrySearch<'a> {
     table: &'a TableMetadata,
     branch: &'a str,
     /// The oldest ancestor that the table still has.

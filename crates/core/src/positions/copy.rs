@@ -81,15 +81,16 @@ impl Copy {
     }
 }
 
-#[doc(hidden)]
 impl Positions {
     /// The positions at the head of `branch`.
-    pub fn of(table: &TableMetadata, branch: &str) -> Result<Self> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn of(table: &TableMetadata, branch: &str) -> Result<Self> {
         Self::on(table, branch, table.head(branch))
     }
 
     /// The positions at any snapshot of the table.
-    pub fn at(table: &TableMetadata, snapshot: &Arc<Snapshot>) -> Result<Self> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn at(table: &TableMetadata, snapshot: &Arc<Snapshot>) -> Result<Self> {
         let branches = table.refs().iter().filter(|(_, head)| head.is_branch());
         let mut names = [MAIN_BRANCH].into_iter().chain(branches.map(|(name, _)| name.as_str()));
         let id = snapshot.snapshot_id();
@@ -98,14 +99,15 @@ impl Positions {
     }
 
     /// The positions in the copies of all branches.
-    pub fn copies(table: &TableMetadata) -> Result<Vec<Self>> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn copies(table: &TableMetadata) -> Result<Vec<Self>> {
         Copy::all(table).map(|copy| Ok(copy?.positions)).collect()
     }
 
     fn on(table: &TableMetadata, branch: &str, head: Option<&Arc<Snapshot>>) -> Result<Self> {
         let mut positions = Self::in_history(table, branch, head)?;
         match Copy::of(table, branch) {
-            Ok(Some(copy)) if copy.adopts_letters => positions.adopt_letters(&copy.positions),
+            Ok(Some(copy)) if copy.adopts_letters => positions.adopt_dead_letters(&copy.positions),
             // A damaged copy is replaced. A newer one may hold what the history does not.
             Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error),
             _ => {}
@@ -137,7 +139,8 @@ impl Positions {
     }
 
     /// The jobs that last committed other positions than these, which are at the head of `branch`.
-    pub fn rolled_back(&self, table: &TableMetadata, branch: &str) -> BTreeSet<String> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn rolled_back(&self, table: &TableMetadata, branch: &str) -> BTreeSet<String> {
         let Ok(Some(copy)) = Copy::of(table, branch) else { return BTreeSet::new() };
         let moved =
             copy.positions.jobs.into_iter().filter(|(job, last)| self.jobs.get(job) != Some(last));
@@ -146,7 +149,8 @@ impl Positions {
 
     /// The name and the value of the property that copies the positions of `snapshot`. The jobs that
     /// were `rolled_back` before it have yet to learn of that.
-    pub fn for_property(
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn for_property(
         &self,
         snapshot: &Snapshot,
         branch: &str,
@@ -157,7 +161,8 @@ impl Positions {
 
     /// The update by which these are the positions of `branch` once `head` is its head, if the
     /// table needs one. `is_forward` says that no snapshot leaves the branch's history.
-    pub fn restate(
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn restate(
         &self,
         table: &TableMetadata,
         branch: &str,
@@ -181,14 +186,15 @@ impl Positions {
     }
 
     /// The updates that remove the refs `names` and their copies. Main takes their dead letters.
-    pub fn drop_refs(table: &TableMetadata, names: &[String]) -> Result<Vec<TableUpdate>> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn drop_refs(table: &TableMetadata, names: &[String]) -> Result<Vec<TableUpdate>> {
         let remove = |name: &String| TableUpdate::RemoveSnapshotRef { ref_name: name.clone() };
         let mut updates = Vec::from_iter(names.iter().map(remove));
         let is_branch = |name: &&String| table.refs().get(*name).is_some_and(|r| r.is_branch());
         let before = Self::of(table, MAIN_BRANCH)?;
         let mut main = before.clone();
         for name in names.iter().filter(is_branch) {
-            main.adopt_letters(&Self::of(table, name)?);
+            main.adopt_dead_letters(&Self::of(table, name)?);
             if table.properties().get(&property(name)).is_some() {
                 updates.push(TableUpdate::RemoveProperties { removals: vec![property(name)] });
             }

@@ -9,18 +9,20 @@ mod copy;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-#[doc(hidden)]
+#[cfg(feature = "internal")]
 pub use ancestry::AncestrySearch;
+#[cfg(not(feature = "internal"))]
+pub(crate) use ancestry::AncestrySearch;
 use iceberg::spec::Snapshot;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::manifest::DataFile;
-use crate::{Error, ErrorKind, Result, TableMetadata};
+use crate::{Error, ErrorKind, Remedy, Result, TableMetadata, message};
 
 /// The key in a snapshot's summary. The copy's property is this, a dot and the branch's name.
-#[doc(hidden)]
-pub const POSITIONS_KEY: &str = "calve.positions";
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) const POSITIONS_KEY: &str = "calve.positions";
 
 const VERSION: u32 = 1;
 
@@ -38,14 +40,14 @@ pub struct Positions {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     unclear: BTreeSet<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    dead_letters: Vec<PendingLetters>,
+    dead_letters: Vec<PendingDeadLetters>,
 }
 
 /// Files of bad records that are written, and may not be in the dead-letter table yet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
-#[doc(hidden)]
-pub struct PendingLetters {
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) struct PendingDeadLetters {
     /// The dead-letter table.
     pub table: Uuid,
     /// The branch that recorded it. Each branch numbers its own batches.
@@ -57,10 +59,10 @@ pub struct PendingLetters {
 }
 
 /// For each branch, the last batch that a dead-letter table holds.
-#[doc(hidden)]
-pub type Delivered = BTreeMap<String, i64>;
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) type Delivered = BTreeMap<String, i64>;
 
-impl PendingLetters {
+impl PendingDeadLetters {
     /// Whether its dead-letter table holds it.
     pub fn is_among(&self, delivered: &Delivered) -> bool {
         delivered.get(&self.branch).is_some_and(|last| self.batch <= *last)
@@ -84,8 +86,8 @@ impl Advance {
 
     /// A move that is made wherever the positions are. It is for a person who is mending a job:
     /// a writer that used it would double rows.
-    #[doc(hidden)]
-    pub fn forced(job: impl Into<String>) -> Self {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn forced(job: impl Into<String>) -> Self {
         Self { is_forced: true, ..Self::new(job) }
     }
 
@@ -101,8 +103,8 @@ impl Advance {
     }
 
     /// The job's name.
-    #[doc(hidden)]
-    pub fn job(&self) -> &str {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn job(&self) -> &str {
         &self.job
     }
 
@@ -112,8 +114,8 @@ impl Advance {
     }
 
     /// Each key that moves, and where to.
-    #[doc(hidden)]
-    pub fn ends(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn ends(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
         self.moves.iter().map(|(key, (_, to))| (key.as_str(), to.as_deref()))
     }
 }
@@ -129,8 +131,8 @@ fn fenced(job: &str, key: &str) -> Error {
 
 impl Positions {
     /// The positions in the summary of `snapshot` itself, if it has any.
-    #[doc(hidden)]
-    pub fn in_summary(snapshot: &Snapshot) -> Result<Option<Self>> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn in_summary(snapshot: &Snapshot) -> Result<Option<Self>> {
         let json = snapshot.summary().additional_properties.get(POSITIONS_KEY);
         json.map(|json| Self::parse(json)).transpose()
     }
@@ -143,7 +145,8 @@ impl Positions {
     pub fn job(&self, job: &str) -> Result<JobPositions> {
         if self.unclear.contains(job) {
             return Err(Error::corrupt(format!("the positions of job {job:?} are not known, because another engine has expired the history that shows whether its last commits were rolled back"))
-                .with_hint("If the table was not rolled back, go on with `calve job TABLE confirm NAME`. Otherwise say where to go on with `calve job TABLE set`, or start afresh with `calve job TABLE drop`."));
+                .with_advice(message!["If the table was not rolled back, go on with ", Remedy::ConfirmJob { job: job.into() }, "."])
+.with_advice(message!["Otherwise say where to go on with ", Remedy::SetPositions { job: job.into(), positions: Vec::new() }, ", or start afresh with ", Remedy::DropPositions { job: job.into(), topic: None }, "."]));
         }
         Ok(self.jobs.get(job).cloned().unwrap_or_default())
     }
@@ -155,15 +158,15 @@ impl Positions {
     }
 
     /// The last positions that `job` committed, if it is not known whether they still hold.
-    #[doc(hidden)]
-    pub fn unconfirmed(&self, job: &str) -> Option<&JobPositions> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn unconfirmed(&self, job: &str) -> Option<&JobPositions> {
         self.jobs.get(job).filter(|_| self.unclear.contains(job))
     }
 
     /// Makes the moves of `advance`, if each position is where it was thought to be. Positions
     /// that it does not name are left alone, since other processes may own them.
-    #[doc(hidden)]
-    pub fn advance(&mut self, advance: &Advance) -> Result<()> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn advance(&mut self, advance: &Advance) -> Result<()> {
         if advance.is_forced && self.unclear.remove(&advance.job) {
             self.jobs.remove(&advance.job);
         }
@@ -183,8 +186,8 @@ impl Positions {
     }
 
     /// Gives each job that `is_chosen` the positions that it has in `other`.
-    #[doc(hidden)]
-    pub fn take_jobs(&mut self, other: &Self, is_chosen: impl Fn(&str) -> bool) {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn take_jobs(&mut self, other: &Self, is_chosen: impl Fn(&str) -> bool) {
         self.jobs.retain(|job, _| !is_chosen(job));
         self.unclear.retain(|job| !is_chosen(job));
         self.jobs.extend(other.jobs.clone().into_iter().filter(|(job, _)| is_chosen(job)));
@@ -193,14 +196,14 @@ impl Positions {
 
     /// Every word of every position. A file under the table's `_calve` folder is in use while a
     /// word is its path in the table, or its name without endings.
-    #[doc(hidden)]
-    pub fn words(&self) -> impl Iterator<Item = &str> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn words(&self) -> impl Iterator<Item = &str> {
         self.jobs.values().flat_map(BTreeMap::values).flat_map(|value| value.split_whitespace())
     }
 
     /// Adds the batches of dead letters that `other` has and this lacks.
-    #[doc(hidden)]
-    pub fn adopt_letters(&mut self, other: &Self) {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn adopt_dead_letters(&mut self, other: &Self) {
         for letters in &other.dead_letters {
             if !self.dead_letters.contains(letters) {
                 self.dead_letters.push(letters.clone());
@@ -210,14 +213,14 @@ impl Positions {
     }
 
     /// The batches of dead letters that may still be undelivered, oldest first.
-    #[doc(hidden)]
-    pub fn dead_letters(&self) -> &[PendingLetters] {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn dead_letters(&self) -> &[PendingDeadLetters] {
         &self.dead_letters
     }
 
     /// Forgets the batches that `table` holds, and adds `files` as a new one of `branch`.
-    #[doc(hidden)]
-    pub fn pend_letters(
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn add_pending_dead_letters(
         &mut self,
         table: Uuid,
         branch: &str,
@@ -230,7 +233,7 @@ impl Positions {
         let last = numbers.max().copied().unwrap_or(0);
         self.dead_letters.retain(|letters| letters.table != table || !letters.is_among(delivered));
         if !files.is_empty() {
-            self.dead_letters.push(PendingLetters {
+            self.dead_letters.push(PendingDeadLetters {
                 table,
                 branch: branch.to_owned(),
                 batch: now_ms.max(last + 1),
@@ -240,8 +243,12 @@ impl Positions {
     }
 
     /// The text for a new snapshot's summary, or `None` in a table that never had a job.
-    #[doc(hidden)]
-    pub fn for_summary(&self, table: &TableMetadata, branch: &str) -> Result<Option<String>> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn for_summary(
+        &self,
+        table: &TableMetadata,
+        branch: &str,
+    ) -> Result<Option<String>> {
         let is_needed = *self != Self::default() || copy::Copy::serving(table, branch)?.is_some();
         is_needed
             .then(|| serde_json::to_string(&self.current()))

@@ -21,7 +21,7 @@ use crate::filter::Bounds;
 use crate::lineage::{LAST_UPDATED, ROW_ID};
 use crate::manifest::DataFile;
 use crate::schema::children;
-use crate::{Error, Partition, Result, Value};
+use crate::{Error, ErrorPlace, Partition, Result, Value};
 
 /// How to make the wanted columns of files that have one schema and one partition spec.
 pub(super) struct Plan {
@@ -169,7 +169,8 @@ impl Planner<'_> {
                 (Some(at), _) => {
                     used.push(at);
                     let reshape = self.reshape(field, arrow, &nodes[at]);
-                    let reshape = reshape.map_err(|e| e.at(format!("column {:?}", field.name)))?;
+                    let reshape =
+                        reshape.map_err(|e| e.located(ErrorPlace::Column(field.name.clone())))?;
                     (Source::File(at, reshape), Known::Leaf(nodes[at].leaves.start))
                 }
                 (None, Some(at)) => (Source::Partition(at), Known::Partition(at)),
@@ -261,7 +262,7 @@ fn fill(
             }
             Source::Constant(row, _) => repeat(row, rows),
         };
-        column.map_err(|error| error.at(format!("column {:?}", field.name())))
+        column.map_err(|error| error.located(ErrorPlace::Column(field.name().clone())))
     };
     sources.iter().zip(fields).map(column).collect()
 }

@@ -1,4 +1,4 @@
-//! The small language of `--schema`, `--partition-by`, `--sort-by` and `--where`.
+//! The text syntax of schemas, partition specs, sort orders and filters.
 //!
 //! Keywords and column names match in any letter case, unless two columns differ only by it. A
 //! name with unusual characters goes in backquotes or double quotes, and text in single quotes.
@@ -10,7 +10,6 @@ mod tokens;
 
 pub use filter::parse_filter;
 pub use schema::{format_schema, parse_schema};
-#[doc(hidden)]
 pub use {
     layout::{format_partition_spec, format_sort_order, parse_partition_spec, parse_sort_order},
     schema::format_type,

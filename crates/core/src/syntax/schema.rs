@@ -11,7 +11,7 @@ use super::tokens::{Token, Tokens, quote_name};
 use crate::constant::{literal_json, value_json};
 use crate::schema::new_schema;
 use crate::text::parse_value;
-use crate::{Error, Result};
+use crate::{Error, ErrorPlace, Result};
 
 /// Reads a list of columns, and numbers their fields as Java does.
 ///
@@ -37,7 +37,8 @@ fn field(tokens: &mut Tokens<'_>) -> Result<NestedFieldRef> {
     let mut field = typed(tokens, &name)?;
     if tokens.eat("default") {
         let default = literal(tokens)?.map(|text| default(&text, &field.field_type));
-        field.write_default = default.transpose().map_err(|e| e.at(format!("column {name:?}")))?;
+        field.write_default =
+            default.transpose().map_err(|e| e.located(ErrorPlace::Column(name.to_owned())))?;
         field.required |= tokens.eat("not null");
     }
     if tokens.eat("comment") {

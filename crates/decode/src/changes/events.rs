@@ -5,6 +5,8 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use calve_core::{Setting, message};
+
 use super::envelope::Encoding;
 use crate::Chunk;
 use crate::cell::Form;
@@ -142,16 +144,20 @@ impl<'a> Schemas<'a> {
                     start,
                     "the record has no \"op\", so it is not a Debezium event",
                 )
-                .with_hint(
-                    "For rows that are already flattened, pass --format json --mode upsert.",
-                ));
+                .with_advice(message![
+                    "For rows that are already flattened, pass ",
+                    Setting::Format.to("json"),
+                    " ",
+                    Setting::Mode.to("upsert"),
+                    "."
+                ]));
             }
             (Some(b"t"), _) => {
                 return Err(Fault::new(
                     start,
                     "the source table was truncated, which Calve does not apply",
                 )
-                .with_hint(
+                .with_advice(
                     "To follow it, empty the table, and load the source anew from a snapshot.",
                 ));
             }

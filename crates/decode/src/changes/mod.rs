@@ -16,7 +16,7 @@ use arrow_array::RecordBatch;
 use arrow_select::concat::concat_batches;
 use calve_core::evolve::union;
 use calve_core::iceberg::spec::{NestedFieldRef, Schema};
-use calve_core::{Error, Result};
+use calve_core::{Error, Result, Setting, message};
 pub(crate) use chunks::rows_without_schema;
 use events::{Change, Event};
 use rewrite::{KeyPart, Rewriter, find_key};
@@ -46,9 +46,8 @@ impl Keyed {
     pub fn new(schema: &Schema, options: &Options) -> Result<Self> {
         let mut named = options.time_units.iter().filter_map(|unit| unit.column.as_deref());
         match named.find(|name| schema.field_by_name(name).is_none()) {
-            Some(name) => {
-                Err(Error::invalid(format!("--time-unit: the table has no column {name:?}")))
-            }
+            Some(name) => Err(Error::invalid(format!("the table has no column {name:?}"))
+                .located(Setting::TimeUnit)),
             None => Ok(Self(OnceLock::new())),
         }
     }
@@ -164,7 +163,7 @@ impl Changes<'_> {
                 let hint =
                     "The source must send the key's columns. In PostgreSQL, see REPLICA IDENTITY.";
                 let before = before.ok_or_else(|| {
-                    Fault::new(event.start, "the delete has no \"before\"").with_hint(hint)
+                    Fault::new(event.start, "the delete has no \"before\"").with_advice(hint)
                 })?;
                 return self.delete(event, before, "the delete's \"before\"", hint);
             }
@@ -185,8 +184,15 @@ impl Changes<'_> {
                     .iter()
                     .any(|start| text[span.clone()].starts_with(start))
                 {
-                    return Err(Fault::new(event.start, "the tombstone's key is neither JSON nor a plain value")
-                        .with_hint("Use Connect's JSON converter for keys, or pass --schema-registry for Avro."));
+                    return Err(Fault::new(
+                        event.start,
+                        "the tombstone's key is neither JSON nor a plain value",
+                    )
+                    .with_advice(message![
+                        "Use Connect's JSON converter for keys, or pass ",
+                        Setting::SchemaRegistry,
+                        " for Avro."
+                    ]));
                 }
                 self.keys.bare_key(&columns.nodes[self.given[0]], span.clone());
             }
@@ -225,7 +231,7 @@ impl Changes<'_> {
         match self.missing() {
             Some(name) => {
                 Err(Fault::new(event.start, format!("{what} has no value for column {name:?}"))
-                    .with_hint(hint))
+                    .with_advice(hint))
             }
             None => self.delete_old(event),
         }

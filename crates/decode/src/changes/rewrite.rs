@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use calve_core::{Setting, message};
+
 use super::envelope::Encoding;
 use super::values;
 use crate::Options;
@@ -113,7 +115,7 @@ impl<'a> Rewriter<'a> {
             let (given, plain) = (&text[start..lexer.at], &self.json[written..]);
             if is_row && plain != b"null" && [given, plain].into_iter().any(values::is_placeholder) {
                 return Err(Fault::new(start, "the event has Debezium's placeholder for a large value that did not change, not the value")
-                    .with_hint("Set REPLICA IDENTITY FULL on the source table, or leave the column out of the table and pass --ignore-unknown.")
+                    .with_advice(message!["Set REPLICA IDENTITY FULL on the source table, or leave the column out of the table and pass ", Setting::IgnoreUnknown, "."])
                     .in_column(&name));
             }
             result.map(|()| self.json.push(b',')).map_err(|fault| fault.in_column(&name))

@@ -4,9 +4,9 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use calve_core::Value;
 use calve_core::iceberg::spec::PrimitiveType;
 use calve_core::text::{format_value, parse_date_time, parse_double, parse_long};
+use calve_core::{Message, Setting, Value, message};
 use num_bigint::{BigInt, Sign};
 
 use super::envelope::Encoding;
@@ -62,17 +62,19 @@ pub(super) fn by_column(
     use PrimitiveType as T;
     let (raw, is_bare) = (cell.raw(text), cell.form() == Form::Bare);
     let is_number = is_bare && matches!(raw, [b'0'..=b'9' | b'-', ..]);
-    let doubt = |what: &str, hint: String| {
-        Fault::new(cell.start(), format!("{} could be {what}", excerpt(raw))).with_hint(format!(
-            "The event has no schema. Pass {hint}, or have the connector send schemas."
-        ))
+    let doubt = |what: &str, settings: Message| {
+        Fault::new(cell.start(), format!("{} could be {what}", excerpt(raw)))
+            .with_advice("The event has no schema.")
+            .with_advice(message!["Pass ", settings, ", or have the connector send schemas."])
     };
     let unit = |usual: Option<u32>| {
         let units = || options.time_units.iter();
         let own = units().rfind(|unit| unit.column.as_deref() == Some(path));
         let unit = own.or_else(|| units().rfind(|unit| unit.column.is_none()));
         unit.map(|unit| unit.power).or(usual).ok_or_else(|| {
-            let hint = format!("--time-unit ms|us|ns, or --time-unit '{path}=UNIT' for one column");
+            let for_column = Setting::TimeUnit.to(format!("{path}=UNIT"));
+            let hint =
+                message![Setting::TimeUnit.to("ms|us|ns"), ", or ", for_column, " for one column"];
             doubt("milliseconds, microseconds or nanoseconds", hint)
         })
     };
@@ -94,7 +96,12 @@ pub(super) fn by_column(
                 Some(encoding) => encoding == DecimalEncoding::Base64,
                 None if parse_double(raw).is_none() => true,
                 None if BASE64.decode(raw).is_err() => false,
-                None => return Err(doubt("digits or base64", "--decimals base64|string".into())),
+                None => {
+                    return Err(doubt(
+                        "digits or base64",
+                        Setting::Decimals.to("base64|string").into(),
+                    ));
+                }
             };
             if !is_base64 {
                 return Ok(None);
@@ -183,10 +190,12 @@ pub(super) fn convert(
 }
 
 fn out_of_range(fault: Fault, raw: &[u8]) -> Fault {
-    fault.with_hint(format!(
-        "The years are 0 to 9999. If it stands for infinity, pass --null {} to load it as null.",
-        excerpt(raw)
-    ))
+    let null = Setting::Null.to(String::from_utf8_lossy(&raw[..raw.len().min(80)]));
+    fault.with_advice("The years are 0 to 9999.").with_advice(message![
+        "If it stands for infinity, pass ",
+        null,
+        " to load it as null."
+    ])
 }
 
 fn clock(nanos: i64) -> String {

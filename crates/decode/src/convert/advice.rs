@@ -1,13 +1,11 @@
 //! What to tell the user about a value that cannot be stored as it stands.
 
 use calve_core::iceberg::spec::PrimitiveType;
+use calve_core::{Message, Setting, message};
 
 use super::number::is_grouped;
 use super::time::{by_order, compact_pattern, order_patterns};
 use super::{DayOrder, Doubt, Fits, Rules};
-
-const COMMA_ADVICE: &str = "Pass --decimal-separator , if 1,5 is one and a half, or --decimal-separator . if 1,500 is fifteen hundred.";
-const POINT_ADVICE: &str = "Pass --decimal-separator . if 1.500 is one and a half, or --decimal-separator , if it is fifteen hundred.";
 
 impl Doubt {
     /// What is in doubt, as the rest of a sentence that starts with the value.
@@ -23,20 +21,44 @@ impl Doubt {
     }
 
     /// How to settle the doubt about `text`.
-    pub fn advice(&self, text: &[u8]) -> String {
+    pub fn advice(&self, text: &[u8]) -> Message {
+        let [point, comma] = ['.', ','].map(|sign| Setting::DecimalSeparator.to(sign));
+        let truncate = message!["Pass ", Setting::TruncateTimes, " to drop them."];
         match self {
-            Doubt::Point => POINT_ADVICE.to_owned(),
-            Doubt::Comma => COMMA_ADVICE.to_owned(),
+            Doubt::Point => message![
+                "Pass ",
+                point,
+                " if 1.500 is one and a half, or ",
+                comma,
+                " if it is fifteen hundred."
+            ],
+            Doubt::Comma => message![
+                "Pass ",
+                comma,
+                " if 1,5 is one and a half, or ",
+                point,
+                " if 1,500 is fifteen hundred."
+            ],
             Doubt::DayOrder => {
-                let [day_first, month_first] = order_patterns(text);
-                format!(
-                    "Pass --time-format '{day_first}' if the day comes first, or --time-format '{month_first}' if the month does."
-                )
+                let [day_first, month_first] =
+                    order_patterns(text).map(|pattern| Setting::TimeFormat.to(pattern));
+                message![
+                    "Pass ",
+                    day_first,
+                    " if the day comes first, or ",
+                    month_first,
+                    " if the month does."
+                ]
             }
             Doubt::FineTime { fits_version_3: true } => {
-                "Pass --truncate-times to drop them. A new table with --format-version 3 can keep them.".to_owned()
+                message![
+                    truncate,
+                    " A new table with ",
+                    Setting::FormatVersion.to(3),
+                    " can keep them."
+                ]
             }
-            Doubt::FineTime { .. } => "Pass --truncate-times to drop them.".to_owned(),
+            Doubt::FineTime { .. } => truncate,
         }
     }
 }
@@ -70,49 +92,71 @@ impl Rules {
     }
 
     /// What to do about `text`, which is not a `ty`.
-    pub(super) fn advice(&self, text: &[u8], ty: &PrimitiveType) -> Option<String> {
+    pub(super) fn advice(&self, text: &[u8], ty: &PrimitiveType) -> Option<Message> {
         use PrimitiveType as T;
         let shown = String::from_utf8_lossy(text);
         let may_mean_null = text.len() <= 8
             && !text.iter().any(u8::is_ascii_digit)
             && shown.chars().all(|c| c.is_ascii_graphic() && c != '\'');
         if matches!(ty, T::Fixed(_) | T::Binary) {
-            return Some("Binary values are written in hexadecimal.".to_owned());
+            return Some("Binary values are written in hexadecimal.".into());
         }
         if may_mean_null {
-            return Some(format!("Pass --null '{shown}' if it means null."));
+            return Some(message!["Pass ", Setting::Null.to(shown), " if it means null."]);
         }
         if !Fits::of_type(ty).is_temporal() {
             return None;
         }
         if let Some(pattern) = compact_pattern(text) {
-            return Some(format!(
-                "It could be a date or a count since 1970. Pass --time-format '{pattern}' if it is a date, or --time-format epoch-s if it counts seconds."
-            ));
+            return Some(message![
+                "It could be a date or a count since 1970. Pass ",
+                Setting::TimeFormat.to(pattern),
+                " if it is a date, or ",
+                Setting::TimeFormat.to("epoch-s"),
+                " if it counts seconds."
+            ]);
         }
         let has_order = |order| by_order(text, Some(order)).is_some();
         let advice = match self.date_time(text) {
             Some(_) if matches!(ty, T::Date | T::Time) => {
-                "Storing it would drop a part of it. Use a timestamp column."
+                "Storing it would drop a part of it. Use a timestamp column.".into()
             }
             Some(time)
                 if time.nanos().is_none() && matches!(ty, T::TimestampNs | T::TimestamptzNs) =>
             {
-                "A column of nanoseconds holds only the years 1678 to 2261."
+                "A column of nanoseconds holds only the years 1678 to 2261.".into()
             }
             Some(time) if time.offset.is_some() => {
-                "It has an offset, and the column has no zone. Pass --timezone with the zone of the column's times, such as --timezone UTC."
+                message![
+                    "It has an offset, and the column has no zone. Pass ",
+                    Setting::TimeZone,
+                    " with the zone of the column's times, such as ",
+                    Setting::TimeZone.to("UTC"),
+                    "."
+                ]
             }
             Some(_) => {
-                "In that --timezone the clocks changed, so this time happened twice or never. Give it an offset."
+                message![
+                    "In that ",
+                    Setting::TimeZone,
+                    " the clocks changed, so this time happened twice or never. Give it an offset."
+                ]
             }
             None if has_order(DayOrder::DayFirst) || has_order(DayOrder::MonthFirst) => {
-                "Other dates of this input, or --time-format, have the day and the month the other way round."
+                message![
+                    "Other dates of this input, or ",
+                    Setting::TimeFormat,
+                    ", have the day and the month the other way round."
+                ]
             }
             None => {
-                "Pass --time-format with a pattern such as '%d %b %Y', or with epoch-s, epoch-ms, epoch-us or epoch-ns."
+                message![
+                    "Pass ",
+                    Setting::TimeFormat,
+                    " with a pattern such as '%d %b %Y', or with epoch-s, epoch-ms, epoch-us or epoch-ns."
+                ]
             }
         };
-        Some(advice.to_owned())
+        Some(advice)
     }
 }

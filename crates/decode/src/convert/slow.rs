@@ -5,6 +5,7 @@ use std::borrow::Cow;
 
 use calve_core::iceberg::spec::PrimitiveType;
 use calve_core::text::{parse_decimal, parse_double, parse_long};
+use calve_core::{Message, Setting, message};
 
 use super::{Column, Fits, is_number, number};
 use crate::cell::{Cell, Form, Syntax};
@@ -40,12 +41,12 @@ impl Column<'_> {
         let group_mark = if separator == DecimalSeparator::Point { b',' } else { b'.' };
         if text.contains(&group_mark) {
             self.rules.notes.add(&format!("thousands in {}", self.node.path), || {
-                format!(
-                    "column {:?} has a number with two separators, so {:?} is taken to group thousands, as in {}; if it does not, pass --decimal-separator or make the column a string",
-                    self.node.path,
-                    char::from(group_mark),
-                    excerpt(text)
-                )
+                let (column, mark, example) = (&self.node.path, char::from(group_mark), excerpt(text));
+                message![
+                    format!("column {column:?} has a number with two separators, so {mark:?} is taken to group thousands, as in {example}; if it does not, pass "),
+                    Setting::DecimalSeparator,
+                    " or make the column a string",
+                ]
             });
         }
         Some(separator)
@@ -88,18 +89,22 @@ impl Column<'_> {
         // Padding does not change a number, so it matters only where the type may be a guess.
         let may_be_guessed =
             matches!(self.ty, T::Long | T::Double) && !self.rules.options.are_types_stated;
-        let hint = if *self.ty == T::Double && is_rounded() {
-            "Its digits need a long, a decimal or a string column."
+        let hint: Message = if *self.ty == T::Double && is_rounded() {
+            "Its digits need a long, a decimal or a string column.".into()
         } else if is_text && is_number(self.ty) && number::is_exponent_code(text) {
-            "A code needs a string column. If it is a number, write a point or a sign in it, as in 25e+3."
+            "A code needs a string column. If it is a number, write a point or a sign in it, as in 25e+3.".into()
         } else if is_text && may_be_guessed && number::is_padded_code(text) {
-            "A code needs a string column. If it is a number, say so by giving the columns with --schema."
+            message![
+                "A code needs a string column. If it is a number, say so by giving the columns with ",
+                Setting::Schema,
+                "."
+            ]
         } else {
             return Ok(());
         };
         let message =
             format!("{} could be a code, which the type {} would change", excerpt(text), self.ty);
-        Err(Fault::new(cell.start(), message).with_hint(hint))
+        Err(Fault::new(cell.start(), message).with_advice(hint))
     }
 
     /// The text of `cell` without the separators that JSON's own numbers never have, or `None` if
@@ -127,17 +132,21 @@ impl Column<'_> {
             Fault::new(cell.start(), format!("{} is not {article} {}", excerpt(text), self.ty));
         let wider = self.wider_type(cell, text).map(|ty| Growth::Wider(self.node.path.clone(), ty));
         if wider.is_some() {
-            return fault.asking(wider).with_hint("Pass --evolve to widen the column.");
+            return fault.asking(wider).with_advice(message![
+                "Pass ",
+                Setting::Evolve,
+                " to widen the column."
+            ]);
         }
         // A number whose separators are settled is simply of another type.
         let is_settled = is_number(self.ty)
             && self.plain(cell, text).is_some_and(|plain| parse_double(&plain).is_some());
         if let Some(doubt) = self.rules.doubt(text, self.ty).filter(|_| !is_settled) {
             return Fault::new(cell.start(), format!("{} {}", excerpt(text), doubt.cause()))
-                .with_hint(doubt.advice(text));
+                .with_advice(doubt.advice(text));
         }
         match self.rules.advice(text, self.ty) {
-            Some(advice) => fault.with_hint(advice),
+            Some(advice) => fault.with_advice(advice),
             None => fault,
         }
     }

@@ -1,16 +1,29 @@
 //! The characters that give CSV its structure, and the hints for text that uses other ones.
 
+use calve_core::{Message, Setting, message};
+
 use crate::Options;
 use crate::fault::{Fault, excerpt};
 
 /// What comments start with in the files that people load.
 const COMMENT_MARKS: [&str; 4] = ["#", "//", "--", "%"];
 
-const ESCAPE_HINT: &str =
-    "Pass --escape '\\' if a backslash escapes the character after it, as Spark and MySQL write.";
-pub(super) const NO_QUOTE_HINT: &str =
-    "Pass --quote none if quotes are ordinary characters in this input.";
-pub(super) const SINGLE_QUOTE_HINT: &str = "Pass --quote \"'\" if single quotes enclose values.";
+fn escape_advice() -> Message {
+    let why = " if a backslash escapes the character after it, as Spark and MySQL write.";
+    message!["Pass ", Setting::Escape.to('\\'), why]
+}
+
+pub(super) fn no_quote_advice() -> Message {
+    message![
+        "Pass ",
+        Setting::Quote.to("none"),
+        " if quotes are ordinary characters in this input."
+    ]
+}
+
+pub(super) fn single_quote_advice() -> Message {
+    message!["Pass ", Setting::Quote.to('\''), " if single quotes enclose values."]
+}
 
 /// The single characters of a dialect, which are all that is needed to read one field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,13 +97,17 @@ impl Dialect {
     /// The refusal of a `line` that may be a comment.
     pub fn comment_fault(&self, offset: usize, line: &[u8]) -> Fault {
         let prefix = self.possible_comment(line).unwrap_or_default();
-        Fault::new(offset, format!("{} could be a comment", excerpt(line))).with_hint(format!(
-            "Pass --comment '{prefix}' to skip such lines, or --comment '' if no line is a comment."
-        ))
+        Fault::new(offset, format!("{} could be a comment", excerpt(line))).with_advice(message![
+            "Pass ",
+            Setting::Comment.to(prefix),
+            " to skip such lines, or ",
+            Setting::Comment.to(""),
+            " if no line is a comment."
+        ])
     }
 
     /// What may mend a `record` that has `found` fields, where `expected` are wanted.
-    pub fn width_hint(&self, record: &[u8], found: usize, expected: usize) -> String {
+    pub fn width_hint(&self, record: &[u8], found: usize, expected: usize) -> Message {
         let Marks { delimiter, quote, escape } = self.marks;
         let first_line = record.split(|byte| matches!(byte, b'\n' | b'\r')).next();
         let pieces = || first_line.unwrap_or_default().split(|byte| *byte == delimiter);
@@ -99,19 +116,25 @@ impl Dialect {
             && pieces().any(|piece| piece.trim_ascii().starts_with(b"'"))
             && pieces().any(|piece| piece.trim_ascii().ends_with(b"'"));
         match self.possible_comment(record) {
-            Some(prefix) => format!("Pass --comment '{prefix}' if such lines are comments."),
+            Some(prefix) => {
+                message!["Pass ", Setting::Comment.to(prefix), " if such lines are comments."]
+            }
             None if has_escaped_delimiter || self.marks.has_escaped_quote(record) => {
-                ESCAPE_HINT.to_owned()
+                escape_advice()
             }
-            None if pieces().count() == expected => NO_QUOTE_HINT.to_owned(),
+            None if pieces().count() == expected => no_quote_advice(),
             None if found < expected => {
-                "Give the row its missing fields, or remove the line if it is not a row.".to_owned()
+                "Give the row its missing fields, or remove the line if it is not a row.".into()
             }
-            None if has_single_quotes => SINGLE_QUOTE_HINT.to_owned(),
-            None => format!(
-                "Put quotes around a value that holds {:?}, or pass --delimiter if that is not the delimiter.",
-                char::from(delimiter)
-            ),
+            None if has_single_quotes => single_quote_advice(),
+            None => message![
+                format!(
+                    "Put quotes around a value that holds {:?}, or pass ",
+                    char::from(delimiter)
+                ),
+                Setting::Delimiter,
+                " if that is not the delimiter."
+            ],
         }
     }
 }
@@ -124,13 +147,11 @@ impl Marks {
     }
 
     /// What may mend `text`, whose quotes do not pair up.
-    pub fn quoting_hint(self, text: &[u8]) -> String {
+    pub fn quoting_hint(self, text: &[u8]) -> Message {
         if self.has_escaped_quote(text) {
-            return ESCAPE_HINT.to_owned();
+            return escape_advice();
         }
-        format!(
-            "{NO_QUOTE_HINT} Otherwise close each quote, and write a quote inside quotes twice."
-        )
+        no_quote_advice().and(" Otherwise close each quote, and write a quote inside quotes twice.")
     }
 
     pub fn stray_quote(self, field: &[u8]) -> Fault {
@@ -138,7 +159,7 @@ impl Marks {
             true => "has a backslash before a quote",
             false => "goes on after its closing quote",
         };
-        Fault::new(0, format!("{} {cause}", excerpt(field))).with_hint(self.quoting_hint(field))
+        Fault::new(0, format!("{} {cause}", excerpt(field))).with_advice(self.quoting_hint(field))
     }
 
     /// The character that `byte` stands for after the escape, if the two are an escape sequence.

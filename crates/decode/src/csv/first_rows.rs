@@ -3,6 +3,8 @@
 //! Units look like data to the parser, so the splitter looks for them. They become a fault of their
 //! own record, whatever the table's types are.
 
+use calve_core::{Setting, message};
+
 use super::CsvLayout;
 use super::sample::Sample;
 use crate::convert::{Fits, Rules};
@@ -74,10 +76,11 @@ fn second_header_fault(sample: &Sample<'_>, layout: &CsvLayout, line: u64) -> Fa
     let lines_above = line - 1 + crate::fault::count_lines(&sample.records.text[..start]);
     let header = layout.header.first().map_or("", String::as_str);
     let skip = match layout.dialect.possible_comment(header.as_bytes()) {
-        Some(prefix) => format!("--comment '{prefix}' if the line above is a comment"),
-        None => format!("--skip-rows {lines_above} if it names the columns"),
+        Some(prefix) => message![Setting::Comment.to(prefix), " if the line above is a comment"],
+        None => message![Setting::SkipRows.to(lines_above), " if it names the columns"],
     };
-    let keep = layout.header_flags();
+    let keep = layout.header_settings();
     Fault::new(start, format!("{} could be a second header, or units", excerpt(sample.line(0))))
-        .with_hint(format!("Pass {skip}, or {keep} if it is data. Otherwise remove it."))
+        .with_advice(message!["Pass ", skip, ", or ", keep, " if it is data."])
+        .with_advice("Otherwise remove it.")
 }

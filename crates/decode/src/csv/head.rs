@@ -6,6 +6,7 @@
 mod header;
 
 use calve_core::schema::MAX_COLUMNS;
+use calve_core::{Setting, message};
 use foldhash::{HashMap, HashSet};
 use header::Candidate;
 
@@ -40,7 +41,13 @@ pub(crate) fn read_head(
         > text.len().min(256)
     {
         return Err(Fault::new(0, "the input is full of zero bytes, so it is not UTF-8 text")
-            .with_hint("Pass --encoding utf-16le if it is UTF-16, or --format if it is not CSV."));
+            .with_advice(message![
+                "Pass ",
+                Setting::Encoding.to("utf-16le"),
+                " if it is UTF-16, or ",
+                Setting::Format,
+                " if it is not CSV."
+            ]));
     }
     // Excel reads and writes a first line that names the delimiter.
     let (len, named) = match (text, first_line_len(text)) {
@@ -157,9 +164,13 @@ fn choose_tab<'s, 'a>(
         Some(other) if expected.is_none_or(|expected| expected.len() > 1) => {
             let other = char::from(other.sample.delimiter());
             Err(Fault::new(0, format!("there are no tabs, and the delimiter could be {other:?}"))
-                .with_hint(format!(
-                    "Pass --delimiter '{other}', or --delimiter tab for one column."
-                )))
+                .with_advice(message![
+                    "Pass ",
+                    Setting::Delimiter.to(other),
+                    ", or ",
+                    Setting::Delimiter.to("tab"),
+                    " for one column."
+                ]))
         }
         _ => Ok(tab),
     }
@@ -190,9 +201,10 @@ fn choose<'s, 'a>(
             Ok(only)
         }
         [a, b, ..] => {
-            let [a, b] = [a, b].map(|own| format!("{:?}", char::from(own.sample.delimiter())));
-            Err(Fault::new(0, format!("the delimiter could be {a} or {b}"))
-                .with_hint(format!("Pass --delimiter {a} or --delimiter {b}.")))
+            let [a, b] = [a, b].map(|own| char::from(own.sample.delimiter()));
+            Err(Fault::new(0, format!("the delimiter could be {a:?} or {b:?}")).with_advice(
+                message!["Pass ", Setting::Delimiter.to(a), " or ", Setting::Delimiter.to(b), "."],
+            ))
         }
         // Uneven rows are reported when they are decoded. A comment says nothing of the delimiter.
         _ => {

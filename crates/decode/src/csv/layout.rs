@@ -3,7 +3,9 @@
 //! Inference and decoding both get their records from [`CsvLayout::rows`], so a record that is
 //! refused for a new table is refused for an existing one too.
 
-use super::dialect::NO_QUOTE_HINT;
+use calve_core::{Message, Setting, message};
+
+use super::dialect::no_quote_advice;
 use super::{Dialect, Records};
 use crate::fault::{Fault, excerpt};
 
@@ -36,12 +38,12 @@ impl CsvLayout {
         Self { dialect, header: Vec::new(), names: None, lines_above: 0, trailing_fields: 0 }
     }
 
-    /// The flags that keep this header and make data of all below it. `--header` takes the first
-    /// line, so any title must be skipped with it.
-    pub(super) fn header_flags(&self) -> String {
+    /// The settings that keep this header and treat every line below it as data. A stated header is
+    /// the first line, so any title above it must be skipped too.
+    pub(super) fn header_settings(&self) -> Message {
         match self.lines_above {
-            0 => "--header".to_owned(),
-            lines => format!("--header --skip-rows {lines}"),
+            0 => Setting::Header.into(),
+            lines => message![Setting::Header, " ", Setting::SkipRows.to(lines)],
         }
     }
 
@@ -97,7 +99,7 @@ impl CsvLayout {
         let (start, record) = (span.start, &records.text[span]);
         if self.repeats_header(records, row) {
             return Err(Fault::new(start, "the header appears again, as if files had been joined")
-                .with_hint("Pass the files one by one."));
+                .with_advice("Pass the files one by one."));
         }
         if self.dialect.looks_like_comment(record) {
             return Err(self.dialect.comment_fault(start, record));
@@ -117,7 +119,7 @@ impl CsvLayout {
         let hint =
             self.dialect.width_hint(record, found, if found == width { columns } else { width });
         Err(Fault::new(start, format!("{} has {found} {fields}, and {expected}", excerpt(record)))
-            .with_hint(hint))
+            .with_advice(hint))
     }
 
     /// Whether a record spells the header. After a byte order mark its quotes are still a part of
@@ -164,7 +166,10 @@ impl CsvLayout {
             excerpt(record),
             lines().count()
         );
-        Err(Fault::new(start, message)
-            .with_hint(format!("{NO_QUOTE_HINT} Pass --quote '\"' if they enclose values.")))
+        Err(Fault::new(start, message).with_advice(no_quote_advice()).with_advice(message![
+            "Pass ",
+            Setting::Quote.to('"'),
+            " if they enclose values."
+        ]))
     }
 }

@@ -34,7 +34,7 @@ pub(crate) fn whole_records(text: &[u8], dialect: &Dialect, is_last: bool) -> Re
     match scanned.unclosed_quote {
         _ if !is_last => Ok(end),
         Some(quote) => Err(Fault::new(quote, "a quote opens here and never closes")
-            .with_hint(dialect.marks.quoting_hint(&text[quote..]))),
+            .with_advice(dialect.marks.quoting_hint(&text[quote..]))),
         None => Ok(text.len()),
     }
 }

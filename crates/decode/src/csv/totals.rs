@@ -3,6 +3,7 @@
 //! Only its place and its neighbours show it, so the splitter looks for it. It becomes a fault of
 //! its own record, whatever the table's types are.
 
+use calve_core::message;
 use calve_core::text::parse_double;
 
 use super::{CsvLayout, Records, column_name};
@@ -78,15 +79,15 @@ pub(crate) fn totals_rows(layout: &CsvLayout, before: &[u8], text: &[u8]) -> Vec
             layout.names.as_ref().and_then(|names| names.get(label)).map_or("", String::as_str);
         let shown = excerpt(records.cell(row, label).ok()?.raw(text));
         let keep = match has_header {
-            true => format!("Pass {}", layout.header_flags()),
-            false => "Put it in a file of its own".to_owned(),
+            true => message!["Pass ", layout.header_settings()],
+            false => "Put it in a file of its own".into(),
         };
-        let hint = format!("Remove the row if it does. {keep} if it is data.");
         let message = format!("{shown} could start a row of totals, not of data");
         Some(
             Fault::new(records.span(row).start.checked_sub(before.len())?, message)
                 .in_column(&column_name(name, label))
-                .with_hint(hint),
+                .with_advice("Remove the row if it does.")
+                .with_advice(keep.and(" if it is data.")),
         )
     };
     (records.len().saturating_sub(LAST_ROWS)..records.len()).filter_map(fault).collect()

@@ -1,6 +1,6 @@
 //! Decodes CSV: binds its header to the table's columns, and converts one column at a time.
 
-use calve_core::{Error, Result};
+use calve_core::{Error, Result, Setting, message};
 
 use super::{Decoder, Read, column};
 use crate::Chunk;
@@ -30,8 +30,22 @@ impl Decoder {
                 Some(at) => self.check_not_constant(*at)?,
                 None if rules.options.evolve => {}
                 None if targets.iter().all(Option::is_none) => {
-                    return Err(Error::bad_input(format!("the table has no column {name:?}, nor any other of the first line"))
-                        .with_hint("Pass --no-header if that line is data, --skip-rows N if it is a title, or --evolve to add the columns. --ignore-unknown needs at least one known column."));
+                    return Err(Error::bad_input(format!(
+                        "the table has no column {name:?}, nor any other of the first line"
+                    ))
+                    .with_advice(message![
+                        "Pass ",
+                        Setting::NoHeader,
+                        " if that line is data, ",
+                        Setting::SkipRows.to("N"),
+                        " if it is a title, or ",
+                        Setting::Evolve,
+                        " to add the columns."
+                    ])
+                    .with_advice(message![
+                        Setting::IgnoreUnknown,
+                        " needs at least one known column."
+                    ]));
                 }
                 None if name.is_empty() || rules.options.ignore_unknown => {}
                 None => return Err(self.columns.unknown("", name, &rules)),
@@ -70,11 +84,8 @@ impl Decoder {
         all_or_first(targets.iter().enumerate().map(read).chain(rows.fault.clone().map(Err)))?;
         if let Some(offset) = rows.first_merged {
             rules.notes.add("merged rows", || {
-                format!(
-                    "{} line {}: a quoted value spans lines that each look like a row; pass --quote none if they are rows",
-                    chunk.source,
-                    chunk.position_of(offset)
-                )
+                let (input, line) = (&chunk.source, chunk.position_of(offset));
+                message![format!("{input} line {line}: a quoted value spans lines that each look like a row; pass "), Setting::Quote.to("none"), " if they are rows"]
             });
         }
         let starts = (0..records.len()).map(|row| records.span(row).start as u32).collect();
@@ -98,6 +109,10 @@ impl Decoder {
         }
         let (value, number) = (excerpt(cell.raw(records.text)), field + 1);
         Err(Fault::new(cell.start(), format!("{value} is in field {number}, which has no name"))
-            .with_hint("Name it in the header, or pass --ignore-unknown to leave it out."))
+            .with_advice(message![
+                "Name it in the header, or pass ",
+                Setting::IgnoreUnknown,
+                " to leave it out."
+            ]))
     }
 }

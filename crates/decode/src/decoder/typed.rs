@@ -6,7 +6,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, StructArray, make_array};
 use arrow_schema::{DataType, Field};
 use calve_core::conform::{Matching, conform_input};
-use calve_core::{Error, Result};
+use calve_core::{Error, Result, Setting, message};
 
 use super::Decoder;
 use crate::convert::Rules;
@@ -21,8 +21,9 @@ impl Decoder {
         known.iter().try_for_each(|at| self.check_not_constant(*at))?;
         let ignores_unknown = self.rules.options.ignore_unknown;
         if ignores_unknown && known.is_empty() && self.input_columns().next().is_some() {
-            return Err(Error::bad_input("the input has no column of the table")
-                .with_hint("--ignore-unknown needs at least one known column."));
+            return Err(Error::bad_input("the input has no column of the table").with_advice(
+                message![Setting::IgnoreUnknown, " needs at least one known column."],
+            ));
         }
         if let Some(name) = names().find(|name| self.columns.find(name, true).is_none())
             && !ignores_unknown

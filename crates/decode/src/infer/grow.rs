@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use calve_core::Message;
 use calve_core::iceberg::spec::{ListType, NestedField, NestedFieldRef, StructType, Type};
 
 use super::Inference;
@@ -27,7 +28,7 @@ impl Inference {
     }
 
     /// What the user may want to know of the types of those fields whose paths are `wanted`.
-    pub fn notes_on(&self, options: &Options, wanted: impl Fn(&str) -> bool) -> Vec<String> {
+    pub fn notes_on(&self, options: &Options, wanted: impl Fn(&str) -> bool) -> Vec<Message> {
         let mut choices = Choices::new(self.evidence().day_order(), options);
         self.columns.fields("", &mut choices);
         choices.notes.into_iter().filter(|(path, _)| wanted(path)).map(|(_, note)| note).collect()

@@ -8,7 +8,7 @@ mod values;
 
 use calve_core::iceberg::spec::{NestedFieldRef, Schema};
 use calve_core::schema::{MAX_COLUMNS, find_field, new_schema};
-use calve_core::{Error, Result};
+use calve_core::{Error, Message, Result, Setting, message};
 pub(crate) use grow::is_hollow;
 use shape::{Choices, Fields};
 use values::Values;
@@ -36,7 +36,7 @@ pub struct Inference {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Inferred {
     schema: Schema,
-    notes: Vec<String>,
+    notes: Vec<Message>,
     /// The fields that are strings only because they had no value.
     pub(crate) unseen: Vec<String>,
 }
@@ -48,7 +48,7 @@ impl Inferred {
     }
 
     /// What the user may want to know of the choices made.
-    pub fn notes(&self) -> &[String] {
+    pub fn notes(&self) -> &[Message] {
         &self.notes
     }
 
@@ -94,11 +94,7 @@ impl Inference {
         })?;
         columns.locate(&|offset| {
             let line = chunk.first_line + count_lines(&chunk.bytes[..offset]);
-            if chunk.message_ends.is_some() {
-                "a message".to_owned()
-            } else {
-                format!("{} line {line}", chunk.source)
-            }
+            chunk.message_ends.is_none().then(|| (chunk.source.clone(), line))
         });
         Ok(Self {
             columns,
@@ -130,18 +126,13 @@ impl Inference {
         let notes = notes.into_iter().map(|(_, note)| note).collect();
         if fields.is_empty() || !self.has_records {
             return Err(Error::bad_input("the input has no rows to infer a schema from")
-                .with_hint("Pass --schema to create an empty table."));
+                .with_advice(message!["Pass ", Setting::Schema, " to create an empty table."]));
         }
         let schema = with_constants(fields, options)?;
         match undecided {
             Some(error) => {
-                let (advice, as_text) =
-                    (error.hint().unwrap_or_default(), calve_core::syntax::format_schema(&schema));
-                let hint = format!(
-                    "{advice} To keep it as text, pass --schema '{}'.",
-                    as_text.replace('\'', "'\\''")
-                );
-                Err(error.with_hint(hint))
+                let as_text = Setting::Schema.to(calve_core::syntax::format_schema(&schema));
+                Err(error.with_advice(message!["To keep it as text, pass ", as_text, "."]))
             }
             None => Ok(Inferred { schema, notes, unseen }),
         }
@@ -167,8 +158,13 @@ pub fn with_constants(mut fields: Vec<NestedFieldRef>, options: &Options) -> Res
 }
 
 fn too_many_columns() -> Error {
-    Error::bad_input(format!("there are more columns than the limit of {MAX_COLUMNS}"))
-        .with_hint("If keys are data, such as ids, pass --schema with a map<string, ...> for them.")
+    Error::bad_input(format!("there are more columns than the limit of {MAX_COLUMNS}")).with_advice(
+        message![
+            "If keys are data, such as ids, pass ",
+            Setting::Schema,
+            " with a map<string, ...> for them."
+        ],
+    )
 }
 
 fn observe_csv(

@@ -1,13 +1,13 @@
 //! What has been seen of each field, at every depth.
 
-use calve_core::Error;
 use calve_core::iceberg::spec::{
     ListType, NestedField, NestedFieldRef, PrimitiveType, StructType, Type,
 };
 use calve_core::schema::{MAX_NESTING, find_field};
+use calve_core::{Error, Message, Setting, message};
 use foldhash::HashMap;
 
-use super::values::Values;
+use super::values::{LineOf, Values};
 use crate::Options;
 use crate::cell::{Form, Syntax};
 use crate::convert::{DayOrder, Evidence, Rules};
@@ -36,7 +36,7 @@ pub(super) struct Choices<'a> {
     pub options: &'a Options,
     pub unseen: Vec<String>,
     /// Each note, after the path of its field.
-    pub notes: Vec<(String, String)>,
+    pub notes: Vec<(String, Message)>,
     /// The first column with two readings. It is given as a string.
     pub undecided: Option<Error>,
 }
@@ -92,10 +92,10 @@ impl Shape {
         }
     }
 
-    fn locate(&mut self, place: &dyn Fn(usize) -> String) {
-        self.values.locate(place);
-        self.members.iter_mut().for_each(|members| members.locate(place));
-        self.items.iter_mut().for_each(|items| items.locate(place));
+    fn locate(&mut self, line_of: &LineOf<'_>) {
+        self.values.locate(line_of);
+        self.members.iter_mut().for_each(|members| members.locate(line_of));
+        self.items.iter_mut().for_each(|items| items.locate(line_of));
     }
 
     fn count(&self) -> usize {
@@ -155,7 +155,13 @@ impl Fields {
             let (key, known) = (lexer.key()?, self.shapes.len());
             if key.len() == 0 {
                 return Err(Fault::new(key.start(), "a key is empty, and a column needs a name")
-                    .with_hint("Pass --schema, with --ignore-unknown or a map."));
+                    .with_advice(message![
+                        "Pass ",
+                        Setting::Schema,
+                        ", with ",
+                        Setting::IgnoreUnknown,
+                        " or a map."
+                    ]));
             }
             let name = key.text(lexer.text, Syntax::Json)?;
             self.entry(&String::from_utf8_lossy(&name)).observe_json(
@@ -182,8 +188,8 @@ impl Fields {
     }
 
     /// Gives each value that a message may show its place, from its offset in the chunk.
-    pub fn locate(&mut self, place: &dyn Fn(usize) -> String) {
-        self.shapes.iter_mut().for_each(|(_, shape)| shape.locate(place));
+    pub fn locate(&mut self, line_of: &LineOf<'_>) {
+        self.shapes.iter_mut().for_each(|(_, shape)| shape.locate(line_of));
     }
 
     pub fn count(&self) -> usize {

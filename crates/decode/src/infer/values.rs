@@ -1,7 +1,9 @@
 //! What the plain values of one field have shown, and the type that follows from them.
 
-use calve_core::Error;
+use std::sync::Arc;
+
 use calve_core::iceberg::spec::PrimitiveType;
+use calve_core::{Error, ErrorPlace, Setting, message};
 
 use super::shape::Choices;
 use crate::cell::{Cell, Syntax};
@@ -26,23 +28,38 @@ pub(super) struct Values {
     like_null: Option<&'static str>,
 }
 
+/// Gives the input and the line of an offset in a chunk, unless the chunk holds messages.
+pub(super) type LineOf<'a> = dyn Fn(usize) -> Option<(Arc<str>, u64)> + 'a;
+
 /// A value to show in a message.
 #[derive(Clone, Debug, Default)]
 struct Example {
     shown: String,
-    /// Where it lies in its chunk, and once that is worked out, its input and line.
+    /// Where the value lies in its chunk.
     offset: usize,
-    place: String,
+    /// The value's input and line, once they are worked out.
+    line: Option<(Arc<str>, u64)>,
 }
 
 impl Example {
     fn new(cell: Cell, text: &[u8]) -> Self {
-        Self { shown: excerpt(text), offset: cell.start(), place: String::new() }
+        Self { shown: excerpt(text), offset: cell.start(), line: None }
     }
 
     fn error(&self, path: &str, doubt: &str) -> Error {
-        Error::bad_input(format!("{} {doubt}", self.shown))
-            .at(format!("{}, column {path:?}", self.place))
+        let error = Error::bad_input(format!("{} {doubt}", self.shown));
+        let error = error.located(ErrorPlace::Column(path.to_owned()));
+        match &self.line {
+            Some((input, line)) => {
+                error.located(ErrorPlace::Line { input: input.to_string(), line: *line })
+            }
+            None => error.at(self.place()),
+        }
+    }
+
+    fn place(&self) -> String {
+        let line = self.line.as_ref().map(|(input, line)| format!("{input} line {line}"));
+        line.unwrap_or_else(|| "a message".to_owned())
     }
 }
 
@@ -101,9 +118,9 @@ impl Values {
     }
 
     /// Works out where the examples are, while their chunk is at hand.
-    pub fn locate(&mut self, place: &dyn Fn(usize) -> String) {
+    pub fn locate(&mut self, line_of: &LineOf<'_>) {
         for example in [&mut self.narrowest, &mut self.first_text] {
-            example.place = place(example.offset);
+            example.line = line_of(example.offset);
         }
     }
 
@@ -122,7 +139,7 @@ impl Values {
 
     /// The type. Where a few values keep it from being more than a string, a note says which.
     pub fn ty(&self, path: &str, choices: &mut Choices<'_>) -> PrimitiveType {
-        let Example { shown, place, .. } = &self.first_text;
+        let shown = &self.first_text.shown;
         let separator = self.evidence.separator_for_comma();
         let chosen = self.fits.choose(choices.day_order, separator, choices.options);
         let may_have_totals = choices.options.header != Some(true);
@@ -130,34 +147,41 @@ impl Values {
             (Ok(ty), 0, None) => return ty,
             (Ok(PrimitiveType::String), ..) => None,
             (Ok(ty), 0, Some(like)) => {
-                Some(format!(" because it holds {like}; with --null '{like}' it is a {ty}"))
+                let null = Setting::Null.to(like);
+                Some(message![
+                    format!(" because it holds {like}; with "),
+                    null,
+                    format!(" it is a {ty}")
+                ])
             }
-            (Err(Doubt::FineTime { fits_version_3 }), 0, _) => Some(format!(
-                " because its times have digits below the microsecond; --truncate-times drops them{}",
-                if fits_version_3 {
-                    ", and --format-version 3 keeps them in a timestamp"
-                } else {
-                    ""
-                }
-            )),
+            (Err(Doubt::FineTime { fits_version_3 }), 0, _) => {
+                let why = " because its times have digits below the microsecond; ";
+                let truncate = message![why, Setting::TruncateTimes, " drops them"];
+                let version_3 = Setting::FormatVersion.to(3);
+                Some(match fits_version_3 {
+                    true => message![truncate, ", and ", version_3, " keeps them in a timestamp"],
+                    false => truncate,
+                })
+            }
             (Err(doubt), 0, None) => {
                 let advice = doubt.advice(self.narrowest.shown.trim_matches('"').as_bytes());
                 choices
                     .undecided
-                    .get_or_insert(self.narrowest.error(path, doubt.cause()).with_hint(advice));
+                    .get_or_insert(self.narrowest.error(path, doubt.cause()).with_advice(advice));
                 None
             }
             (_, 1, _) if may_have_totals && is_totals_label(shown) => {
                 let error = self.first_text.error(path, "could start a row of totals, not of data");
-                choices.undecided.get_or_insert(error.with_hint("Remove the row if it does."));
+                choices.undecided.get_or_insert(error.with_advice("Remove the row if it does."));
                 None
             }
-            (Ok(ty), texts, _) if texts <= self.typed => {
-                Some(format!(", not a {ty}, because {place} holds {shown}"))
-            }
+            (Ok(ty), texts, _) if texts <= self.typed => Some(
+                format!(", not a {ty}, because {} holds {shown}", self.first_text.place()).into(),
+            ),
             _ => None,
         };
-        let note = note.map(|note| (path.to_owned(), format!("column {path:?} is a string{note}")));
+        let note = note
+            .map(|note| (path.to_owned(), message![format!("column {path:?} is a string"), note]));
         choices.notes.extend(note);
         PrimitiveType::String
     }

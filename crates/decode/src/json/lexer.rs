@@ -1,6 +1,7 @@
 //! The tokens of JSON, as cells.
 
 use calve_core::schema::MAX_NESTING;
+use calve_core::{Setting, message};
 
 use crate::cell::{Cell, Form};
 use crate::fault::{Fault, excerpt};
@@ -83,9 +84,14 @@ impl Lexer<'_> {
     pub fn expect_record(&mut self) -> Result<(), Fault> {
         match self.peek() {
             b'{' => Ok(()),
-            _ => Err(self.unexpected("an object").with_hint(
-                "Each record must be a JSON object. Pass --format text to load plain lines.",
-            )),
+            _ => Err(self
+                .unexpected("an object")
+                .with_advice("Each record must be a JSON object.")
+                .with_advice(message![
+                    "Pass ",
+                    Setting::Format.to("text"),
+                    " to load plain lines."
+                ])),
         }
     }
 

@@ -48,7 +48,7 @@ impl Input {
     pub fn new_table(&self) -> Result<Loaded> {
         let (chunk, mut notes) = self.chunk(None)?;
         let inferred = Inference::of(&chunk, &self.options)?.finish(&self.options)?;
-        notes.extend_from_slice(inferred.notes());
+        notes.extend(inferred.notes().iter().map(|note| note.as_str().to_owned()));
         let decoder = Decoder::inferred(&inferred, &self.options)?;
         loaded(&decoder, &chunk, &format_schema(inferred.schema()), notes)
     }
@@ -111,6 +111,6 @@ fn loaded(
         Value::from_iter(columns.as_struct().fields().iter().map(|own| object[&own.name].take()))
     };
     let rows = json_rows(&batch, columns.as_struct())?.into_iter().map(row).collect();
-    notes.extend(decoder.take_notes());
+    notes.extend(decoder.take_notes().iter().map(|note| note.as_str().to_owned()));
     Ok(Loaded { schema: schema.to_owned(), rows, notes: notes.join("\n") })
 }

@@ -58,7 +58,7 @@ impl Pipeline<'_> {
         }
         self.flush().await?;
         let mut writer = self.job.writer(self.table, self.context.memory())?;
-        writer.succeed(&mut self.writer).await?;
+        writer.take_over(&mut self.writer).await?;
         self.writer = writer;
         self.replan()
     }
@@ -88,7 +88,7 @@ impl Pipeline<'_> {
             if layout(self.table) == self.layout {
                 let Some(grown) = self.grown(&sifted).await? else {
                     let notes = sifted.plan.decoder.take_notes();
-                    notes.iter().for_each(|note| self.job.emit(&Event::Note(note)));
+                    notes.iter().for_each(|note| self.job.emit(&Event::Note(note.as_str())));
                     return Ok(sifted);
                 };
                 // Rows that cannot be read again must not share the fate of a change of schema.
@@ -150,7 +150,7 @@ impl Pipeline<'_> {
             inference
                 .notes_on(&options, is_new)
                 .iter()
-                .for_each(|note| self.job.emit(&Event::Note(note)));
+                .for_each(|note| self.job.emit(&Event::Note(note.as_str())));
         }
         let added = field_count(&grown).saturating_sub(self.first_field_count);
         if added > self.job.max_new_columns && field_count(&grown) > field_count(&before) {

@@ -7,6 +7,7 @@ mod extract;
 mod feed;
 mod json;
 mod long_rows;
+mod memory;
 mod opaque;
 mod pushdown;
 mod shape;
@@ -19,11 +20,10 @@ use std::sync::Arc;
 
 use calve_core::schema::arrow_schema;
 use calve_core::{Error, Result};
-use calve_table::Context;
+use calve_table::{Context, MemoryPool};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::TableReference;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
@@ -81,10 +81,10 @@ impl TypePlanner for Types {
 }
 
 fn new_state(resources: Resources<'_>) -> datafusion::error::Result<SessionState> {
-    let (cores, memory) = match resources {
-        Resources::All(context) => (context.host().parallelism(), context.memory()),
-        Resources::Ordered(context) => (1, context.memory()),
-        Resources::Stream => (1, u64::MAX),
+    let (cores, memory, pool) = match resources {
+        Resources::All(context) => (context.host().parallelism(), context.memory(), context.pool()),
+        Resources::Ordered(context) => (1, context.memory(), context.pool()),
+        Resources::Stream => (1, u64::MAX, &MemoryPool::new(u64::MAX)),
     };
     let memory = usize::try_from(memory).unwrap_or(usize::MAX);
     let mut config = SessionConfig::new().with_target_partitions(cores);
@@ -97,7 +97,8 @@ fn new_state(resources: Resources<'_>) -> datafusion::error::Result<SessionState
     options.execution.time_zone = Some("+00:00".to_owned());
     options.execution.sort_spill_reservation_bytes = (memory / 16 / cores).min(10 << 20);
     options.optimizer.hash_join_single_partition_threshold_rows = 1 << 20;
-    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory)));
+    let pool = Arc::new(memory::QueryMemory::new(memory, pool));
+    let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool);
     let mut state = SessionStateBuilder::new_with_default_features()
         .with_config(config)
         .with_runtime_env(runtime.build_arc()?)

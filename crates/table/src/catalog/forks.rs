@@ -65,8 +65,8 @@ fn lost_snapshots(fork: &TableMetadata, kept: [&TableMetadata; 2]) -> Result<Vec
 impl Table {
     /// Fails if a late change has replaced commits whose rows nothing will bring back. A handle
     /// looks once, since it then [watches over](Self::confirm_commits) its own commits.
-    #[doc(hidden)]
-    pub async fn check_for_forks(&self) -> Result<()> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn check_for_forks(&self) -> Result<()> {
         if self.identity.has_checked_for_forks.load(Ordering::Relaxed) {
             return Ok(());
         }

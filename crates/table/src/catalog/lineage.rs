@@ -43,8 +43,8 @@ impl VersionId {
 impl TableState {
     /// Whether the two are one version. A name alone does not show it, since a catalog that lets
     /// commits overlap may give two the same.
-    #[doc(hidden)]
-    pub fn is_same_version(&self, other: &Self) -> bool {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn is_same_version(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.metadata, &other.metadata);
         self.metadata_location == other.metadata_location
             && (ours.uuid(), ours.last_updated_ms()) == (theirs.uuid(), theirs.last_updated_ms())
@@ -52,8 +52,8 @@ impl TableState {
     }
 
     /// Whether the version's file has a name that an overlapping commit would take too.
-    #[doc(hidden)]
-    pub fn has_shared_name(&self) -> bool {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn has_shared_name(&self) -> bool {
         self.metadata_location.as_deref().and_then(number_of).is_some()
     }
 

@@ -116,7 +116,7 @@ impl Diff {
         if deleted == 0 || inserted == 0 || !is_readable {
             return Ok(());
         }
-        let spill_error = |error: std::io::Error| Error::io(error).at("a spill file");
+        let spill_error = |error: std::io::Error| Error::from_io(error).at("a spill file");
         let (scan, context) = (table.scan().with_schema(schema.clone()), &table.context);
         let mut hashes = Hashes::new(table, deleted + inserted).map_err(spill_error)?;
         let hash = |batch| {

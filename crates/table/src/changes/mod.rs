@@ -12,7 +12,7 @@ use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use calve_core::iceberg::spec::{NestedField, PrimitiveType, Schema, Snapshot, Type};
 use calve_core::schema::arrow_schema;
 use calve_core::snapshot::{changes_no_rows, commit_order};
-use calve_core::{Error, ErrorKind, Result};
+use calve_core::{Error, ErrorKind, Result, Setting, message};
 use diff::Diff;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -86,8 +86,8 @@ impl Changes {
 
     /// Makes `_commit_snapshot_id` a string, for readers of JSON that round large numbers.
     #[must_use]
-    #[doc(hidden)]
-    pub fn with_text_ids(self) -> Self {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn with_text_ids(self) -> Self {
         Self { has_text_ids: true, ..self }
     }
 
@@ -101,8 +101,8 @@ impl Changes {
     }
 
     /// The columns of the changes to rows that have the columns `rows`.
-    #[doc(hidden)]
-    pub fn schema_for(rows: &Schema, has_text_ids: bool) -> Result<Schema> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn schema_for(rows: &Schema, has_text_ids: bool) -> Result<Schema> {
         let id_type = if has_text_ids { PrimitiveType::String } else { PrimitiveType::Long };
         let mut fields = rows.as_struct().fields().to_vec();
         for ((name, id), ty) in [(CHANGE_TYPE, PrimitiveType::String), (SNAPSHOT_ID, id_type)] {
@@ -110,7 +110,11 @@ impl Changes {
                 return Err(Error::unsupported(format!(
                     "the table has a column {name:?} of its own"
                 ))
-                .with_hint("Name the other columns with --columns."));
+                .with_advice(message![
+                    "Name the other columns with ",
+                    Setting::Columns,
+                    "."
+                ]));
             }
             fields.push(NestedField::required(id, name, Type::Primitive(ty)).into());
         }

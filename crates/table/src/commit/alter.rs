@@ -61,8 +61,8 @@ fn check_old_specs(before: &TableMetadata, after: &TableMetadata) -> Result<()> 
 impl Table {
     /// Makes all of `alterations` in one commit. If another writer comes first, they are made to
     /// what it has left.
-    #[doc(hidden)]
-    pub async fn alter(&mut self, alterations: &[Alteration]) -> Result<()> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn alter(&mut self, alterations: &[Alteration]) -> Result<()> {
         self.apply(&mut Alter { alterations, tried: None }).await.map(drop)
     }
 }

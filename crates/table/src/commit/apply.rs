@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use calve_core::iceberg::TableRequirement;
 use calve_core::{Error, ErrorKind, Result};
 use futures::future::OptionFuture;
@@ -211,11 +212,12 @@ impl Table {
     /// Whether `change`, which is in `state`, is still in the table once the commits that overlapped
     /// it have ended. Where that cannot be learnt, the catalog's word counts.
     async fn stands(&self, change: &mut impl Change, state: &TableState) -> bool {
-        let mut wait = Duration::from_millis(100);
+        let mut waits =
+            super::backoff(Duration::from_millis(100), MAX_CHECK_WAIT).with_max_times(4).build();
         loop {
             match self.is_in_settled_version(change, state).await {
                 Ok(stands) => return stands,
-                Err(_) if wait < MAX_CHECK_WAIT => self.context.host().sleep(wait).await,
+                Err(_) if let Some(wait) = waits.next() => self.context.host().sleep(wait).await,
                 Err(error) => {
                     tracing::warn!(
                         "the commit landed, but could not be checked afterwards: {error}"
@@ -223,7 +225,6 @@ impl Table {
                     return true;
                 }
             }
-            wait *= 2;
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use calve_core::text::format_millis;
-use calve_core::{Error, MAX_CLOCK_SKEW_MS, Result};
+use calve_core::{Error, MAX_CLOCK_SKEW_MS, Remedy, Result, message};
 
 use super::{Attempt, Change, Landed};
 use crate::Table;
@@ -32,8 +32,8 @@ impl Table {
 
     /// Moves the table's times that are in the future, by this machine's clock, back to now. Says
     /// whether there were any.
-    #[doc(hidden)]
-    pub async fn fix_times(&mut self) -> Result<bool> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn fix_times(&mut self) -> Result<bool> {
         if !self.is_dated_in_future() {
             return Ok(false);
         }
@@ -68,9 +68,10 @@ impl Table {
             return true;
         }
         if !self.identity.has_warned_of_clock.swap(true, Ordering::Relaxed) {
-            tracing::warn!(
-                "the table is dated {dated}, which is ahead of this machine's clock, and Java engines cannot commit until then; if this clock is right, run `calve fix-times TABLE`"
-            );
+            self.context.warn(&message![
+                format!("the table is dated {dated}, which is ahead of this machine's clock, and Java engines cannot commit until then; if this clock is right, run "),
+                Remedy::FixTimes,
+            ]);
         }
         false
     }

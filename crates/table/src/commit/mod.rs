@@ -31,7 +31,7 @@ pub use overwrite::{OVERWRITE_KEY, Overwrite, Scope};
 use produce::Batch;
 pub(crate) use produce::{BATCH_NUMBER, MAINTAINS, WRITER_ID};
 pub(crate) use receipts::Receipts;
-pub(crate) use retry::Retries;
+pub(crate) use retry::{Retries, backoff};
 pub(crate) use rewrite::{Basis, Judge, Purpose, Rewrite, Searched};
 pub(crate) use snapshot::Draft;
 use uuid::Uuid;

@@ -7,7 +7,7 @@ use calve_core::iceberg::spec::Transform;
 use calve_core::manifest::{Content, DataFile, Status};
 use calve_core::positions::Advance;
 use calve_core::snapshot::{changes_no_rows, is_first};
-use calve_core::{Error, ErrorKind, Partition, Result, TableMetadata};
+use calve_core::{Error, ErrorKind, Partition, Remedy, Result, Setting, TableMetadata, message};
 use serde::{Deserialize, Serialize};
 
 use super::edit::{Edit, Removal};
@@ -75,7 +75,11 @@ fn other_spec(file: &DataFile) -> Error {
         "{} is partitioned in an older way, and may hold rows of the partitions to replace",
         file.path
     ))
-    .with_hint("Run `calve compact` first, which moves it to the current partitions.")
+    .with_advice(message![
+        "Run ",
+        Remedy::Compact,
+        " first, which moves it to the current partitions."
+    ])
 }
 
 impl<'a> Partitions<'a> {
@@ -212,7 +216,7 @@ async fn keep_pending(
     let location = |path: &str| format!("{}/{path}", table.metadata().location());
     let mut pending = match stored.map(location) {
         Some(path) => {
-            let bytes = table.persist(|| table.files().get(&path)).await?;
+            let bytes = table.with_retries(|| table.files().get(&path)).await?;
             calve_core::stored::parse(&bytes, VERSION).map_err(|error| error.at(&path))?
         }
         None => {
@@ -228,7 +232,7 @@ async fn keep_pending(
         return Err(Error::unsupported(
             "the table's partitioning changed before the job had replaced all its partitions",
         )
-        .with_hint("Go on with --mode append."));
+        .with_advice(message!["Go on with ", Setting::Mode.to("append"), "."]));
     }
     written.values =
         pending.partitions.extract_if(.., |found| written.values.contains(found)).collect();

@@ -185,7 +185,7 @@ impl Batch {
         let mut positions = table.positions()?;
         self.commit.advance.iter().chain(&edit.advance).try_for_each(|a| positions.advance(a))?;
         if let Some(letters) = &self.commit.dead_letters {
-            positions.pend_letters(
+            positions.add_pending_dead_letters(
                 letters.table,
                 table.branch(),
                 &letters.delivered,

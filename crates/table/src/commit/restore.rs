@@ -18,8 +18,8 @@ const FIRST_CONFIRMATION_MS: i64 = 5_000;
 impl Table {
     /// Calls [`confirm_commits`](Self::confirm_commits) each time that the age of the last commit
     /// has doubled, so that an idle stream can call this as often as it likes.
-    #[doc(hidden)]
-    pub async fn confirm_commits_if_due(&mut self) -> Result<()> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn confirm_commits_if_due(&mut self) -> Result<()> {
         let now_ms = self.context.host().now_ms();
         {
             let mut receipts = self.receipts();

@@ -2,17 +2,26 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use calve_core::properties::RetryPolicy;
 use calve_core::{Error, ErrorKind, Result, TableMetadata};
 
 use crate::table::LONGEST_PATIENT_WAIT;
 use crate::{Context, Table};
 
-/// Waits stop doubling after this many conflicts. Longer ones would starve an unlucky writer.
-const MAX_DOUBLINGS_IN_CONFLICT: u32 = 4;
+/// Waits after a conflict grow to this many times the first. Longer ones would starve an unlucky
+/// writer.
+const MAX_CONFLICT_WAIT_FACTOR: u32 = 16;
 
 /// How often a failure that is not known to pass is followed by another try, as in Java.
 const DEFAULT_STATUS_CHECKS: u32 = 3;
+
+const MAX_DOUBLINGS: u32 = 16;
+
+/// Waits that double from `first` up to `longest`, without end.
+pub(crate) fn backoff(first: Duration, longest: Duration) -> ExponentialBuilder {
+    ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times()
+}
 
 pub(crate) struct Retries {
     context: Context,
@@ -51,20 +60,24 @@ impl Retries {
         let RetryPolicy { retries, status_checks, min_wait, max_wait, .. } = self.policy;
         let is_outage =
             failure.retry_after().is_some() && !(is_in_doubt && status_checks.is_some());
-        let (count, limit, max_doublings) = match failure.kind() {
-            ErrorKind::Conflict => (&mut self.conflicts, retries, MAX_DOUBLINGS_IN_CONFLICT),
-            _ if is_outage => (&mut self.outages, retries, 16),
-            _ => (&mut self.status_checks, status_checks.unwrap_or(DEFAULT_STATUS_CHECKS), 16),
+        let (count, limit, longest) = match failure.kind() {
+            ErrorKind::Conflict => {
+                (&mut self.conflicts, retries, min_wait.saturating_mul(MAX_CONFLICT_WAIT_FACTOR))
+            }
+            _ if is_outage => (&mut self.outages, retries, max_wait),
+            _ => {
+                (&mut self.status_checks, status_checks.unwrap_or(DEFAULT_STATUS_CHECKS), max_wait)
+            }
         };
         let (host, asked) = (self.context.host(), failure.retry_after().unwrap_or(Duration::ZERO));
         let earliest_ms = host.now_ms().saturating_add_unsigned(asked.as_millis() as u64);
         if *count >= limit || earliest_ms >= self.deadline_ms {
             return false;
         }
-        let jitter = 1.0 + f64::from(host.random() as u16) / 65_536.0;
-        let wait = min_wait.saturating_mul(1 << max_doublings.min(*count)).min(max_wait);
+        let waits = backoff(min_wait, longest).with_jitter().with_jitter_seed(host.random() as u64);
+        let wait = waits.build().nth(MAX_DOUBLINGS.min(*count) as usize).unwrap_or(longest);
         *count += 1;
-        host.sleep(wait.mul_f64(jitter).min(max_wait).max(asked)).await;
+        host.sleep(wait.min(max_wait).max(asked)).await;
         true
     }
 

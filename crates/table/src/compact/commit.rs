@@ -32,8 +32,11 @@ pub(super) struct Round {
 impl Table {
     /// Commits, in one snapshot, those of `results` that are still right. It may be repeated, and
     /// deletes no file: those of a result that is left out become orphans.
-    #[doc(hidden)]
-    pub async fn commit_rewrites(&mut self, results: Vec<RewriteResult>) -> Result<CompactReport> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn commit_rewrites(
+        &mut self,
+        results: Vec<RewriteResult>,
+    ) -> Result<CompactReport> {
         results.iter().try_for_each(|result| self.check_origin(result.origin))?;
         let mut report = CompactReport::default();
         self.commit_group(results, Runner::Others, &mut report).await.map(|_| report)

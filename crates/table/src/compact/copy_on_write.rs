@@ -116,6 +116,6 @@ impl Table {
         let task = self.task(&inputs, index, self.metadata().properties().target_file_bytes()?)?;
         let mut rows = self.select_rows(std::slice::from_ref(&task)).await?.swap_remove(0);
         rows.iter_mut().zip(lost).for_each(|(rows, lost)| rows.positions |= lost);
-        self.persist(|| self.rewrite(&task, rows.clone())).await.map(|result| result.basis)
+        self.with_retries(|| self.rewrite(&task, rows.clone())).await.map(|result| result.basis)
     }
 }

@@ -13,8 +13,8 @@ use crate::{Commit, Table};
 impl Table {
     /// Replaces all equality deletes with position deletes, in one snapshot. Gives `None` if there
     /// are none, or if another writer changes their data files first.
-    #[doc(hidden)]
-    pub async fn fold_deletes(&mut self) -> Result<Option<Arc<Snapshot>>> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn convert_equality_deletes(&mut self) -> Result<Option<Arc<Snapshot>>> {
         self.check_writable()?;
         let is_equality = |delete: &ManifestEntry| delete.file.content == Content::EqualityDeletes;
         let live = self.live().await?;

@@ -59,10 +59,8 @@ pub struct CompactReport {
     /// The delete files that no longer applied.
     pub removed_delete_files: u64,
     /// The results that were in the table already.
-    #[doc(hidden)]
     pub repeated_tasks: u64,
     /// The results that were left out, because another writer had changed their files.
-    #[doc(hidden)]
     pub overtaken_tasks: u64,
     /// The last snapshot committed, if any was.
     pub snapshot: Option<Arc<Snapshot>>,
@@ -136,7 +134,7 @@ impl Table {
             (Round::default(), self.clone(), AtomicBool::new(false));
         let (host, memory) = (reader.context.host(), reader.context.memory());
         let at_once = tasks.len().clamp(1, host.parallelism().min(2));
-        let worker = reader.with_memory(memory / at_once as u64);
+        let worker = reader.with_share(memory / at_once as u64);
         for portion in run::portions(tasks, memory) {
             if is_halted.load(Ordering::Relaxed) {
                 round.overtaken.extend(portion.iter().map(|task| task.basis(Vec::new())));

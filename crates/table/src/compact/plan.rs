@@ -8,7 +8,7 @@ use calve_core::iceberg::spec::SortOrder;
 use calve_core::manifest::{DataFile, ManifestEntry, Metrics};
 use calve_core::partition::partition_label;
 use calve_core::syntax::parse_sort_order;
-use calve_core::{Error, Result};
+use calve_core::{Error, Result, Setting};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -117,8 +117,8 @@ fn runs(files: Vec<&ManifestEntry>, bytes: u64) -> Vec<Vec<&ManifestEntry>> {
 
 impl Table {
     /// What [`compact`](Self::compact) would start with. Nothing is written.
-    #[doc(hidden)]
-    pub async fn plan_compaction(&self, options: &CompactOptions) -> Result<CompactionPlan> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn plan_compaction(&self, options: &CompactOptions) -> Result<CompactionPlan> {
         self.check_writable()?;
         let tasks = self.plan_rewrites(options, &Choice::All).await?;
         Ok(CompactionPlan { tasks, needs_tidying: self.needs_tidying().await? })
@@ -151,7 +151,7 @@ impl Table {
             .map_or_else(|| metadata.properties().target_file_bytes(), Ok)?
             .max(1);
         let order = options.sort_by.as_ref().map(|text| parse_sort_order(text, metadata.schema()));
-        let order = order.transpose().map_err(|error| error.at("--sort-by"))?;
+        let order = order.transpose().map_err(|error| error.located(Setting::SortBy))?;
         let order_id = metadata
             .sort_orders()
             .find(|known| order.as_ref().is_some_and(|o| o.fields == known.fields));

@@ -59,8 +59,8 @@ impl RewriteTask {
 
 impl Table {
     /// Writes the files of `task`, and commits nothing. It may be run more than once.
-    #[doc(hidden)]
-    pub async fn run_rewrite(&self, task: &RewriteTask) -> Result<RewriteResult> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn run_rewrite(&self, task: &RewriteTask) -> Result<RewriteResult> {
         self.check_writable()?;
         self.check_origin(task.origin)?;
         let rows = self.select_rows(std::slice::from_ref(task)).await?.swap_remove(0);
@@ -119,7 +119,7 @@ impl Table {
     ) -> Result<Vec<DataFile>> {
         // The writer takes half of the memory.
         let scan =
-            self.with_memory(self.context.memory() / 2).scan().with_schema(target.schema.clone());
+            self.with_share(self.context.memory() / 2).scan().with_schema(target.schema.clone());
         writer.write_all(scan.read_selections(stream::iter(rows).map(Ok).boxed())?).await?;
         writer.finish().await
     }

@@ -58,13 +58,13 @@ pub(super) fn due_files<'a>(
     files
 }
 
-#[doc(hidden)]
 impl Table {
     /// Whether upkeep falls to this handle, which must have made `least_commits` of the last few.
     ///
     /// Of the streams that have made as many and are still running, it falls to the one with the
     /// least id. So they need no lock, and one that stops is soon succeeded.
-    pub fn has_upkeep(&self, least_commits: usize) -> bool {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn is_maintenance_leader(&self, least_commits: usize) -> bool {
         let summaries =
             self.metadata().ancestors(self.head()).map(|s| &s.summary().additional_properties);
         let streams = summaries.filter(|summary| summary.contains_key(MAINTAINS));
@@ -79,7 +79,8 @@ impl Table {
 
     /// One round of a stream's upkeep: merges the small files that are due, rewrites those with
     /// many deleted rows, and folds equality deletes once they have piled up. Most rounds do nothing.
-    pub async fn maintain(&mut self) -> Result<CompactReport> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn maintain(&mut self) -> Result<CompactReport> {
         self.check_writable()?;
         self.abandon_evolution();
         let mut report = CompactReport::default();
@@ -91,7 +92,7 @@ impl Table {
         let commits =
             std::collections::HashSet::<i64>::from_iter(equalities.map(|d| d.sequence_number));
         if commits.len() >= FOLD_EVERY {
-            report.snapshot = self.fold_deletes().await?.or(report.snapshot);
+            report.snapshot = self.convert_equality_deletes().await?.or(report.snapshot);
         }
         Ok(report)
     }

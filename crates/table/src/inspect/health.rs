@@ -54,9 +54,19 @@ pub struct Finding {
     pub check: Check,
     /// What was found, in words.
     pub problem: String,
-    /// The `calve` command that mends it and then that command's flags, without the table. It is
-    /// empty if none can, as in a table that is read-only.
-    pub remedy: Vec<String>,
+    /// What fixes it. A read-only table has no repair.
+    pub repair: Option<Repair>,
+}
+
+/// The maintenance that fixes a [`Finding`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Repair {
+    /// Compact the table.
+    Compact,
+    /// Expire the snapshots that the table's retention no longer keeps.
+    Expire,
+    /// Expire all snapshots but this many of the newest.
+    ExpireAllBut(usize),
 }
 
 /// What is wrong with the table and its main branch. A healthy table has no findings.
@@ -64,26 +74,24 @@ pub async fn health(table: &Table) -> Result<Vec<Finding>> {
     let (metadata, now_ms) = (table.metadata(), table.context.host().now_ms());
     let manifests = manifests_at(table, &At::Current).await?;
     let files = live_files(table, manifests.clone()).await?;
-    let compact = if table.writer().is_ok() { "compact" } else { "" };
+    let compact = table.writer().is_ok().then_some(Repair::Compact);
     let may_expire = table.check_deletable().is_ok();
     let bytes = metadata.to_bytes(false)?.len();
     let is_large = bytes > METADATA_BYTES;
     let shrink = if is_large && may_expire { shrinking(metadata, bytes, now_ms)? } else { None };
-    let shrink = shrink.map(|keep| format!("expire --keep {keep} --older-than 0s"));
     let checks = [
         (Check::SmallFiles, small_files(metadata, &files)?, compact),
         (Check::DeleteLoad, delete_load(&files), compact),
         (Check::ManifestCount, manifest_count(metadata, &manifests)?, compact),
-        (Check::SnapshotCount, overdue(metadata, now_ms)?, if may_expire { "expire" } else { "" }),
+        (Check::SnapshotCount, overdue(metadata, now_ms)?, may_expire.then_some(Repair::Expire)),
         (
             Check::MetadataSize,
             is_large.then(|| format!("the metadata is {} MiB", bytes >> 20)),
-            shrink.as_deref().unwrap_or_default(),
+            shrink.map(Repair::ExpireAllBut),
         ),
     ];
-    let finding = |(check, problem, remedy): (Check, Option<String>, &str)| {
-        let remedy = remedy.split_whitespace().map(str::to_owned).collect();
-        Some(Finding { check, problem: problem?, remedy })
+    let finding = |(check, problem, repair): (Check, Option<String>, Option<Repair>)| {
+        Some(Finding { check, problem: problem?, repair })
     };
     Ok(checks.into_iter().filter_map(finding).collect())
 }

@@ -64,7 +64,7 @@ pub struct SchemaInfo {
     pub schema_id: i32,
     /// Whether new rows are written in it.
     pub is_current: bool,
-    /// Its columns, as `--schema` takes them.
+    /// The columns, in the syntax of `parse_schema`.
     pub schema: String,
     /// The columns that identify a row.
     pub key: Vec<String>,

@@ -22,7 +22,7 @@ pub use files::{
     ColumnInfo, FileInfo, ManifestContent, ManifestInfo, PartitionInfo, files, format_partition,
     manifests, partitions,
 };
-pub use health::{Check, Finding, health};
+pub use health::{Check, Finding, Repair, health};
 pub use history::{RefInfo, SchemaInfo, SnapshotInfo, refs, schemas, snapshots};
 pub use life::{FileHistory, file_history};
 pub use preview::{RewriteInfo, compaction};
@@ -63,11 +63,11 @@ pub struct Overview {
     pub uuid: Option<String>,
     /// Its format version.
     pub format_version: u8,
-    /// Its columns, as `--schema` takes them.
+    /// The columns, in the syntax of `parse_schema`.
     pub schema: String,
-    /// Its partition spec, as `--partition-by` takes it.
+    /// The partition spec, in the syntax of `parse_partition_spec`.
     pub partition_by: String,
-    /// Its sort order, as `--sort-by` takes it.
+    /// The sort order, in the syntax of `parse_sort_order`.
     pub sort_by: String,
     /// The head of its main branch.
     pub current_snapshot_id: Option<SnapshotId>,

@@ -3,7 +3,7 @@
 use calve_core::iceberg::TableUpdate;
 use calve_core::iceberg::spec::SnapshotReference;
 use calve_core::positions::Positions;
-use calve_core::{Error, Result, TableMetadata};
+use calve_core::{Error, Remedy, Result, TableMetadata, message};
 
 use crate::Table;
 use crate::commit::{Attempt, Change, Landed};
@@ -37,13 +37,13 @@ impl Step {
         {
             let mut positions = Positions::at(metadata, head)?;
             let now = Positions::of(metadata, name)?;
-            positions.adopt_letters(&now);
+            positions.adopt_dead_letters(&now);
             let old = self.from.as_ref().map(|old| old.snapshot_id);
             let is_forward = old.is_none_or(|id| is_ancestor(metadata, id, head.snapshot_id()));
             let mut deliveries = now.jobs().filter(|job| job.starts_with(JOB_PREFIX));
             if !is_forward && deliveries.any(|job| now.job(job).ok() != positions.job(job).ok()) {
                 return Err(Error::invalid("the table would take its dead letters a second time")
-                    .with_hint("Use `calve rollback`."));
+                    .with_advice(message!["Use ", Remedy::Rollback, "."]));
             }
             attempt.updates.extend(positions.restate(metadata, name, Some(head), is_forward)?);
         }

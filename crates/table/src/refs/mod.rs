@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use calve_core::iceberg::spec::{MAIN_BRANCH, Snapshot, SnapshotReference, SnapshotRetention};
-use calve_core::{Error, ErrorKind, Result};
+use calve_core::{Error, ErrorKind, Remedy, Result, message};
 use change::is_ancestor;
 
 use crate::{At, Table};
@@ -157,10 +157,13 @@ impl Table {
             }
             let old = table.existing(RefKind::Branch, branch)?;
             if !is_ancestor(metadata, old.snapshot_id, id) {
-                let message = format!("the head of {branch:?} is not in the kept history of {to:?}");
-                return Err(Error::new(ErrorKind::Conflict, message).with_hint(
-                    "Load the rows again on a new branch, or give up what came in between with `calve branch TABLE replace`.",
-                ));
+                let message =
+                    format!("the head of {branch:?} is not in the kept history of {to:?}");
+                return Err(Error::new(ErrorKind::Conflict, message).with_advice(message![
+                    "Load the rows again on a new branch, or give up what came in between with ",
+                    Remedy::ReplaceBranch,
+                    "."
+                ]));
             }
             Ok(Some(SnapshotReference::new(id, old.retention.clone())))
         })

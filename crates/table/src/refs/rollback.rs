@@ -12,7 +12,7 @@ use calve_core::manifest::ManifestFile;
 use calve_core::positions::{POSITIONS_KEY, Positions};
 use calve_core::snapshot::summarize;
 use calve_core::text::format_millis;
-use calve_core::{Error, ErrorKind, Result};
+use calve_core::{Error, ErrorKind, Remedy, Result, message};
 
 use super::RefKind;
 use super::change::{Step, is_ancestor};
@@ -98,7 +98,7 @@ impl Change for Rollback {
         if !is_ancestor(metadata, id, head.snapshot_id) {
             let message = format!("snapshot {id} is not in the kept history of branch {branch:?}");
             return Err(Error::new(ErrorKind::Conflict, message)
-                .with_hint("`calve branch TABLE replace` moves a branch to any snapshot."));
+                .with_advice(message![Remedy::ReplaceBranch, " moves a branch to any snapshot."]));
         }
         let (now, then) =
             (Positions::of(metadata, branch)?, Positions::at(metadata, &self.target)?);
@@ -112,7 +112,7 @@ impl Change for Rollback {
             self.tried.push(step);
             return Ok(attempt);
         }
-        kept.adopt_letters(&now);
+        kept.adopt_dead_letters(&now);
         let snapshot = self.child(table, &kept).await?;
         let copy = kept.for_property(&snapshot, branch, now.rolled_back(metadata, branch))?;
         let mut attempt = Attempt::default();

@@ -18,8 +18,8 @@ use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 
 use super::FileSpill;
 use super::ahead::flatten_ahead;
-use super::budget::{Budget, Share, Turn};
-use crate::Table;
+use super::budget::{Turn, turns};
+use crate::{MemoryPool, Reservation, Table};
 
 /// How many files have their footers fetched at once.
 const FOOTERS_AHEAD: usize = 8;
@@ -65,7 +65,7 @@ struct Rest {
     position: u64,
     /// What must be fetched before the reader can go on.
     needs: Vec<Range<u64>>,
-    _shares: [Share; 2],
+    _memory: [Reservation; 2],
 }
 
 /// A block that may be fetched.
@@ -73,8 +73,8 @@ struct Admitted {
     file: Arc<OpenFile>,
     block: usize,
     ranges: Vec<Range<u64>>,
-    /// Its share of the memory for fetched bytes.
-    share: Share,
+    /// The memory for the block's fetched bytes.
+    fetched: Reservation,
     /// Its turn at the memory for pages, whose sizes are known only once they are fetched.
     turn: Turn,
 }
@@ -82,17 +82,17 @@ struct Admitted {
 /// Holds back each block until its bytes fit in `fetched` beside those before it, or it is alone.
 fn admit(
     blocks: BoxStream<'static, Result<(Arc<OpenFile>, usize)>>,
-    fetched: Budget,
-    pages: Budget,
+    fetched: MemoryPool,
+    pages: MemoryPool,
 ) -> impl Stream<Item = Result<Admitted>> {
-    let blocks = blocks.zip(stream::iter(pages.turns())).boxed();
-    stream::try_unfold((blocks, fetched), |(mut blocks, mut fetched)| async move {
+    let blocks = blocks.zip(stream::iter(turns(pages))).boxed();
+    stream::try_unfold((blocks, fetched), |(mut blocks, pool)| async move {
         let Some((next, turn)) = blocks.next().await else { return Ok(None) };
         let (file, block) = next?;
         let ranges = file.reader.ranges(block).map_err(|error| error.at(&file.path))?;
         let bytes = ranges.iter().map(|range| range.end - range.start).sum();
-        let share = fetched.take(bytes).await;
-        Ok(Some((Admitted { file, block, ranges, share, turn }, (blocks, fetched))))
+        let fetched = pool.reserve(bytes).await;
+        Ok(Some((Admitted { file, block, ranges, fetched, turn }, (blocks, pool))))
     })
 }
 
@@ -158,8 +158,9 @@ impl Blocks {
 
     pub fn read(self, files: BoxStream<'static, Result<(DataFile, Shape)>>) -> Batches {
         let (ahead, blocks) = (self.ahead, Arc::new(self));
-        let (opening, fetched) = (blocks.clone(), Budget::new(blocks.table.context.memory() / 2));
-        let pages = Budget::new(blocks.limits.page_bytes);
+        let (opening, context) = (blocks.clone(), &blocks.table.context);
+        let fetched = context.pool().share(context.memory() / 2);
+        let pages = context.pool().share(blocks.limits.page_bytes);
         let opened = files
             .map_ok(move |(file, shape)| opening.clone().open(file, shape))
             .try_buffered(if ahead == 1 { 1 } else { FOOTERS_AHEAD })
@@ -192,7 +193,7 @@ impl Blocks {
         let (blocks, path) = (reader.blocks(&self.filter), file.path.clone());
         let footers = reader.footer_ranges();
         if !footers.is_empty() && !blocks.is_empty() {
-            let bytes = self.table.persist(|| self.table.files().get_ranges(&path, &footers));
+            let bytes = self.table.with_retries(|| self.table.files().get_ranges(&path, &footers));
             reader.add_footers(bytes.await?).map_err(|error| error.at(&path))?;
         }
         let open = Arc::new(OpenFile { path, reader, shape, tail });
@@ -201,7 +202,7 @@ impl Blocks {
 
     /// Some manifests state a wrong size for a file that is whole, and holds the rows they count.
     async fn read_true_tail(&self, stated: &DataFile) -> Result<Option<(FileReader, Tail)>> {
-        let found = self.table.persist(|| self.table.files().head(&stated.path)).await?;
+        let found = self.table.with_retries(|| self.table.files().head(&stated.path)).await?;
         let Some(found) = found.filter(|f| f.size != stated.size && f.size > 0) else {
             return Ok(None);
         };
@@ -242,18 +243,20 @@ impl Blocks {
     async fn fetch(&self, file: &OpenFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         match ranges.iter().map(|range| file.in_tail(range)).collect() {
             Some(bytes) => Ok(bytes),
-            None => self.table.persist(|| self.table.files().get_ranges(&file.path, ranges)).await,
+            None => {
+                self.table.with_retries(|| self.table.files().get_ranges(&file.path, ranges)).await
+            }
         }
     }
 
     async fn start(self: &Arc<Self>, admitted: Admitted) -> Result<Slice> {
-        let Admitted { file, block, ranges, share, turn } = admitted;
+        let Admitted { file, block, ranges, fetched, turn } = admitted;
         let bytes = self.fetch(&file, &ranges).await?;
         let reader = file.reader.reader(block, bytes, Arc::new(FileSpill::of(&self.table.context)));
         let reader = reader.map_err(|error| error.at(&file.path))?;
-        let _shares = [share, turn.take(reader.page_bytes()).await];
+        let _memory = [fetched, turn.reserve(reader.page_bytes()).await];
         let position = file.reader.positions(block).start;
-        Ok(self.slice(Rest { file, reader, position, needs: Vec::new(), _shares }))
+        Ok(self.slice(Rest { file, reader, position, needs: Vec::new(), _memory }))
     }
 
     /// Starts on the next slice of a block, after fetching what the block needs for it.
@@ -343,6 +346,6 @@ impl Table {
     /// One part of a file.
     pub(crate) async fn fetch(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
         let ranges = [range];
-        Ok(self.persist(|| self.files().get_ranges(path, &ranges)).await?.swap_remove(0))
+        Ok(self.with_retries(|| self.files().get_ranges(path, &ranges)).await?.swap_remove(0))
     }
 }

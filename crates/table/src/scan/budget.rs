@@ -1,67 +1,34 @@
-//! Memory that the blocks of a scan take in their order, so that the one being read never waits.
+//! Makes the blocks of a scan reserve memory in scan order, so that the block being read never
+//! waits for a later one.
 
-use futures::channel::{mpsc, oneshot};
-use futures::{FutureExt, StreamExt};
+use futures::channel::oneshot;
 
-pub(super) struct Budget {
-    limit: u64,
-    held: u64,
-    sender: mpsc::UnboundedSender<u64>,
-    freed: mpsc::UnboundedReceiver<u64>,
-}
+use crate::{MemoryPool, Reservation};
 
-/// Some bytes of a budget. Dropping it gives them back.
-pub(super) struct Share(u64, mpsc::UnboundedSender<u64>);
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        let _ = self.1.unbounded_send(self.0);
-    }
-}
-
-impl Budget {
-    pub fn new(limit: u64) -> Self {
-        let (sender, freed) = mpsc::unbounded();
-        Self { limit, held: 0, sender, freed }
-    }
-
-    /// Waits until `bytes` fit beside the shares that were taken before, or would be alone.
-    pub async fn take(&mut self, bytes: u64) -> Share {
-        while let Some(Some(freed)) = self.freed.next().now_or_never() {
-            self.held -= freed;
-        }
-        let bytes = bytes.min(self.limit);
-        while self.held + bytes > self.limit {
-            self.held -= self.freed.next().await.unwrap_or(self.held);
-        }
-        self.held += bytes;
-        Share(bytes, self.sender.clone())
-    }
-
-    /// Turns to take a share, for those who learn how much they need in no set order.
-    pub fn turns(self) -> impl Iterator<Item = Turn> {
-        let (limit, (first, mut earlier)) = (self.limit, oneshot::channel());
-        let _ = first.send(self);
-        std::iter::repeat_with(move || {
-            let (later, next) = oneshot::channel();
-            Turn { earlier: std::mem::replace(&mut earlier, next), later, limit }
-        })
-    }
-}
-
-/// A place in the queue for a budget, which each hands on to the next.
+/// A block's place in the queue for memory. A block learns how much it needs at no set time.
 pub(super) struct Turn {
-    earlier: oneshot::Receiver<Budget>,
-    later: oneshot::Sender<Budget>,
-    limit: u64,
+    pool: MemoryPool,
+    /// Ends when the block before this one has reserved, or has failed.
+    earlier: Option<oneshot::Receiver<()>>,
+    _later: oneshot::Sender<()>,
+}
+
+/// The turns to reserve from `pool`, in order.
+pub(super) fn turns(pool: MemoryPool) -> impl Iterator<Item = Turn> {
+    let mut last = None;
+    std::iter::repeat_with(move || {
+        let (later, next) = oneshot::channel();
+        Turn { pool: pool.clone(), earlier: last.replace(next), _later: later }
+    })
 }
 
 impl Turn {
-    pub async fn take(self, bytes: u64) -> Share {
-        // The budget is lost only with a block that has failed, which ends the scan.
-        let mut budget = self.earlier.await.unwrap_or_else(|_| Budget::new(self.limit));
-        let share = budget.take(bytes).await;
-        let _ = self.later.send(budget);
-        share
+    pub async fn reserve(mut self, bytes: u64) -> Reservation {
+        if let Some(earlier) = self.earlier.take() {
+            let _ = earlier.await;
+        }
+        let reservation = self.pool.reserve(bytes).await;
+        drop(self);
+        reservation
     }
 }

@@ -125,7 +125,7 @@ impl Table {
             }
         }
         let memory = self.context.memory() / groups.len().clamp(1, GROUPS_AT_ONCE) as u64;
-        let table = self.with_memory(memory);
+        let table = self.with_share(memory);
         let work =
             Vec::from_iter(groups.values().map(|(g, tasks)| table.apply_group(g, tasks, found)));
         stream::iter(work).buffer_unordered(GROUPS_AT_ONCE).try_collect().await
@@ -140,7 +140,7 @@ impl Table {
         let schemas = [self.schema()].into_iter().chain(self.metadata().schemas_newest_first());
         let schema = key_schema(schemas, &group.field_ids)?;
         let oldest = tasks.iter().map(|(_, task)| task.sequence_number).min().unwrap_or(0);
-        let reader = self.with_memory(self.context.memory() / 8);
+        let reader = self.with_share(self.context.memory() / 8);
         let deletes = group.newer_than(oldest);
         let files = Vec::from_iter(
             deletes.iter().map(|d| (d.file.clone(), with_sequence_number(d.sequence_number))),
@@ -243,7 +243,7 @@ impl Table {
             };
             (file.clone(), Box::new(deal) as Shape)
         }));
-        let batches = self.with_memory(memory).read_all(schema, Filter::default(), files)?;
+        let batches = self.with_share(memory).read_all(schema, Filter::default(), files)?;
         batches.try_for_each(async |_| Ok(())).await?;
         let flush = move || {
             lock(&buckets).flush()?;

@@ -46,8 +46,8 @@ pub struct Verdict {
 
 impl Scan {
     /// What [`plan`](Self::plan) skips, and why. No data file is opened.
-    #[doc(hidden)]
-    pub async fn explain(&self) -> Result<Explanation> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn explain(&self) -> Result<Explanation> {
         let mut all = Explanation::default();
         let Some(snapshot) = &self.snapshot else { return Ok(all) };
         let mut manifests = self.table.manifests(snapshot).await?;

@@ -24,7 +24,7 @@ use calve_core::iceberg::expr::Predicate;
 use calve_core::iceberg::spec::{Schema, Snapshot};
 use calve_core::manifest::{Content, ManifestEntry, ManifestFile};
 use calve_core::snapshot::check_additions;
-use calve_core::{Error, Result};
+use calve_core::{Error, Result, Setting, message};
 pub use explain::{Explanation, Verdict};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -86,8 +86,8 @@ impl Scan {
 
     /// Adds the columns `_row_id` and `_last_updated_sequence_number`, which format v3 keeps for
     /// each row. Narrow the scan after this, not before.
-    #[doc(hidden)]
-    pub fn with_lineage(self) -> Result<Self> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn with_lineage(self) -> Result<Self> {
         Ok(Self { schema: Arc::new(calve_core::lineage::with_lineage(&self.schema)?), ..self })
     }
 
@@ -98,8 +98,8 @@ impl Scan {
 
     /// Why `text`, which names columns, was refused with `error`. A column that cannot be read is
     /// not in the schema, and its own refusal says more.
-    #[doc(hidden)]
-    pub fn refusal(&self, text: &str, error: Error) -> Error {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn refusal(&self, text: &str, error: Error) -> Error {
         let checked = self.table.metadata().check_columns_readable(self.schema.schema_id(), text);
         checked.err().unwrap_or(error)
     }
@@ -112,8 +112,8 @@ impl Scan {
 
     /// Skips the files and the blocks in which `predicate` is true of no row, and keeps all rows of
     /// the others. It is for a caller who tests each row anyway.
-    #[doc(hidden)]
-    pub fn prune(self, predicate: &Predicate) -> Result<Self> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn prune(self, predicate: &Predicate) -> Result<Self> {
         Ok(Self { filter: Filter::bind(predicate, &self.schema)?, only_prunes: true, ..self })
     }
 
@@ -125,9 +125,9 @@ impl Scan {
     /// Makes this one of `readers` scans that share the memory, each of which decodes on the thread
     /// that polls it. It is for an engine that gives each of its threads some of the tasks.
     #[must_use]
-    #[doc(hidden)]
-    pub fn shared_among(self, readers: usize) -> Self {
-        let table = self.table.with_memory(self.table.context.memory() / readers.max(1) as u64);
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn shared_among(self, readers: usize) -> Self {
+        let table = self.table.with_share(self.table.context.memory() / readers.max(1) as u64);
         Self { table, is_inline: true, ..self }
     }
 
@@ -164,7 +164,11 @@ impl Scan {
             (None, [(name, ty), ..]) => Err(Error::unsupported(format!(
                 "column {name:?} is of type {ty}, which Calve cannot read"
             ))
-            .with_hint("Name the other columns with --columns.")),
+            .with_advice(message![
+                "Name the other columns with ",
+                Setting::Columns,
+                "."
+            ])),
         }
     }
 
@@ -174,15 +178,15 @@ impl Scan {
     }
 
     /// The files that may hold matching rows, oldest first.
-    #[doc(hidden)]
-    pub async fn plan(&self) -> Result<Vec<ScanTask>> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn plan(&self) -> Result<Vec<ScanTask>> {
         self.plan_with(None).await.map_err(gap_if_missing(self.adder()))
     }
 
     /// As [`plan`](Self::plan), for a look at a damaged table. It leaves out the manifests of data
     /// files that cannot be read, and gives their errors. Deletes are never left out.
-    #[doc(hidden)]
-    pub async fn plan_readable(&self) -> Result<(Vec<ScanTask>, Vec<Error>)> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn plan_readable(&self) -> Result<(Vec<ScanTask>, Vec<Error>)> {
         let mut damage = Vec::new();
         match self.plan().await {
             Ok(tasks) => Ok((tasks, damage)),

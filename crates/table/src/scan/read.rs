@@ -60,8 +60,11 @@ struct Reading {
 
 impl Scan {
     /// The matching rows of `tasks`, in their order.
-    #[doc(hidden)]
-    pub fn read(&self, tasks: Vec<ScanTask>) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn read(
+        &self,
+        tasks: Vec<ScanTask>,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let table = self.table.clone();
         let resolve = move |tasks: Vec<ScanTask>| {
             let table = table.clone();

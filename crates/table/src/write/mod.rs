@@ -92,8 +92,8 @@ impl Writer {
     }
 
     /// What prepares batches for [`write_prepared`](Self::write_prepared).
-    #[doc(hidden)]
-    pub fn preparer(&self) -> Preparer {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn preparer(&self) -> Preparer {
         self.preparer.clone()
     }
 
@@ -127,8 +127,8 @@ impl Writer {
     }
 
     /// Writes several batches, in order. A few megabytes at a time keep all cores busy.
-    #[doc(hidden)]
-    pub async fn write_prepared(&mut self, mut batches: Vec<Prepared>) -> Result<()> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn write_prepared(&mut self, mut batches: Vec<Prepared>) -> Result<()> {
         for prepared in &mut batches {
             let is_ours = prepared.batch.schema_ref() == &self.preparer.schema;
             match (&mut self.keys, prepared.keys.take()) {
@@ -221,8 +221,8 @@ impl Writer {
     }
 
     /// Takes over what `earlier`, a writer of an older schema, has written. Call it before writing.
-    #[doc(hidden)]
-    pub async fn succeed(&mut self, earlier: &mut Writer) -> Result<()> {
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) async fn take_over(&mut self, earlier: &mut Writer) -> Result<()> {
         let (ours, theirs) = match (&mut self.keys, &mut earlier.keys) {
             (Some(ours), Some(theirs)) => (ours, theirs),
             (None, None) => return earlier.finish().await.map(|files| self.open.adopt(files)),

@@ -16,7 +16,7 @@ use futures::future::{join_all, try_join_all};
 
 use super::upload::Upload;
 use super::{Prepared, Target};
-use crate::Table;
+use crate::{Reservation, Table};
 
 /// The most files open at once. Each may hold a file handle.
 const MOST_OPEN: usize = 64;
@@ -78,6 +78,8 @@ pub(super) struct OpenFiles {
     finished: Vec<DataFile>,
     /// The finished files whose rows have numbers.
     numbered: Vec<(DataFile, Positions)>,
+    /// The memory that the open files hold.
+    memory: Reservation,
 }
 
 impl OpenFile {
@@ -110,6 +112,7 @@ impl OpenFiles {
             begun: Vec::new(),
             finished: Vec::new(),
             numbered: Vec::new(),
+            memory: table.context.pool().reservation(),
         })
     }
 
@@ -131,9 +134,11 @@ impl OpenFiles {
         true
     }
 
-    /// Encodes all that was offered, and leaves at most about `budget` bytes in memory.
+    /// Encodes all that was offered, and leaves at most about `budget` bytes in memory, or fewer if
+    /// the pool is short of them.
     pub async fn encode(&mut self, budget: usize) -> Result<()> {
         while self.lanes.iter().any(|lane| !lane.offered.is_empty()) {
+            let budget = self.memory.allowance(budget);
             self.encode_some(budget).await?;
             let steps = self.next_steps(budget);
             self.take_steps(&steps).await?;
@@ -239,6 +244,8 @@ impl OpenFiles {
         // All run to their end even if one fails, so that no write is left going on unseen.
         let results = join_all(due.map(|(lane, step)| self.take_step(&mut lane.file, *step))).await;
         self.lanes = lanes;
+        let open = self.lanes.iter().filter_map(|lane| lane.file.as_ref());
+        self.memory.resize(open.map(|file| file.memory() as u64).sum());
         for closed in results {
             let Some(OpenFile { entry, numbers, .. }) = closed? else { continue };
             if !numbers.is_empty() {

@@ -32,7 +32,10 @@ impl Table {
         if self.metadata().format_version() >= FormatVersion::V3 {
             let path = self.new_file(&like, Vec::new(), "puffin")?.path;
             let (bytes, entries) = write_vectors(&path, &deletes)?;
-            return self.persist(|| self.files().put(&path, bytes.clone())).await.map(|()| entries);
+            return self
+                .with_retries(|| self.files().put(&path, bytes.clone()))
+                .await
+                .map(|()| entries);
         }
         let schema = position_schema()?;
         let properties = self.metadata().properties().for_deletes();
@@ -44,7 +47,9 @@ impl Table {
                 let entry = self.new_file(&like, data.partition, layout.extension())?;
                 let (bytes, entry) =
                     self.context.run(move || encode(layout, entry, &positions)).await?;
-                self.persist(|| self.files().put(&entry.path, bytes.clone())).await.map(|()| entry)
+                self.with_retries(|| self.files().put(&entry.path, bytes.clone()))
+                    .await
+                    .map(|()| entry)
             }
         };
         let results: Vec<_> =

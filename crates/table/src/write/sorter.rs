@@ -15,7 +15,7 @@ use calve_core::rows::row_offsets;
 use calve_core::sort::{SortKeyer, SortKeys};
 use calve_core::{Error, Result};
 
-use crate::{Context, SpillFile};
+use crate::{Context, Reservation, SpillFile};
 
 /// How many runs of one tier are merged into one of the next.
 const FAN_IN: usize = 16;
@@ -38,7 +38,8 @@ pub(super) struct Sorter {
     settings: Settings,
     budget: usize,
     held: Vec<RecordBatch>,
-    held_bytes: usize,
+    /// The memory of `held`.
+    memory: Reservation,
     /// Each run with its tier, oldest first.
     runs: Vec<(u32, Box<dyn SpillFile>)>,
 }
@@ -60,7 +61,8 @@ impl Sorter {
         let batch_bytes = (budget / (4 * FAN_IN)).min(2 << 20);
         let settings =
             Settings { context: context.clone(), schema, keyer: Arc::new(keyer), batch_bytes };
-        Self { settings, budget, held: Vec::new(), held_bytes: 0, runs: Vec::new() }
+        let memory = context.pool().reservation();
+        Self { settings, budget, held: Vec::new(), memory, runs: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -69,13 +71,15 @@ impl Sorter {
 
     pub fn push(&mut self, batch: RecordBatch) {
         if batch.num_rows() > 0 {
-            self.held_bytes += batch.get_array_memory_size() + batch.num_rows() * ROW_OVERHEAD;
+            let size = batch.get_array_memory_size() + batch.num_rows() * ROW_OVERHEAD;
+            self.memory.resize(self.memory.bytes() + size as u64);
             self.held.push(batch);
         }
     }
 
     pub async fn spill_if_full(&mut self) -> Result<()> {
-        if self.held_bytes > self.budget { self.spill().await } else { Ok(()) }
+        let is_full = self.memory.bytes() > self.memory.allowance(self.budget) as u64;
+        if is_full { self.spill().await } else { Ok(()) }
     }
 
     async fn spill(&mut self) -> Result<()> {
@@ -99,7 +103,7 @@ impl Sorter {
     }
 
     fn take_held(&mut self) -> Vec<RecordBatch> {
-        self.held_bytes = 0;
+        self.memory.resize(0);
         std::mem::take(&mut self.held)
     }
 

@@ -7,7 +7,7 @@ use calve_core::iceberg::spec::{PartitionSpec, Schema, SortOrder};
 use calve_core::manifest::{Content, DataFile};
 use calve_core::partition::partition_label;
 use calve_core::properties::Properties;
-use calve_core::{Error, Partition, Result};
+use calve_core::{Error, Partition, Result, Setting, message};
 
 use crate::Table;
 
@@ -54,7 +54,7 @@ impl Target {
         ids.sort_unstable();
         if ids.is_empty() {
             return Err(Error::invalid("the table has no key, so its rows cannot be upserted")
-                .with_hint("Pass --key when the table is created."));
+                .with_advice(message!["Pass ", Setting::Key, " when the table is created."]));
         }
         let mut spec = metadata.spec().clone();
         let is_in_key = spec.fields().iter().all(|field| ids.contains(&field.source_id));

@@ -58,7 +58,7 @@ impl Upload {
             parts.get_mut().put_part(rest).await.map_err(failed)?;
             parts.get_mut().complete().await.map_err(failed)?;
         } else {
-            table.persist(|| store.put(path, rest.clone()).map_err(failed)).await?;
+            table.with_retries(|| store.put(path, rest.clone()).map_err(failed)).await?;
         }
         self.parts = None;
         Ok(())

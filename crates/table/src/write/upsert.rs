@@ -97,7 +97,7 @@ impl KeyLog {
         let target = Target::keys(table)?;
         let partitioner = Partitioner::new(&target.spec, &target.schema)?;
         let keyer = SortKeyer::of_fields(&partitioner, &target.entry.equality_ids, &target.schema)?;
-        let deletes = Writer::new(&table.with_memory(budget as u64), target)?;
+        let deletes = Writer::new(&table.with_share(budget as u64), target)?;
         let log =
             Sorter::new(&table.context, numbered(&deletes.preparer.schema), keyer.clone(), budget);
         Ok(Self { log, next_row: 0, keyer, deletes })

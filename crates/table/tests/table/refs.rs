@@ -106,7 +106,7 @@ impl Run {
         match self.random.u8(0..14) {
             0 => state = self.load(true).await,
             1 | 2 => drop(self.table.compact(&CompactOptions::default()).await.unwrap()),
-            3 => drop(self.table.fold_deletes().await.unwrap()),
+            3 => drop(self.table.convert_equality_deletes().await.unwrap()),
             4 => {
                 let keeps_positions = self.random.bool();
                 self.table.roll_back(&At::Snapshot(earlier), keeps_positions).await.unwrap();

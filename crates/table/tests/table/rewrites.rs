@@ -49,7 +49,7 @@ fn delete_by_position(folder: &Folder, id: i128) -> BoxFuture<'static, ()> {
     Box::pin(async move {
         let mut table = folder.load().await;
         delete_ids(&mut table, &[id]).await;
-        table.fold_deletes().await.unwrap();
+        table.convert_equality_deletes().await.unwrap();
         assert_eq!(live(&folder, Content::PositionDeletes).await, 1);
     })
 }
@@ -108,7 +108,7 @@ fn a_compaction_during_a_fold_brings_no_row_back() {
             delete_ids(&mut folder.load().await, &[2]).await;
             let compact = async move { drop(planner.commit_rewrites(vec![result]).await.unwrap()) };
             let raced = folder.with_faults([(COMMIT, Fault::Stalls(Box::pin(compact)))]);
-            raced.load().await.fold_deletes().await.unwrap();
+            raced.load().await.convert_equality_deletes().await.unwrap();
             assert_eq!(folder.ids().await, [1, 3]);
             assert_eq!(live(&folder, Content::Data).await, 1);
         });
@@ -214,7 +214,7 @@ fn upkeep_falls_to_one_of_many_streams_and_passes_on_when_it_stops() {
                 let mut commit = Commit::default();
                 commit.expire = true;
                 stream.commit(commit).await.unwrap();
-                keepers.extend((turn == 3 && stream.has_upkeep(3)).then_some(at));
+                keepers.extend((turn == 3 && stream.is_maintenance_leader(3)).then_some(at));
             }
         }
         keepers

@@ -14,7 +14,7 @@ use crate::orc::compress::Expander;
 use crate::orc::proto::{Encoding, StreamKind, StripeFooter};
 use crate::orc::types::Node;
 use crate::rows::{Decoder, Decoders, Limits, MIN_WINDOW, Window};
-use crate::{Error, Result};
+use crate::{Error, ErrorPlace, Result};
 
 /// A stream's column number and kind.
 type Name = (usize, i32);
@@ -146,7 +146,7 @@ impl OrcFile {
 }
 
 pub(super) fn in_column(name: &str) -> impl Fn(Error) -> Error {
-    move |error| error.at(format_args!("column {name:?}"))
+    move |error| error.located(ErrorPlace::Column(name.to_owned()))
 }
 
 impl Stripe {

@@ -1,9 +1,10 @@
 //! Which of the first records of a CSV input is the header.
 
 use calve_core::schema::find_field;
+use calve_core::{Setting, message};
 
 use crate::convert::{Fits, Rules};
-use crate::csv::dialect::SINGLE_QUOTE_HINT;
+use crate::csv::dialect::single_quote_advice;
 use crate::csv::sample::Sample;
 use crate::fault::{Fault, count_lines, excerpt};
 
@@ -116,10 +117,16 @@ impl<'a> Candidate<'a> {
             excerpt(sample.line(0)),
             sample.width
         );
-        Err(Fault::new(sample.records.span(0).start, message).with_hint(format!(
-            "Pass --skip-rows {lines} if it is a title. If it is the header, put quotes around values that hold {:?}, or pass --delimiter.",
-            char::from(sample.delimiter())
-        )))
+        Err(Fault::new(sample.records.span(0).start, message)
+            .with_advice(message!["Pass ", Setting::SkipRows.to(lines), " if it is a title."])
+            .with_advice(message![
+                format!(
+                    "If it is the header, put quotes around values that hold {:?}, or pass ",
+                    char::from(sample.delimiter())
+                ),
+                Setting::Delimiter,
+                "."
+            ]))
     }
 
     /// Whether the row that would be the header may be a comment instead. `#id,name` is a header,
@@ -152,8 +159,13 @@ impl<'a> Candidate<'a> {
             return Ok(());
         }
         let message = format!("{} looks like data, not like a header", excerpt(sample.line(row)));
-        Err(Fault::new(sample.records.span(row).start, message)
-            .with_hint("Pass --no-header if it is data, or --header if it names the columns."))
+        Err(Fault::new(sample.records.span(row).start, message).with_advice(message![
+            "Pass ",
+            Setting::NoHeader,
+            " if it is data, or ",
+            Setting::Header,
+            " if it names the columns."
+        ]))
     }
 
     /// Whether the numbers of `row` are years that name columns, as in `state,2021`: there are
@@ -189,7 +201,7 @@ impl<'a> Candidate<'a> {
                 let line = self.sample.line(row);
                 let message = format!("{} has a backslash before a quote", excerpt(line));
                 Err(Fault::new(records.span(row).start, message)
-                    .with_hint(dialect.marks.quoting_hint(line)))
+                    .with_advice(dialect.marks.quoting_hint(line)))
             }
             _ => Ok(()),
         }
@@ -216,7 +228,8 @@ impl<'a> Candidate<'a> {
                 excerpt(raw)
             );
             Err(Fault::new(records.span(row).start, message)
-                .with_hint(format!("{SINGLE_QUOTE_HINT} Pass --quote '\"' to keep them.")))
+                .with_advice(single_quote_advice())
+                .with_advice(message!["Pass ", Setting::Quote.to('"'), " to keep them."]))
         })
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use calve_core::iceberg::{TableRequirement, TableUpdate};
-use calve_core::{Error, ErrorKind, Result, TableMetadata};
+use calve_core::{Error, ErrorKind, Result, Setting, TableMetadata, message};
 use futures::future::try_join3;
 
 use super::versions::{Sighting, Version, Versions, number_of};
@@ -160,7 +160,11 @@ impl FolderCatalog {
             "{} belongs to a catalog, so it is read-only by path",
             versions.folder
         ))
-        .with_hint("Name the table in its catalog, with --catalog.");
+        .with_advice(message![
+            "Name the table in its catalog, with ",
+            Setting::Catalog,
+            "."
+        ]);
         Ok(Some(TableState { read_only: Some(refusal), ..own.filter(is_newer).unwrap_or(foreign) }))
     }
 }
@@ -304,7 +308,7 @@ impl Catalog for FolderCatalog {
     async fn drop_table(&self, name: &TableName, purge: bool) -> Result<bool> {
         if !purge {
             return Err(Error::invalid("a table in a folder is nothing but its files")
-                .with_hint("To delete them, pass --purge."));
+                .with_advice(message!["To delete them, pass ", Setting::Purge, "."]));
         }
         self.versions(name).delete_all().await.map(|()| false)
     }

@@ -6,12 +6,14 @@
 
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use calve_core::{ErrorKind, Result, TableMetadata};
 use futures::future::try_join_all;
 
 use super::{FolderCatalog, is_same};
 use crate::TableState;
 use crate::catalog::versions::{Versions, is_temporary, number_of};
+use crate::commit::backoff;
 
 /// How long a writer is given for its rename. Then its file is deleted, which it takes for a conflict.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -58,13 +60,11 @@ impl FolderCatalog {
             if self.target_of(location).await?.is_none_or(|target| target > number) {
                 return Ok(());
             }
-            let mut wait = Duration::from_millis(1);
+            let waits = backoff(Duration::from_millis(1), PATIENCE).build();
+            let mut waits = waits.take_while(|wait| *wait <= PATIENCE / 2);
             while self.files.head(location).await?.is_some() {
-                if wait > PATIENCE / 2 {
-                    return self.files.delete(location).await;
-                }
+                let Some(wait) = waits.next() else { return self.files.delete(location).await };
                 self.context.host().sleep(wait).await;
-                wait *= 2;
             }
             Ok(())
         };

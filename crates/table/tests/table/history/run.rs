@@ -118,7 +118,7 @@ impl Run {
             }
             22..26 => {
                 self.note("fold", "");
-                table.fold_deletes().await.unwrap();
+                table.convert_equality_deletes().await.unwrap();
                 assert_eq!(live_files(&table, Content::EqualityDeletes).await, []);
             }
             26 => {

@@ -76,7 +76,9 @@ pub async fn keeper(world: &World) -> Result<()> {
             let mut table = process.table().await?;
             match world.clock.pick(0..4) {
                 0 => table.compact(&CompactOptions::default()).await.map(|_| "compaction"),
-                1 if world.mode == Mode::Upsert => table.fold_deletes().await.map(|_| "fold"),
+                1 if world.mode == Mode::Upsert => {
+                    table.convert_equality_deletes().await.map(|_| "fold")
+                }
                 1 | 2 => table.maintain().await.map(|_| "upkeep"),
                 _ => table.expire(Limits::default()).await.map(|_| "expiry"),
             }
