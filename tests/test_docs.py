@@ -33,31 +33,41 @@ CATALOGS = "docs/reference/catalogs"
 EVENTS = "calve ingest events.csv warehouse/db/events --partition-by loc\n"
 PEOPLE = "calve ingest people.csv warehouse/db/people\n"
 PROD = "calve ingest events.csv db.events --catalog prod\n"
+OVERWRITE = "calve ingest delivery.csv warehouse/db/people --mode overwrite\n"
+AUDIT = "calve ingest events.csv warehouse/db/events --branch audit\n"
 # What a page takes for granted.
 BEFORE = {
     "docs/guides/branch-and-roll-back": PEOPLE,
-    "docs/reference/catalogs": PROD,
+    "docs/guides/browse-a-table": EVENTS + PROD,
     "docs/guides/compact-a-table": EVENTS * 2,
+    "docs/guides/evolve-a-schema": PEOPLE,
     "docs/guides/expire-snapshots": EVENTS * 12,
-    "docs/guides/follow-a-table": PEOPLE
-    + "calve ingest delivery.csv warehouse/db/people --mode overwrite\n",
-    "docs/guides/inspect-a-table": EVENTS * 2
-    + "calve ingest events.csv warehouse/db/events --branch audit\n",
-    "docs/reference/reading": EVENTS,
-    "docs/reference/sql": """
-        calve create warehouse/ods/people --schema 'id long, loc string, active boolean'
-        calve sql --catalog ./warehouse "insert into ods.people values (1, 'oslo', true)"
+    "docs/guides/follow-a-table": PEOPLE + OVERWRITE,
+    "docs/guides/handle-rejected-records": PEOPLE,
+    "docs/guides/inspect-a-table": EVENTS * 12 + AUDIT,
+    "docs/guides/manage-job-positions": f"""{PEOPLE}
+        calve job warehouse/db/people set people old-topic/0=7
+        calve ingest inbox warehouse/db/orders --job inbox
         """,
     "docs/guides/transform-with-sql": """
         calve create warehouse/db/people --schema 'id int, name string, sent timestamptz'
         echo '{"id": 1}' | calve ingest - warehouse/db/people
         """,
-    "docs/reference/streams": PEOPLE + "calve job warehouse/db/people set people old-topic/0=7\n",
-    "docs/guides/browse-a-table": EVENTS + PROD,
+    "docs/reference/catalogs": PROD,
+    "docs/reference/reading": EVENTS,
+    "docs/reference/sql": """
+        calve create warehouse/ods/people --schema 'id long, loc string, active boolean'
+        calve sql --catalog ./warehouse "insert into ods.people values (1, 'oslo', true)"
+        """,
+    "docs/reference/streams": PEOPLE,
 }
+# On these pages, a `text` block shows what the block before it prints.
+SHOW_OUTPUT = {"README", "docs/tutorial"}
+# Snapshot ids, sizes, times and the rule under a table's header.
+VARYING = re.compile(r"(?<=snapshot )\d+|[\d.]+ (?:B|KiB|s)\b|-{3,}")
 
 DEFAULT = re.compile(r"\$\{(\w+):-([\w:]+)\}")
-PLAIN_PROGRAMS = {"calve", "cat", "echo", "export", "sed", "tail"}
+PLAIN_PROGRAMS = {"calve", "cat", "echo", "export", "mkdir", "sed", "tail"}
 # Commands that run until they are stopped, once they have committed or printed something.
 ENDLESS = re.compile(r"kafka://|tcp://|--watch|--follow|tail -F|calve view|'kafka'|'streaming'")
 
@@ -76,12 +86,23 @@ def check_exists(words):
             assert program in ("cargo", "npm", "pip"), f"this test cannot run {program}"
 
 
+def check_shown(shown, printed):
+    """The output has the lines that a page shows, in which `…` stands for any text."""
+
+    def lines(text):
+        return [" ".join(VARYING.sub("#", line).split()) for line in text.splitlines()]
+
+    pattern = "\n".join(map(re.escape, lines(shown))).replace("…", ".*")
+    matches = re.fullmatch(pattern, "\n".join(lines(printed)), re.DOTALL)
+    assert matches, f"the page shows:\n{shown}but the commands print:\n{printed}"
+
+
 class Reader:
     """Someone who types what a page says."""
 
     def __init__(self, folder, binary, stand_ins):
         self.folder, self.stand_ins, self.exports = folder / "work", stand_ins, ""
-        self.output = folder
+        self.output, self.printed = folder, ""
         shutil.copytree(ROOT / "tests/docs/files", self.folder)
         (self.folder / "examples").mkdir()
         for sample in ROOT.glob("examples/*.csv"):
@@ -104,6 +125,7 @@ class Reader:
         self.environment = own | stand_ins.environment
 
     def follow(self, language, block):
+        self.printed = ""
         match language:
             case "sh":
                 for command in commands(block):
@@ -173,6 +195,7 @@ class Reader:
                 running.until(lambda: running.printed or re.search("committed [1-9]", running.log))
                 os.killpg(running.process.pid, signal.SIGTERM)
             running.ends()
+            self.printed += running.log + "".join(f"{line}\n" for line in running.printed)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(running.process.pid, signal.SIGKILL)
@@ -193,6 +216,8 @@ def reader(tmp_path, binary, stand_ins):
 @pytest.mark.parametrize("page", RUN)
 def test_the_commands_of_a_page_work(reader, page):
     for language, block in [("sh", BEFORE.get(page, "")), *blocks(page)]:
+        if language == "text" and page in SHOW_OUTPUT:
+            check_shown(block, reader.printed)
         reader.follow(language, block)
 
 
@@ -211,6 +236,13 @@ def test_the_commands_of_a_page_work(reader, page):
 def test_a_stale_or_unknown_block_fails(reader, language, block, message):
     with pytest.raises(AssertionError, match=message):
         reader.follow(language, block)
+
+
+@pytest.mark.parametrize("printed", ["2 rows, 9 B\n", "1 row, 9 B\nmore\n", ""])
+def test_stale_output_fails(printed):
+    check_shown("1 row, 5 B\n", "1 row, 9 B\n")
+    with pytest.raises(AssertionError, match="the page shows"):
+        check_shown("1 row, 5 B\n", printed)
 
 
 @pytest.mark.parametrize(
@@ -258,4 +290,4 @@ def test_the_readme_links_the_index_and_the_index_links_every_page():
 
 
 def test_the_pages_that_this_file_names_exist():
-    assert TESTED_ELSEWHERE | BENCHMARKS | BEFORE.keys() <= PAGES.keys()
+    assert TESTED_ELSEWHERE | BENCHMARKS | SHOW_OUTPUT | BEFORE.keys() <= PAGES.keys()
