@@ -3,12 +3,19 @@
 use std::time::Duration;
 
 use calve_core::{Error, Result};
+use calve_ingest::CancellationToken;
 use tokio::signal::unix::{SignalKind, signal};
 
 /// The same on Linux and macOS.
 const SIGXFSZ: i32 = 25;
 
-/// Calls `stop` at the first signal. The second ends the process without waiting.
+/// Cancels `stop` at the first signal. The second signal ends the process without waiting.
+pub fn cancel_on_signal(stop: &CancellationToken) -> Result<()> {
+    let stop = stop.clone();
+    on_signal(move || stop.cancel())
+}
+
+/// Calls `stop` at the first signal. The second signal ends the process without waiting.
 pub fn on_signal(stop: impl FnOnce() + Send + 'static) -> Result<()> {
     let listen = |kind| signal(kind).map_err(Error::from_io);
     let (mut interrupt, mut terminate) =

@@ -83,10 +83,11 @@ impl Chunk {
     /// no header, and a message of text is one row.
     ///
     /// Each message in `bytes` is followed by a line feed, and `ends` has the offset after each.
+    /// The chunk shares `bytes` with the caller, and does not copy them.
     pub fn of_messages(
         format: Format,
         options: &Options,
-        bytes: Vec<u8>,
+        bytes: Arc<Vec<u8>>,
         ends: Vec<u32>,
     ) -> Result<Self, Error> {
         let is_ended =
@@ -118,13 +119,13 @@ impl Chunk {
     pub(crate) fn new(
         source: Arc<str>,
         layout: Arc<Layout>,
-        bytes: Vec<u8>,
+        bytes: Arc<Vec<u8>>,
         first_line: u64,
     ) -> Self {
         Self {
             source,
             layout,
-            bytes: Arc::new(bytes),
+            bytes,
             first_line,
             message_ends: None,
             tombstones: None,

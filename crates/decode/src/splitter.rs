@@ -105,7 +105,7 @@ impl Splitter {
     fn chunk(&mut self, layout: Arc<Layout>, bytes: Vec<u8>) -> Chunk {
         let first_line = self.line;
         self.line += count_lines(&bytes);
-        Chunk::new(self.source.clone(), layout, bytes, first_line)
+        Chunk::new(self.source.clone(), layout, Arc::new(bytes), first_line)
     }
 
     fn take(&mut self, buffer: &mut Vec<u8>, is_last: bool) -> Result<Option<Chunk>, Fault> {

@@ -1,4 +1,4 @@
-//! Which columns a job's records fill, and which come from its flags or from Kafka.
+//! Which columns a job's records fill, and which are constants or come from message metadata.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,88 +7,84 @@ use calve_core::evolve::ColumnNames;
 use calve_core::iceberg::spec::{NestedFieldRef, Schema};
 use calve_core::schema::{find_field, new_schema};
 use calve_core::{Error, Result};
-use calve_decode::{Options, with_constants};
+use calve_decode::with_constants;
 use calve_table::Table;
 
-use crate::Ingest;
-use crate::messages::metadata_fields;
+use crate::input::Input;
+use crate::transform::Reshape;
 
-impl Ingest {
-    /// `--schema`, with the constants and the metadata columns that it leaves out.
-    pub(crate) fn stated_schema(&self) -> Result<Option<Schema>> {
+impl Input {
+    /// The columns that the user has stated, with the constants and the metadata columns that those
+    /// leave out.
+    pub fn stated_schema(&self) -> Result<Option<Schema>> {
         let Some(schema) = &self.schema else { return Ok(None) };
-        let (fields, mut options) = (schema.as_struct().fields(), self.options.clone());
-        options.constants.retain(|(name, _)| {
-            find_field(fields.iter().map(|field| field.name.as_str()), name).is_none()
-        });
-        let schema = if options.constants.is_empty() {
-            schema.clone()
-        } else {
-            with_constants(fields.to_vec(), &options)?
+        let fields = schema.as_struct().fields();
+        let names = fields.iter().map(|field| field.name.as_str());
+        let mut options = self.options.clone();
+        options.constants.retain(|(name, _)| find_field(names.clone(), name).is_none());
+        let schema = match options.constants.is_empty() {
+            true => schema.clone(),
+            false => with_constants(fields.to_vec(), &options)?,
         };
         self.with_metadata_columns(schema).map(Some)
     }
 
-    pub(crate) fn with_metadata_columns(&self, schema: Schema) -> Result<Schema> {
-        let missing = Vec::from_iter(metadata_fields().filter(|field| {
-            self.kafka.with_metadata && schema.field_by_name(&field.name).is_none()
-        }));
-        if missing.is_empty() {
-            Ok(schema)
-        } else {
-            new_schema(&[schema.as_struct().fields(), &missing].concat())
+    /// `schema`, followed by the metadata columns that it lacks.
+    pub fn with_metadata_columns(&self, schema: Schema) -> Result<Schema> {
+        let mut missing = self.metadata.fields();
+        missing.retain(|field| schema.field_by_name(&field.name).is_none());
+        match missing.is_empty() {
+            true => Ok(schema),
+            false => new_schema(&[schema.as_struct().fields(), &missing].concat()),
         }
     }
 
-    /// The columns that rows have as they are read: those of `table`, unless there is a transform.
-    pub(crate) fn source_schema<'a>(&'a self, table: &'a Schema) -> &'a Schema {
-        self.reshape.as_ref().map_or(table, |reshape| &reshape.source)
-    }
-
-    /// The options by which records are decoded for `table`, or for no table.
-    pub(crate) fn decode_options(&self, table: Option<&Table>) -> Options {
-        let mut options = self.options.clone();
-        options.are_types_stated = self.schema.is_some();
-        options.column_names =
-            Arc::new(table.map(|table| self.column_names(table)).unwrap_or_default());
-        options
-    }
-
-    /// The former and the reserved names among the source's columns. Those of a transform's source
-    /// are not the table's, and have neither.
-    pub(crate) fn column_names(&self, table: &Table) -> ColumnNames {
-        match self.transform {
-            Some(_) => ColumnNames::default(),
-            None => ColumnNames::of(table.metadata(), table.schema()),
-        }
-    }
-
-    /// Those of the source's columns that records fill.
-    pub(crate) fn payload_schema(&self, table: &Schema) -> Result<Arc<Schema>> {
-        let table = self.source_schema(table);
-        // Fields that go by position stay those of `--schema`, whatever is added to the table or moved.
-        let is_positional = self.options.header == Some(false)
-            || (self.topics().is_some() && self.format.is_some_and(|format| format.is_delimited()));
-        let stated = self.stated_schema()?.filter(|_| is_positional);
-        let places = stated.iter().flat_map(|stated| stated.as_struct().fields()).enumerate();
-        let (by_name, by_id): (HashMap<_, _>, HashMap<_, _>) =
-            places.map(|(at, own)| ((own.name.as_str(), at), (own.id, at))).unzip();
-        let place = |field: &NestedFieldRef| match stated {
+    /// The columns of `source` that the records' own values fill.
+    pub fn payload_schema(&self, source: &Schema) -> Result<Arc<Schema>> {
+        // Fields that go by position stay the stated ones, whatever is added to the table or moved.
+        let stated = self.stated_schema()?.filter(|_| self.is_positional());
+        let stated_fields = stated.iter().flat_map(|stated| stated.as_struct().fields());
+        let (by_name, by_id): (HashMap<_, _>, HashMap<_, _>) = (stated_fields.zip(0..))
+            .map(|(field, index)| ((field.name.as_str(), index), (field.id, index)))
+            .unzip();
+        let position = |field: &NestedFieldRef| match stated {
             Some(_) => by_name.get(field.name.as_str()).or(by_id.get(&field.id)).copied(),
-            None => Some(0),
+            None => Some(0_usize),
         };
-        let is_filled = |field: &&NestedFieldRef| {
-            !(self.kafka.with_metadata && metadata_fields().any(|own| own.name == field.name))
-                && place(field).is_some()
-        };
-        let mut fields =
-            Vec::from_iter(table.as_struct().fields().iter().filter(is_filled).cloned());
-        fields.sort_by_cached_key(place);
+        let mut fields = source.as_struct().fields().to_vec();
+        fields.retain(|field| !self.metadata.contains(&field.name) && position(field).is_some());
+        fields.sort_by_cached_key(position);
         let payload = Schema::builder().with_fields(fields).build().map_err(Error::internal)?;
-        let key = Vec::from_iter(
-            table.identifier_field_ids().filter(|id| payload.field_by_id(*id).is_some()),
-        );
+        let key = source.identifier_field_ids().filter(|id| payload.field_by_id(*id).is_some());
+        let key = Vec::from_iter(key);
         let keyed = payload.into_builder().with_identifier_field_ids(key);
         keyed.build().map(Arc::new).map_err(Error::internal)
+    }
+}
+
+/// How the source's columns become a table's.
+#[derive(Clone)]
+pub(crate) enum ColumnMapping {
+    /// Records are decoded straight into the table's columns.
+    Direct,
+    /// Records are decoded into columns of their own, and a transform makes the table's from those.
+    Transformed(Arc<Reshape>),
+}
+
+impl ColumnMapping {
+    /// The columns that records are decoded into.
+    pub fn source_schema<'a>(&'a self, table: &'a Table) -> &'a Schema {
+        match self {
+            Self::Direct => table.schema(),
+            Self::Transformed(reshape) => &reshape.source,
+        }
+    }
+
+    /// The former names and the reserved names among those columns. A transform's source has neither.
+    pub fn column_names(&self, table: &Table) -> ColumnNames {
+        match self {
+            Self::Direct => ColumnNames::of(table.metadata(), table.schema()),
+            Self::Transformed(_) => ColumnNames::default(),
+        }
     }
 }

@@ -1,44 +1,70 @@
-//! Load files and streams into Apache Iceberg tables.
+//! Load files and streams into Apache Iceberg tables, exactly once.
 //!
-//! This crate is a part of the `calve` binary. Its interface may change in any release.
+//! Describe a job with a [`JobSpec`], and run it with a [`Driver`]:
 //!
-//! One thread reads the sources and cuts them into chunks. The host's threads decode the chunks
-//! and encode their rows, both at once. The futures here need a tokio runtime with its timer.
+//! ```text
+//! Source -> RawBatch -> RecordDecoder -> ChangeBatch -> Transform -> TableSink -> commit
+//! ```
+//!
+//! The driver takes batches in order, commits on a clock, and stores the source's positions in the
+//! same snapshot as the rows. After a crash or a lost race, it resumes the source from the table's
+//! positions. To load from a system of your own, implement [`Source`].
+//!
+//! The driver names no async runtime: it takes its clock and its threads from the
+//! [`Host`](calve_table::Host) in the context.
+//!
+//! ```no_run
+//! use std::sync::Arc;
+//!
+//! use calve_connect::{Connector, NativeHost};
+//! use calve_ingest::{CancellationToken, Driver, InputFile, JobSpec, SourceSpec, TableSpec};
+//! use calve_table::Context;
+//!
+//! # async fn load() -> calve_core::Result<()> {
+//! let context = Context::new(Arc::new(NativeHost::new()?));
+//! let table = Connector::new(None, Default::default(), &context).table("warehouse/db/events")?;
+//! let source = SourceSpec::Files(InputFile::expand(&["events/*.csv"])?);
+//! let spec = JobSpec::new(source, TableSpec::new(table.catalog, table.name));
+//! let report = Driver::new(spec, &context)?.run(&CancellationToken::new()).await?;
+//! println!("loaded {} rows", report.rows);
+//! # Ok(()) }
+//! ```
 
+#![deny(clippy::disallowed_methods)]
+
+mod batch;
 mod columns;
+mod driver;
 mod event;
-mod hive;
+mod format;
+mod inference;
 mod input;
 mod job;
-#[cfg(feature = "kafka")]
-mod kafka;
-mod ledger;
-mod maintain;
-mod messages;
 mod metrics;
-mod mode;
-mod object;
-mod pipeline;
-mod read;
-mod renamed;
 mod rows;
-mod run;
-mod schema;
-mod settings;
+mod sink;
 mod source;
-mod source_schema;
+mod spec;
 mod transform;
 
-#[doc(hidden)]
-pub use {
-    event::{Event, Report, Stop},
-    input::{Encoding, InputFormat},
-    job::Ingest,
-    metrics::Metrics,
-    mode::Mode,
-    object::Object,
-    rows::SourceRows,
-    settings::{DeadLetterTable, KafkaOptions, OnChanged, StartAt},
-    source::Source,
-    transform::{BoundTransform, Transform},
+pub use async_trait::async_trait;
+pub use batch::{LogMessage, MessageBatchBuilder, MessageField, Partition, RawBatch};
+pub use calve_decode::{
+    DecimalEncoding, DecimalSeparator, Escape, Quote, TimeFormat, TimeUnit, TimeZone,
 };
+pub use driver::Driver;
+pub use event::{Event, Report};
+pub use metrics::Metrics;
+pub use rows::SourceRows;
+pub use source::files::{InputFile, StoredObject};
+pub use source::folder::{FolderFiles, FolderSpec, OnChanged};
+pub use source::kafka::{KafkaSpec, StartAt};
+pub use source::socket::SocketSpec;
+pub use source::table::FollowSpec;
+pub use source::{Capabilities, Checkpoint, Extent, Source, SourceSender};
+pub use spec::{
+    CsvOptions, DeadLetterSpec, DebeziumOptions, Encoding, FormatSpec, JobSpec, Mode,
+    RecordOptions, RegistrySpec, SinkSpec, SourceSpec, TableSpec, UnknownColumns,
+};
+pub use tokio_util::sync::CancellationToken;
+pub use transform::{BoundTransform, Transform};

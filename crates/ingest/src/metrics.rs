@@ -1,94 +1,90 @@
-//! The figures of a running job.
+//! The metrics of a running job.
 
-use std::fmt::Write;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use calve_table::Table;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
 
 use crate::Report;
 
 /// Counts what a job has done since it started. Any thread may read it.
-#[derive(Default)]
 pub struct Metrics {
-    rows: AtomicU64,
-    deletes: AtomicU64,
-    bytes_written: AtomicU64,
-    dead_letters: AtomicU64,
-    commits: AtomicU64,
-    commit_micros: AtomicU64,
-    pub(crate) bytes_read: AtomicU64,
-    pub(crate) lag: AtomicU64,
-    /// Those of the source. Each table counts its own.
-    pub(crate) retries: AtomicU64,
+    rows: Counter,
+    deletes: Counter,
+    bytes_written: Counter,
+    dead_letters: Counter,
+    commit_seconds: Histogram,
+    pub(crate) bytes_read: Counter,
+    pub(crate) lag: Gauge,
+    pub(crate) fences: Counter,
+    /// The retries of the source. Each table counts its own.
+    pub(crate) source_retries: Counter,
     tables: Mutex<Vec<Table>>,
-    pub(crate) fences: AtomicU64,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            rows: Counter::default(),
+            deletes: Counter::default(),
+            bytes_written: Counter::default(),
+            dead_letters: Counter::default(),
+            commit_seconds: Histogram::new(exponential_buckets(1.0 / 64.0, 2.0, 13)),
+            bytes_read: Counter::default(),
+            lag: Gauge::default(),
+            fences: Counter::default(),
+            source_retries: Counter::default(),
+            tables: Mutex::default(),
+        }
+    }
 }
 
 impl Metrics {
+    /// The media type of [`to_prometheus`](Self::to_prometheus).
+    pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
     /// Counts the retries of `table` and its clones, even while a commit is still retrying.
-    pub(crate) fn watch(&self, table: &Table) {
+    pub(crate) fn watch_retries(&self, table: &Table) {
         self.tables.lock().unwrap_or_else(PoisonError::into_inner).push(table.clone());
     }
 
-    fn all_retries(&self) -> u64 {
-        let tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner);
-        self.retries.load(Ordering::Relaxed) + tables.iter().map(Table::retries).sum::<u64>()
+    pub(crate) fn record_commit(&self, report: &Report, duration: Duration) {
+        self.rows.inc_by(report.rows);
+        self.deletes.inc_by(report.deletes);
+        self.bytes_written.inc_by(report.bytes);
+        self.dead_letters.inc_by(report.dead_letters);
+        self.commit_seconds.observe(duration.as_secs_f64());
     }
 
-    pub(crate) fn committed(&self, report: &Report, took: Duration) {
-        self.rows.fetch_add(report.rows, Ordering::Relaxed);
-        self.deletes.fetch_add(report.deletes, Ordering::Relaxed);
-        self.bytes_written.fetch_add(report.bytes, Ordering::Relaxed);
-        self.dead_letters.fetch_add(report.dead_letters, Ordering::Relaxed);
-        self.commits.fetch_add(1, Ordering::Relaxed);
-        self.commit_micros.fetch_add(took.as_micros() as u64, Ordering::Relaxed);
-    }
-
-    /// The figures in Prometheus's text format.
+    /// The metrics in the OpenMetrics text format, which Prometheus scrapes.
     pub fn to_prometheus(&self) -> String {
-        let (mut text, read) = (String::new(), |figure: &AtomicU64| figure.load(Ordering::Relaxed));
-        let mut describe = |name: &str, kind: &str, help: &str, samples: String| {
-            let _ =
-                write!(text, "# HELP calve_{name} {help}\n# TYPE calve_{name} {kind}\n{samples}\n");
-        };
-        for (name, kind, help, figure) in [
-            ("rows_total", "counter", "Rows committed.", &self.rows),
-            ("deletes_total", "counter", "Deletes of a key committed.", &self.deletes),
-            ("read_bytes_total", "counter", "Bytes read from the source.", &self.bytes_read),
-            ("written_bytes_total", "counter", "Bytes of files committed.", &self.bytes_written),
-            ("dead_letters_total", "counter", "Bad records set aside.", &self.dead_letters),
-            (
-                "retries_total",
-                "counter",
-                "Attempts repeated after a conflict or an outage.",
-                &self.all_retries().into(),
-            ),
-            (
-                "fences_total",
-                "counter",
-                "Batches dropped because their positions had moved.",
-                &self.fences,
-            ),
-            (
-                "lag_records",
-                "gauge",
-                "Offsets of this process's partitions not yet in the table.",
-                &self.lag,
-            ),
+        let mut registry = Registry::with_prefix("calve");
+        for (name, help, counter) in [
+            ("rows", "Rows committed", &self.rows),
+            ("deletes", "Deletes of a key committed", &self.deletes),
+            ("read_bytes", "Bytes read from the source", &self.bytes_read),
+            ("written_bytes", "Bytes of files committed", &self.bytes_written),
+            ("dead_letters", "Rejected records set aside", &self.dead_letters),
+            ("fences", "Batches dropped because their positions had moved", &self.fences),
         ] {
-            describe(name, kind, help, format!("calve_{name} {}", read(figure)));
+            registry.register(name, help, counter.clone());
         }
-        let (seconds, count) = (read(&self.commit_micros) as f64 / 1e6, read(&self.commits));
-        let samples =
-            format!("calve_commit_seconds_sum {seconds}\ncalve_commit_seconds_count {count}");
-        describe(
-            "commit_seconds",
-            "summary",
-            "Time to end the files of a batch and commit them.",
-            samples,
-        );
+        let tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner);
+        let retries = self.source_retries.get() + tables.iter().map(Table::retries).sum::<u64>();
+        let help = "Attempts repeated after a conflict or an outage";
+        registry.register("retries", help, ConstCounter::new(retries));
+        let help = "Offsets of this process's partitions not yet in the table";
+        registry.register("lag_records", help, self.lag.clone());
+        let help = "Time to close the files of a batch and commit them";
+        registry.register("commit_seconds", help, self.commit_seconds.clone());
+
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
         text
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a job's sources as batches, with no table and no positions.
+//! Reads a source as Arrow batches, with no table and no positions.
 
 use std::sync::Arc;
 
@@ -9,91 +9,104 @@ use calve_core::schema::arrow_schema;
 use calve_core::{Error, Result};
 use calve_decode::Decoder;
 use calve_table::Context;
-use futures::stream::{self, BoxStream};
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use tokio_util::sync::CancellationToken;
 
-use crate::Ingest;
-use crate::pipeline::Letter;
-use crate::read::{Piece, Purpose, Reader};
-use crate::schema::{self, Found};
+use crate::format::{DecodeTarget, OnBadRecord};
+use crate::inference::{self, Sample, SourceColumns};
+use crate::input::Input;
+use crate::source::{Purpose, ReadRequest, SourceEvent, SourceStream};
+use crate::{FolderFiles, FolderSpec, FormatSpec, RecordOptions, SourceSpec};
 
-/// The rows of some sources. They can be read as often as the sources can.
+/// The rows of a source, for a query. They can be read as often as the source can.
 #[derive(Clone)]
-pub struct SourceRows {
-    job: Ingest,
-    schema: Arc<Schema>,
-    payload: Arc<Schema>,
-    decoder: Arc<Decoder>,
-}
-
-impl Ingest {
-    /// The rows of the sources. Without a [`schema`](Self::schema), they are read once to infer it.
-    /// A column that is text in `like`, the table that they are meant for, then stays text.
-    pub async fn rows(&self, like: Option<&Schema>, context: &Context) -> Result<SourceRows> {
-        self.check()?;
-        if self.is_debezium() || self.is_watching() {
-            return Err(Error::unsupported("changes and watched folders can only go to a table"));
-        }
-        let found = match self.stated_schema()? {
-            Some(schema) => Found::Stated(schema),
-            None => {
-                let mut reader = Reader::start(self, Purpose::Sample, None, context.memory())?;
-                match schema::from_start(self, &mut reader).await {
-                    Ok(stated @ Found::Stated(_)) => stated,
-                    _ => {
-                        let whole = schema::of_everything(self, context).await?;
-                        Found::Inferred(whole.finish(&self.options)?.settled()).like(like)?
-                    }
-                }
-            }
-        };
-        let payload = self.payload_schema(found.schema())?;
-        let decoder = Arc::new(match &found {
-            Found::Stated(_) => Decoder::new(&payload, &self.decode_options(None))?,
-            Found::Inferred(inferred) => Decoder::inferred(inferred, &self.options)?,
-        });
-        let schema = Arc::new(found.schema().clone());
-        Ok(SourceRows { job: self.clone(), schema, payload, decoder })
-    }
-}
+pub struct SourceRows(Arc<DecodeTarget>);
 
 impl SourceRows {
-    /// The columns.
-    pub fn schema(&self) -> &Arc<Schema> {
-        &self.schema
+    /// Finds the columns of `source`. Unless `records` has a schema, the source is read once to infer
+    /// them. A column that is text in `destination`, the table that the rows are meant for, then
+    /// stays text.
+    pub async fn open(
+        source: &SourceSpec,
+        format: &FormatSpec,
+        records: &RecordOptions,
+        destination: Option<&Schema>,
+        context: &Context,
+    ) -> Result<Self> {
+        let input = Arc::new(Input::new(source, format, records, context)?);
+        let is_watched = matches!(
+            source,
+            SourceSpec::Folder(FolderSpec { files: FolderFiles::Watched { .. }, .. })
+        );
+        if format.has_changes() || is_watched {
+            return Err(Error::unsupported("changes and watched folders can only go to a table"));
+        }
+        let columns = match input.stated_schema()? {
+            Some(schema) => SourceColumns::Declared(schema),
+            None => discover_columns(&input).await?.keeping_text_of(destination)?,
+        };
+        let payload = input.payload_schema(columns.schema())?;
+        let converter = match &columns {
+            SourceColumns::Declared(_) => Decoder::new(&payload, &input.options)?,
+            SourceColumns::Inferred(inferred) => Decoder::inferred(inferred, &input.options)?,
+        };
+        let request = ReadRequest::new(Purpose::Scan, &input.options);
+        Ok(Self(Arc::new(DecodeTarget {
+            converter,
+            schema: input.with_metadata_columns(columns.schema().clone())?,
+            request: Arc::new(ReadRequest { schema: Some(payload), ..request }),
+            input,
+            continues_after_rejection: false,
+        })))
     }
 
-    /// The size of the sources in bytes, where it is known.
+    /// The columns.
+    pub fn schema(&self) -> &Schema {
+        &self.0.schema
+    }
+
+    /// The size of the source in bytes, if it is known.
     pub fn size(&self) -> Option<u64> {
-        self.job.total_bytes()
+        self.0.input.capabilities.size
     }
 
     /// The rows, in order. A bad record is an error.
-    pub fn batches(&self, context: &Context) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let payload = Some(self.payload.clone());
-        let reader = Reader::start(&self.job, Purpose::Look, payload, context.memory())?;
-        let pieces =
-            stream::unfold(reader, |mut reader| async { Some((reader.next().await?, reader)) });
-        let (rows, context) = (Arc::new(self.clone()), context.clone());
-        let ahead = context.host().parallelism() + 1;
-        let decode = move |piece: Result<Piece>| {
+    pub fn batches(&self) -> BoxStream<'static, Result<RecordBatch>> {
+        let DecodeTarget { input, request, .. } = &*self.0;
+        let source = SourceStream::start(input, request.clone(), &CancellationToken::new());
+        let (rows, context) = (self.clone(), input.context.clone());
+        let decode = move |event: Result<SourceEvent>| {
             let rows = rows.clone();
-            context.run(move || rows.decode(&piece?))
+            context.run(move || rows.decode(&event?))
         };
-        Ok(pieces.map(decode).buffered(ahead).try_filter_map(|rows| async { Ok(rows) }).boxed())
+        let decoded = source.map(decode).buffered(input.context.host().parallelism() + 1);
+        decoded.try_filter_map(|rows| async { Ok(rows) }).boxed()
     }
 
-    fn decode(&self, piece: &Piece) -> Result<Option<RecordBatch>> {
-        if let Piece::Rows(rows) = piece {
-            return self.decoder.conform(&rows.batch).map(Some).map_err(|e| e.at(rows.place()));
+    fn decode(&self, event: &SourceEvent) -> Result<Option<RecordBatch>> {
+        let SourceEvent::Batch(batch) = event else { return Ok(None) };
+        let decoded = self.0.decode(batch, None)?;
+        if let Some(record) = decoded.rejected.into_iter().next() {
+            return Err(record.error);
         }
-        let Some(chunk) = piece.chunk() else { return Ok(None) };
-        let decoded = self.decoder.decode(chunk).map_err(|bad| Letter::new(piece, bad).error)?;
-        let Piece::Messages(messages) = piece else { return Ok(Some(decoded.batch)) };
-        let batch = match self.job.kafka.with_metadata {
-            true => messages.with_metadata(&decoded.batch, &decoded.messages, &self.schema)?,
-            false => decoded.batch,
-        };
-        conform(&batch, &arrow_schema(&self.schema)?, Matching::Name).map(Some)
+        let Some(changes) = decoded.changes else { return Ok(None) };
+        conform(&changes.rows, &arrow_schema(self.schema())?, Matching::Name).map(Some)
+    }
+}
+
+/// The columns that the input declares, or else the ones that all its records fit.
+async fn discover_columns(input: &Arc<Input>) -> Result<SourceColumns> {
+    let (options, stop) = (&input.options, CancellationToken::new());
+    let request = Arc::new(ReadRequest::new(Purpose::Sample, options));
+    let mut source = SourceStream::start(input, request, &stop);
+    match inference::sample(&mut source, OnBadRecord::Fail).await {
+        Ok(Sample { columns: declared @ SourceColumns::Declared(_), .. }) => Ok(declared),
+        _ => {
+            drop(source);
+            let inference =
+                inference::infer_from_all(input, options, OnBadRecord::Fail, &stop).await?;
+            Ok(SourceColumns::Inferred(inference.finish(options)?.settled()))
+        }
     }
 }

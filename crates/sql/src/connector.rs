@@ -1,11 +1,14 @@
 //! Flink's source tables, as the sources of an ingest job.
 
 use calve_connect::{Connector, absolute_location};
-use calve_core::iceberg::spec::NestedFieldRef;
+use calve_core::iceberg::spec::{NestedFieldRef, Schema};
 use calve_core::schema::new_schema;
 use calve_core::{Error, Result};
-use calve_decode::{Format, Quote};
-use calve_ingest::{Ingest, InputFormat, Source, StartAt};
+use calve_ingest::{
+    CsvOptions, DebeziumOptions, FolderFiles, FolderSpec, FormatSpec, InputFile, KafkaSpec, Quote,
+    RecordOptions, RegistrySpec, SocketSpec, SourceRows, SourceSpec, StartAt, UnknownColumns,
+};
+use calve_table::Context;
 use datafusion::sql::sqlparser::ast::{Expr, TableFactor};
 
 use crate::catalogs::DEFAULT_CATALOG;
@@ -18,35 +21,43 @@ use crate::syntax::{Column, CreateTable, Name, Options};
 pub(crate) struct SourceTable {
     pub name: Name,
     pub columns: Vec<Column>,
-    /// Where bad records go.
+    /// The name of the table that keeps rejected records.
     pub dead_letters: Option<String>,
-    /// With the sources still to be found, if there is a `path`.
-    job: Ingest,
-    path: Option<String>,
+    pub format: FormatSpec,
+    pub records: RecordOptions,
+    origin: Origin,
+}
+
+#[derive(Clone)]
+enum Origin {
+    /// Files, which each statement lists anew.
+    Path(String),
+    Stream(SourceSpec),
 }
 
 /// The files at `path`, which is local or a URL.
-pub(crate) async fn files_at(path: &str, connector: &Connector) -> Result<Vec<Source>> {
-    match path.split_once("://") {
+pub(crate) async fn files_at(path: &str, connector: &Connector) -> Result<SourceSpec> {
+    let files = match path.split_once("://") {
         Some((scheme, _)) if scheme != "file" => {
-            Source::at_url(&absolute_location(path)?, &connector.files()?).await
+            InputFile::at_url(&absolute_location(path)?, &connector.files()?).await
         }
         _ if path == "-" => Err(Error::invalid("a query cannot read stdin")),
-        _ => Source::expand(&[path]),
-    }
+        _ => InputFile::expand(&[path]),
+    };
+    files.map(SourceSpec::Files)
 }
 
-pub(crate) fn format_named(name: &str) -> Option<InputFormat> {
-    Some(InputFormat::Text(match name {
-        "csv" => Format::Csv,
-        "tsv" => Format::Tsv,
-        "json" => Format::Json,
-        "raw" | "text" => Format::Text,
-        "debezium-json" | "debezium-avro-confluent" => Format::Debezium,
-        "parquet" => return Some(InputFormat::Parquet),
-        "avro-confluent" => return Some(InputFormat::Avro),
+/// The format that Flink or Spark calls `name`, if it needs no schema registry.
+pub(crate) fn format_named(name: &str) -> Option<FormatSpec> {
+    Some(match name {
+        "csv" => FormatSpec::Csv(CsvOptions::default()),
+        "tsv" => FormatSpec::Tsv(CsvOptions::default()),
+        "json" => FormatSpec::Json,
+        "raw" | "text" => FormatSpec::Text,
+        "debezium-json" => FormatSpec::Debezium(DebeziumOptions::default()),
+        "parquet" => FormatSpec::Parquet,
         _ => return None,
-    }))
+    })
 }
 
 impl SourceTable {
@@ -58,41 +69,36 @@ impl SourceTable {
         if table.query.is_some() || table.location.is_some() {
             return Err(refusal(name.at(), "AS or LOCATION in a source table"));
         }
-        let stored = columns.iter().filter_map(|column| match column {
+        let stored = Vec::from_iter(columns.iter().filter_map(|column| match column {
             Column::Stored(field) => Some(NestedFieldRef::new(field.clone())),
             _ => None,
-        });
-        let (mut job, mut path, stored) = (Ingest::new(Vec::new()), None, Vec::from_iter(stored));
+        }));
         if stored.is_empty() {
             return Err(mistake(name.at(), "a source table needs columns"));
         }
-        job.schema = Some(new_schema(&stored)?);
+        let mut records = RecordOptions::default();
+        records.schema = Some(new_schema(&stored)?);
         let connectors = ["kafka", "socket", "filesystem"];
-        let connector = options.read("connector", "kafka, socket or filesystem", |own| {
-            connectors.into_iter().find(|known| *known == own)
+        let connector = options.read("connector", "kafka, socket or filesystem", |given| {
+            connectors.into_iter().find(|known| *known == given)
         })?;
-        match connector {
-            Some("kafka") => kafka(&mut job, &mut options)?,
+        let origin = match connector {
+            Some("kafka") => {
+                let mut spec = kafka(&mut options)?;
+                spec.with_metadata = columns.iter().any(|c| matches!(c, Column::Metadata(..)));
+                Origin::Stream(SourceSpec::Kafka(spec))
+            }
             Some("socket") => {
                 let address = format!("{}:{}", options.need("hostname")?, options.need("port")?);
                 options.allow("byte-delimiter", &["10"])?;
-                job.sources = vec![Source::Socket(address)];
+                Origin::Stream(SourceSpec::Socket(SocketSpec::new(address)))
             }
-            _ => {
-                path = Some(options.need("path")?);
-                if let Some(interval) = options.duration("source.monitor-interval")? {
-                    job.sources = path.take().map(Source::Watch).into_iter().collect();
-                    (job.settle, job.name) =
-                        (job.settle.min(interval), Some(name.last().value.clone()));
-                }
-            }
-        }
-        format(&mut job, &mut options)?;
+            _ => filesystem(&mut options)?,
+        };
+        let format = format(&origin, &mut records, &mut options)?;
         options.take("comment");
         let dead_letters = options.take("dead-letter");
         options.finish("the connector option")?;
-        job.kafka.with_metadata =
-            columns.iter().any(|column| matches!(column, Column::Metadata(..)));
         for column in &columns {
             if let Column::Metadata(name, key) = column
                 && (connector != Some("kafka")
@@ -102,7 +108,7 @@ impl SourceTable {
                     .with_hint("Kafka's topic, partition, offset and timestamp can be read."));
             }
         }
-        Ok(Self { name, columns, dead_letters, job, path })
+        Ok(Self { name, columns, dead_letters, format, records, origin })
     }
 
     /// Whether `name` means this table, with or without the qualifiers that it was given.
@@ -112,25 +118,32 @@ impl SourceTable {
         own.ends_with(&given) || given == format!(".{DEFAULT_CATALOG}.default_database{last}")
     }
 
-    /// Whether it has plain rows, and they end.
+    /// Whether the table has plain rows, and they end.
     pub fn is_bounded(&self) -> bool {
-        (self.path.is_some() || self.job.until_end) && !self.has_changes()
+        let ends = match &self.origin {
+            Origin::Path(_) => true,
+            Origin::Stream(source) => matches!(source, SourceSpec::Kafka(kafka) if kafka.until_end),
+        };
+        ends && !self.format.has_changes()
     }
 
-    pub fn has_changes(&self) -> bool {
-        self.job.format == Some(InputFormat::Text(Format::Debezium))
-    }
-
-    pub fn is_socket(&self) -> bool {
-        matches!(self.job.sources[..], [Source::Socket(_)])
-    }
-
-    pub async fn job(&self, connector: &Connector) -> Result<Ingest> {
-        let mut job = self.job.clone();
-        if let Some(path) = &self.path {
-            job.sources = files_at(path, connector).await?;
+    /// The source, with the files that exist now.
+    pub async fn source(&self, connector: &Connector) -> Result<SourceSpec> {
+        match &self.origin {
+            Origin::Path(path) => files_at(path, connector).await,
+            Origin::Stream(source) => Ok(source.clone()),
         }
-        Ok(job)
+    }
+
+    /// The rows, for a query whose result may go to a table with the columns of `destination`.
+    pub async fn rows(
+        &self,
+        destination: Option<&Schema>,
+        connector: &Connector,
+        context: &Context,
+    ) -> Result<SourceRows> {
+        let source = self.source(connector).await?;
+        SourceRows::open(&source, &self.format, &self.records, destination, context).await
     }
 
     /// `raw`, which has the columns that the job reads, with the columns that were declared.
@@ -156,108 +169,135 @@ impl SourceTable {
     }
 }
 
-fn kafka(job: &mut Ingest, options: &mut Options) -> Result<()> {
+fn filesystem(options: &mut Options) -> Result<Origin> {
+    let path = options.need("path")?;
+    let Some(interval) = options.duration("source.monitor-interval")? else {
+        return Ok(Origin::Path(path));
+    };
+    let settle = FolderSpec::DEFAULT_SETTLE.min(interval);
+    let files = FolderFiles::Watched { patterns: vec![path], settle };
+    Ok(Origin::Stream(SourceSpec::Folder(FolderSpec::new(files))))
+}
+
+fn kafka(options: &mut Options) -> Result<KafkaSpec> {
     let topics = match options.take("topic-pattern") {
         Some(pattern) => format!("^({pattern})$"),
         None => options.need("topic")?.replace(';', ","),
     };
-    job.sources =
-        vec![Source::Kafka { brokers: options.need("properties.bootstrap.servers")?, topics }];
-    job.kafka.group = options.take("properties.group.id");
+    let mut spec = KafkaSpec::new(options.need("properties.bootstrap.servers")?, topics);
+    spec.group = options.take("properties.group.id");
     let time = options.has("scan.startup.timestamp-millis").then_some("timestamp");
     let modes = "earliest-offset, latest-offset, group-offsets, or timestamp with 'scan.startup.timestamp-millis'";
     let start = options.read("scan.startup.mode", modes, |mode| match mode {
         "earliest-offset" => Some(StartAt::Earliest),
         "latest-offset" => Some(StartAt::Latest),
         "group-offsets" => Some(StartAt::Committed),
-        other => time.filter(|own| *own == other).map(|_| StartAt::Time(0)),
+        other => time.filter(|known| *known == other).map(|_| StartAt::Time(0)),
     })?;
-    job.kafka.start = match start {
+    spec.start = match start {
         Some(StartAt::Time(_)) => {
             StartAt::Time(options.number("scan.startup.timestamp-millis")?.unwrap_or(0))
         }
         Some(start) => start,
-        None if job.kafka.group.is_some() => StartAt::Committed,
+        None if spec.group.is_some() => StartAt::Committed,
         None => StartAt::Earliest,
     };
     let ends = options.read("scan.bounded.mode", "latest-offset or unbounded", |mode| {
-        ["unbounded", "latest-offset"].iter().position(|own| *own == mode)
+        ["unbounded", "latest-offset"].iter().position(|known| *known == mode)
     })?;
-    job.until_end = ends == Some(1);
+    spec.until_end = ends == Some(1);
     // It matters only where a group has no offset, and there Calve takes the earliest.
     let resets: &[_] =
-        if job.kafka.start == StartAt::Committed { &["earliest"] } else { &["earliest", "latest"] };
+        if spec.start == StartAt::Committed { &["earliest"] } else { &["earliest", "latest"] };
     options.allow("properties.auto.offset.reset", resets)?;
     let refresh = options.duration("scan.topic-partition-discovery.interval")?;
-    let refresh = refresh
-        .map(|own| ("topic.metadata.refresh.interval.ms".to_owned(), own.as_millis().to_string()));
+    let refresh = refresh.map(|interval| {
+        ("topic.metadata.refresh.interval.ms".to_owned(), interval.as_millis().to_string())
+    });
     let others = options.take_all(|key| key.starts_with("properties.")).into_iter();
     let others = others.map(|(key, value)| (key["properties.".len()..].to_owned(), value));
-    job.kafka.properties = others.chain(refresh).collect();
-    Ok(())
+    spec.properties = others.chain(refresh).collect();
+    Ok(spec)
 }
 
-fn format(job: &mut Ingest, options: &mut Options) -> Result<()> {
-    let lead = if options.has("value.format") { "value." } else { "" };
+/// Returns the table's format, and sets the parts of `records` that its options choose.
+fn format(
+    origin: &Origin,
+    records: &mut RecordOptions,
+    options: &mut Options,
+) -> Result<FormatSpec> {
+    let prefix = if options.has("value.format") { "value." } else { "" };
     let all = "csv, json, raw, parquet, avro-confluent, debezium-json or debezium-avro-confluent";
-    let found = options
-        .read(&format!("{lead}format"), all, |name| Some((name.to_owned(), format_named(name)?)))?;
-    let (name, format) = found.ok_or_else(|| Error::invalid("the option 'format' is missing"))?;
-    let key = |option: &str| format!("{lead}{name}.{option}");
-    job.format = Some(format);
-    job.options.truncate_times = options.flag("truncate-times")?.unwrap_or(false);
+    let is_avro = |name: &str| matches!(name, "avro-confluent" | "debezium-avro-confluent");
+    let name = options.read(&format!("{prefix}format"), all, |name| {
+        (is_avro(name) || format_named(name).is_some()).then(|| name.to_owned())
+    })?;
+    let name = name.ok_or_else(|| Error::invalid("the option 'format' is missing"))?;
+    let key = |option: &str| format!("{prefix}{name}.{option}");
+    records.truncate_times = options.flag("truncate-times")?.unwrap_or(false);
     if options.flag(&key("ignore-parse-errors"))? == Some(true) {
-        return Err(refusal(
-            options.at(&key("ignore-parse-errors")),
-            format!("'{}'='true'", key("ignore-parse-errors")),
-        )
-        .with_hint(
+        let key = key("ignore-parse-errors");
+        return Err(refusal(options.at(&key), format!("'{key}'='true'")).with_hint(
             "No record is dropped unseen. Give 'dead-letter'='TABLE' to set bad ones aside.",
         ));
     }
+    if let "csv" | "tsv" = name.as_str() {
+        let mut csv = csv_options(key, options)?;
+        records.nulls.extend(options.take(&key("null-literal")));
+        if name == "tsv" {
+            return Ok(FormatSpec::Tsv(csv));
+        }
+        csv.delimiter.get_or_insert(b',');
+        return Ok(FormatSpec::Csv(csv));
+    }
+    // As in Flink, a table declares only the fields that it wants.
+    records.unknown_columns = UnknownColumns::Project;
+    if let "json" | "debezium-json" = name.as_str() {
+        options.allow(&key("fail-on-missing-field"), &["false"])?;
+        options.allow(&key("timestamp-format.standard"), &["sql", "iso-8601"])?;
+    }
     match name.as_str() {
-        "csv" | "tsv" => {
-            job.options.header = Some(false);
-            let delimiter = options.take(&key("field-delimiter"));
-            job.options.delimiter = match delimiter.as_deref().map(str::as_bytes) {
-                None => (name == "csv").then_some(b','),
-                Some(b"\\t") => Some(b'\t'),
-                Some([byte]) if !b"\"\r\n".contains(byte) => Some(*byte),
-                Some(_) => {
-                    return Err(mistake(
-                        options.at(&key("field-delimiter")),
-                        "a delimiter is one ASCII character",
-                    ));
-                }
-            };
-            job.options.nulls.extend(options.take(&key("null-literal")));
-            let mark = "one punctuation mark";
-            job.options.quote =
-                options.read(&key("quote-character"), mark, |text| text.parse().ok())?;
-            if options.flag(&key("disable-quote-character"))? == Some(true) {
-                job.options.quote = Some(Quote::NONE);
-            }
-            job.options.escape =
-                options.read(&key("escape-character"), mark, |text| text.parse().ok())?;
-            let has_comments = options.flag(&key("allow-comments"))?;
-            job.options.comment = has_comments.map(|has| if has { "#" } else { "" }.to_owned());
-            return Ok(());
-        }
-        "json" | "debezium-json" => {
-            options.allow(&key("fail-on-missing-field"), &["false"])?;
-            options.allow(&key("timestamp-format.standard"), &["sql", "iso-8601"])?;
-            if name != "json" {
-                options.flag(&key("schema-include"))?;
-            }
-        }
-        "avro-confluent" | "debezium-avro-confluent" => {
-            job.kafka.schema_registry = Some(options.need(&key("url"))?)
-        }
+        "debezium-json" => drop(options.flag(&key("schema-include"))?),
         "raw" => options.allow(&key("charset"), &["utf-8"])?,
         _ => {}
     }
-    // As in Flink, a table declares only the fields that it wants.
-    job.options.ignore_unknown = true;
-    job.options.allows_null_rows = true;
-    Ok(())
+    if let Some(format) = format_named(&name) {
+        return Ok(format);
+    }
+    let url = options.need(&key("url"))?;
+    let registry = match origin {
+        Origin::Stream(SourceSpec::Kafka(kafka)) => kafka.registry(url),
+        _ => RegistrySpec::new(url),
+    };
+    if name == "avro-confluent" {
+        return Ok(FormatSpec::Avro(registry));
+    }
+    let mut debezium = DebeziumOptions::default();
+    debezium.registry = Some(registry);
+    Ok(FormatSpec::Debezium(debezium))
+}
+
+/// `key` returns the full name of one of the format's options.
+fn csv_options(key: impl Fn(&str) -> String, options: &mut Options) -> Result<CsvOptions> {
+    let mut csv = CsvOptions::default();
+    csv.header = Some(false);
+    let delimiter = options.take(&key("field-delimiter"));
+    csv.delimiter = match delimiter.as_deref().map(str::as_bytes) {
+        None => None,
+        Some(b"\\t") => Some(b'\t'),
+        Some([byte]) if !b"\"\r\n".contains(byte) => Some(*byte),
+        Some(_) => {
+            let at = options.at(&key("field-delimiter"));
+            return Err(mistake(at, "a delimiter is one ASCII character"));
+        }
+    };
+    let mark = "one punctuation mark";
+    csv.quote = options.read(&key("quote-character"), mark, |text| text.parse().ok())?;
+    if options.flag(&key("disable-quote-character"))? == Some(true) {
+        csv.quote = Some(Quote::NONE);
+    }
+    csv.escape = options.read(&key("escape-character"), mark, |text| text.parse().ok())?;
+    let has_comments = options.flag(&key("allow-comments"))?;
+    csv.comment = has_comments.map(|has| if has { "#" } else { "" }.to_owned());
+    Ok(csv)
 }

@@ -3,7 +3,7 @@
 //! This crate is a part of the `calve` binary. Its interface may change in any release.
 //!
 //! A `Session` runs the statements that `parse` finds in a script. A `Select` is a transform
-//! for `calve_ingest::Ingest`. DataFusion plans and runs the queries, over Calve's own scans, and
+//! for a `calve_ingest::JobSpec`. DataFusion plans and runs the queries, over Calve's own scans, and
 //! every change goes through Calve's commit loop. None of its types is part of this interface.
 //!
 //! The futures here need a tokio runtime with its timer and its I/O enabled.

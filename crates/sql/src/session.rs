@@ -6,7 +6,7 @@ use std::time::Duration;
 use calve_connect::Connector;
 use calve_core::Result;
 use calve_core::iceberg::spec::Schema;
-use calve_ingest::{Event, Stop};
+use calve_ingest::{CancellationToken, Event};
 use calve_table::Context;
 use datafusion::arrow::array::RecordBatch;
 use futures::future::{BoxFuture, ready};
@@ -71,7 +71,11 @@ impl Session {
 
     /// Runs `statement`. A change to a table is one commit. On `stop`, a stream commits what it has
     /// read and ends, and anything else fails and changes nothing.
-    pub async fn run(&mut self, statement: &Statement, stop: &Stop) -> Result<Outcome> {
+    pub async fn run(
+        &mut self,
+        statement: &Statement,
+        stop: &CancellationToken,
+    ) -> Result<Outcome> {
         // Each is on the heap, since together they would not fit on a small stack.
         let work: BoxFuture<'_, Result<Outcome>> = match statement.kind.clone() {
             Kind::Query(query) => self.query(*query, stop).map_ok(Outcome::from).boxed(),

@@ -23,7 +23,7 @@ pub fn as_option(remedy: &Remedy) -> Option<String> {
         (Setting::Quote, Some("none")) => option("csv.disable-quote-character", Some("true")),
         (Setting::Quote, value) => option("csv.quote-character", value),
         (Setting::Escape, value) => option("csv.escape-character", value),
-        (Setting::Comment, Some("#")) => option("csv.allow-comments", Some("true")),
+        (Setting::Comment, Some("#" | "# ")) => option("csv.allow-comments", Some("true")),
         (Setting::Comment, Some("")) => option("csv.allow-comments", Some("false")),
         (Setting::Null, value) => option("csv.null-literal", value),
         (Setting::TruncateTimes, _) => option("truncate-times", Some("true")),

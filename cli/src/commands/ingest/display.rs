@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use calve_core::syntax::format_schema;
-use calve_core::{Error, ErrorKind};
+use calve_core::{Error, ErrorKind, Remedy};
 use calve_ingest::{Event, Report};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
@@ -36,13 +36,14 @@ pub struct Display {
     committed_rows: AtomicU64,
     committed_deletes: AtomicU64,
     is_stream: bool,
+    spelling: fn(&Remedy) -> Option<String>,
 }
 
 impl Display {
-    pub fn new(is_stream: bool) -> Self {
+    pub fn new(is_stream: bool, spelling: fn(&Remedy) -> Option<String>) -> Self {
         let bar =
             if terminal::logs_json() { ProgressBar::hidden() } else { ProgressBar::no_length() };
-        Self { bar, committed_rows: 0.into(), committed_deletes: 0.into(), is_stream }
+        Self { bar, committed_rows: 0.into(), committed_deletes: 0.into(), is_stream, spelling }
     }
 
     pub fn finish(&self) {
@@ -54,7 +55,7 @@ impl Display {
             Event::Progress { rows, bytes, total_bytes } => {
                 return self.progress(*rows, *bytes, *total_bytes);
             }
-            Event::Note(note) => format!("note: {note}"),
+            Event::Note(note) => format!("note: {}", note.spell(self.spelling)),
             Event::Inferred(schema) => format!("inferred schema: {}", format_schema(schema)),
             Event::Created(table) => terminal::created(table),
             Event::Committed(report) => {
@@ -86,7 +87,8 @@ impl Display {
     }
 
     /// Adds to `error` what became of the rows.
-    pub fn with_outcome(&self, error: Error) -> Error {
+    pub fn with_outcome(&self, error: &Error) -> Error {
+        let error = error.spelled(self.spelling);
         let deletes = if_any(self.committed_deletes.load(Ordering::Relaxed), "delete");
         let outcome = match (self.committed_rows.load(Ordering::Relaxed), error.kind()) {
             (_, ErrorKind::UnknownOutcome) => return error,

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use calve_core::{Error, ErrorKind};
-use calve_ingest::Stop;
+use calve_ingest::CancellationToken;
 use calve_sql::{Outcome, Rows, Session};
 use futures::TryStreamExt;
 
@@ -52,9 +52,8 @@ impl Sql {
         let name = self.file.map(|path| path.display().to_string());
         let script =
             script.map_err(|error| Error::from_io(error).at(name.as_deref().unwrap_or("stdin")))?;
-        let stop = Stop::default();
-        let stopper = stop.clone();
-        signals::on_signal(move || stopper.request())?;
+        let stop = CancellationToken::new();
+        signals::cancel_on_signal(&stop)?;
         match run_script(&mut session, &script, self.format, &stop).await {
             Err(Failure::Error(error)) => {
                 Err(Failure::Statement(name.iter().fold(error, |error, name| error.at(name))))
@@ -76,17 +75,18 @@ async fn run_script(
     session: &mut Session,
     script: &str,
     format: RowFormat,
-    stop: &Stop,
+    stop: &CancellationToken,
 ) -> Result<(), Failure> {
     for statement in calve_sql::parse(script) {
-        if stop.is_requested() {
+        if stop.is_cancelled() {
             return Err(Error::new(
                 ErrorKind::Interrupted,
                 "the script was interrupted before its end",
             )
             .into());
         }
-        let (statement, display) = (statement?, Arc::new(Display::new(true)));
+        let (statement, display) =
+            (statement?, Arc::new(Display::new(true, crate::spelling::as_sql_option)));
         let listener = display.clone();
         session.on_event(move |event| listener.show(event));
         let outcome = session.run(&statement, stop).await;

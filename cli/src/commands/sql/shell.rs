@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use calve_core::Error;
-use calve_ingest::Stop;
+use calve_ingest::CancellationToken;
 use calve_sql::Session;
 use rustyline::completion::Completer;
 use rustyline::error::ReadlineError;
@@ -99,13 +99,13 @@ pub async fn run(session: Session, format: RowFormat) -> Result<(), Failure> {
         if !calve_sql::is_complete(&text) {
             continue;
         }
-        let (script, stop) = (std::mem::take(&mut text), Stop::default());
+        let (script, stop) = (std::mem::take(&mut text), CancellationToken::new());
         if !may_hold_secret(&script) && editor.add_history_entry(script.trim()).is_ok() {
             let _ = history.as_ref().map(|path| editor.append_history(path));
         }
         let stopper = stop.clone();
         let on_interrupt =
-            tokio::spawn(async move { tokio::signal::ctrl_c().await.map(|()| stopper.request()) });
+            tokio::spawn(async move { tokio::signal::ctrl_c().await.map(|()| stopper.cancel()) });
         let result = run_script(&mut *session.lock().await, &script, format, &stop).await;
         on_interrupt.abort();
         match result {

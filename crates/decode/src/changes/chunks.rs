@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use calve_core::iceberg::spec::NestedFieldRef;
 
@@ -52,7 +53,7 @@ impl Chunk {
     /// The names of the fields in the key of a Kafka message, if its value is a Debezium event that
     /// changes a row, and the key is a JSON object.
     pub fn key_fields(key: &[u8], value: &[u8]) -> Option<Vec<String>> {
-        let bytes = [value, b"\n", key, b"\n"].concat();
+        let bytes = Arc::new([value, b"\n", key, b"\n"].concat());
         let ends = vec![u32::try_from(value.len() + 1).ok()?, bytes.len().try_into().ok()?];
         let chunk = Self::of_messages(Format::Debezium, &Options::default(), bytes, ends).ok()?;
         let (chunk, mut is_change, mut names) = (chunk.with_tombstones(vec![1]), false, Vec::new());
@@ -101,7 +102,7 @@ impl Chunk {
             bytes.extend_from_slice(&self.bytes[span.clone()]);
             ends.push(bytes.len() as u32);
         }
-        let others = Chunk::new(self.source.clone(), self.layout.clone(), bytes, 0);
+        let others = Chunk::new(self.source.clone(), self.layout.clone(), Arc::new(bytes), 0);
         match read(&Chunk { message_ends: Some(ends), ..others }) {
             Ok(value) => Ok((value, kept)),
             Err(bad) => {

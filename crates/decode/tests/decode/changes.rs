@@ -26,7 +26,7 @@ fn read(decoder: &Decoder, format: Format, messages: &[(Vec<u8>, bool)]) -> [Vec
         bytes.extend([message, &b"\n"[..]].concat());
         ends.push(bytes.len() as u32);
     }
-    let chunk = Chunk::of_messages(format, &Options::default(), bytes, ends).unwrap();
+    let chunk = Chunk::of_messages(format, &Options::default(), bytes.into(), ends).unwrap();
     let (chunk, mut parts, mut bad) = (chunk.with_tombstones(tombstones), Vec::new(), Vec::new());
     for part in decoder.sift(&chunk) {
         match part {

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use calve_core::iceberg::spec::Schema;
 use calve_core::{Error, Result};
 use calve_ingest::SourceRows;
-use calve_table::{Context, Scan, ScanTask};
+use calve_table::{Scan, ScanTask};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::stats::Precision;
@@ -133,10 +133,10 @@ pub(crate) struct FileRows {
 }
 
 impl FileRows {
-    pub fn of_source(rows: SourceRows, context: &Context) -> Result<Self> {
+    pub fn of_source(rows: SourceRows) -> Result<Self> {
         let guess = rows.size().map(|bytes| (bytes / USUAL_ROW_BYTES + 1) as usize);
-        let (view, context) = (view_of(rows.schema())?, context.clone());
-        let start = Arc::new(move || rows.batches(&context));
+        let view = view_of(rows.schema())?;
+        let start = Arc::new(move || Ok(rows.batches()));
         Ok(Self { view, start, rows: guess.map_or(Precision::Absent, Precision::Inexact) })
     }
 

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use calve_core::iceberg::spec::Schema;
 use calve_core::properties::RowOperation;
 use calve_core::{Error, Result};
-use calve_ingest::Stop;
+use calve_ingest::CancellationToken;
 use calve_table::RowChange;
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter;
@@ -123,7 +123,7 @@ fn apply(
 }
 
 impl Session {
-    pub(crate) async fn change(&self, change: Change, stop: &Stop) -> Result<String> {
+    pub(crate) async fn change(&self, change: Change, stop: &CancellationToken) -> Result<String> {
         if self.source(&change.table).is_some() {
             return Err(refusal(change.table.at(), "changing a source table"));
         }
@@ -155,7 +155,7 @@ impl Session {
         }
         // The query's tasks may hold the target a little longer, but are done with it.
         let rows = target.change().clone();
-        let changed = rows.finish(writer, stop.requested().map(|()| interrupted())).await?;
+        let changed = rows.finish(writer, stop.cancelled().map(|()| interrupted())).await?;
         let count = |removes| {
             appliers
                 .iter()

@@ -5,7 +5,7 @@ use calve_core::iceberg::spec::{NestedFieldRef, Schema};
 use calve_core::schema::new_schema;
 use calve_core::syntax::parse_partition_spec;
 use calve_core::{Error, ErrorKind, Result, TableDefinition};
-use calve_ingest::{Event, Stop};
+use calve_ingest::{CancellationToken, Event};
 use calve_table::Table;
 
 use super::insert::Sink;
@@ -21,7 +21,7 @@ impl Session {
     pub(crate) async fn create_table(
         &mut self,
         mut create: CreateTable,
-        stop: &Stop,
+        stop: &CancellationToken,
     ) -> Result<String> {
         let (name, exists) =
             (create.name.clone(), |name| format!("the table {name} already exists"));

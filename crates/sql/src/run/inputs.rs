@@ -6,19 +6,19 @@ use std::sync::Arc;
 use calve_core::iceberg::spec::Schema;
 use calve_core::text::parse_millis;
 use calve_core::{Error, ErrorKind, Result};
-use calve_ingest::Ingest;
-use calve_table::{At, Scan, Start, Table};
+use calve_ingest::{FollowSpec, RecordOptions, SourceRows};
+use calve_table::{At, Table};
 use datafusion::arrow::array::AsArray;
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use futures::TryStreamExt;
 
-use super::follow::Followed;
+use super::follow::{appended, follow_spec};
 use crate::catalogs::{missing_table, path_of};
 use crate::connector::{SourceTable, files_at, format_named};
 use crate::engine::{FileRows, Input, Plan, Readable, Resources, TableRows};
 use crate::error::{Place, mistake, refusal};
 use crate::query::{Relation, take_relations};
-use crate::syntax::{Name, Options};
+use crate::syntax::Name;
 use crate::{Session, metadata};
 
 /// A query, and its tables.
@@ -31,7 +31,7 @@ pub(super) enum Found {
     Rows(Arc<dyn Readable>),
     /// With its rows, if they end.
     Source(Box<SourceTable>, Option<Arc<dyn Readable>>),
-    Followed(Box<Followed>),
+    Followed(Box<FollowSpec>),
 }
 
 impl Inputs {
@@ -50,6 +50,10 @@ impl Inputs {
         let inputs = self.all.into_iter().map(input).collect::<Result<_>>()?;
         Ok((self.query, inputs))
     }
+}
+
+fn readable(rows: SourceRows) -> Result<Arc<dyn Readable>> {
+    Ok(Arc::new(FileRows::of_source(rows)?))
 }
 
 impl Session {
@@ -95,7 +99,9 @@ impl Session {
         if let Some(source) = self.source(&relation.name) {
             let mut rows = None;
             if source.is_bounded() {
-                rows = Some(self.rows_of(source.job(&self.catalogs.connector).await?, like).await?);
+                rows = Some(readable(
+                    source.rows(like, &self.catalogs.connector, &self.context).await?,
+                )?);
             }
             return Ok(Found::Source(source.clone().into(), rows));
         }
@@ -112,9 +118,11 @@ impl Session {
         });
         let Some((mut table, view)) = found.transpose()? else {
             let (format, path) = path.unwrap_or_default();
-            let mut job = Ingest::new(files_at(path, &self.catalogs.connector).await?);
-            job.format = format.as_deref().and_then(format_named);
-            return self.rows_of(job, like).await.map(Found::Rows);
+            let files = files_at(path, &self.catalogs.connector).await?;
+            let format = format.as_deref().and_then(format_named).unwrap_or_default();
+            let records = RecordOptions::default();
+            let rows = SourceRows::open(&files, &format, &records, like, &self.context).await?;
+            return readable(rows).map(Found::Rows);
         };
         let is_same = |own: &&Table| {
             // A metadata file is read-only, and means the version that it holds.
@@ -129,8 +137,8 @@ impl Session {
             None => loaded.push(table.clone()),
         }
         if view.is_none() && relation.options.flag("streaming")? == Some(true) {
-            return Followed::new(table, &mut relation.options)
-                .map(|own| Found::Followed(own.into()));
+            return follow_spec(table, &mut relation.options)
+                .map(|spec| Found::Followed(spec.into()));
         }
         let at = self.point(&table, relation).await?;
         Ok(Found::Rows(match view {
@@ -142,10 +150,6 @@ impl Session {
                 Arc::new(TableRows::new(scans.unwrap_or_else(|| vec![whole]), schema)?)
             }
         }))
-    }
-
-    async fn rows_of(&self, job: Ingest, like: Option<&Schema>) -> Result<Arc<dyn Readable>> {
-        Ok(Arc::new(FileRows::of_source(job.rows(like, &self.context).await?, &self.context)?))
     }
 
     /// The table called `name`, or else the one of which it names a metadata table: `t$files` in
@@ -210,18 +214,4 @@ impl Session {
             .and_then(|own| parse_millis(own.column(0).as_string_opt::<i32>()?.iter().next()??));
         millis.ok_or_else(|| Error::invalid("TIMESTAMP AS OF needs a time"))
     }
-}
-
-/// The scans of what was appended after the start that `options` give, if they give one.
-fn appended(table: &Table, end: &At, options: &mut Options) -> Result<Option<Vec<Scan>>> {
-    let start = match super::follow::start(options)? {
-        Start::Everything => return Ok(None),
-        start => start,
-    };
-    let (mut follower, mut scans) =
-        (super::follow::follower(table, start, options)?.until(end)?, Vec::new());
-    while let Some(increment) = follower.next_known().map_err(super::follow::advised)? {
-        scans.push(increment.scan);
-    }
-    Ok(Some(scans))
 }

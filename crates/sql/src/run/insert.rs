@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use calve_core::Result;
 use calve_core::iceberg::spec::Snapshot;
-use calve_ingest::{DeadLetterTable, Mode, Report, Stop};
+use calve_ingest::{
+    CancellationToken, DeadLetterSpec, Driver, JobSpec, Mode, Report, SourceSpec, TableSpec,
+};
 use calve_table::{Commit, Overwrite, Scope, Table, Writer};
 use futures::StreamExt;
 
@@ -27,6 +29,14 @@ pub(super) struct Sink {
 }
 
 impl Sink {
+    fn mode(self) -> Mode {
+        match self {
+            Self { overwrites: true, .. } => Mode::OverwritePartitions,
+            Self { upserts: true, .. } => Mode::Upsert,
+            _ => Mode::Append,
+        }
+    }
+
     pub fn writer(self, table: &Table) -> Result<Writer> {
         if self.upserts { table.upsert_writer() } else { table.writer() }
     }
@@ -37,7 +47,7 @@ impl Sink {
         table: &mut Table,
         plan: &Plan,
         shape: Shape,
-        stop: &Stop,
+        stop: &CancellationToken,
     ) -> Result<(u64, Option<Arc<Snapshot>>)> {
         let (mut commit, mut writer) = (Commit::default(), self.writer(table)?);
         let base = table.head().map(|head| head.snapshot_id());
@@ -59,7 +69,11 @@ impl Sink {
 }
 
 impl Session {
-    pub(crate) async fn insert(&self, mut insert: Insert, stop: &Stop) -> Result<String> {
+    pub(crate) async fn insert(
+        &self,
+        mut insert: Insert,
+        stop: &CancellationToken,
+    ) -> Result<String> {
         if self.source(&insert.table).is_some() {
             return Err(refusal(insert.table.at(), "writing to a source table"));
         }
@@ -80,19 +94,25 @@ impl Session {
         let (query, fields) = assignment(insert, &table)?;
         let inputs = unless_stopped(stop, self.inputs_beside(query, Some(&on_main))).await?;
         let Inputs { query, all } = &inputs;
+        let mut target = TableSpec::new(address.catalog, address.name);
+        target.branch = branch;
+        target.mode = Some(sink.mode());
         let report = match &all[..] {
             [(relation, Found::Source(source, rows))]
                 if rows.is_none() || check_stateless(query).is_ok() =>
             {
                 let select = Select::of(query, &relation.input, Some(fields))?;
-                self.ingest(source, select, (address, branch, sink), stop).await?
+                self.run_job(self.source_job(source, target).await?, select, stop).await?
             }
             [(relation, Found::Followed(_))] if sink.overwrites => {
                 return Err(refusal(relation.name.at(), "INSERT OVERWRITE from a followed table"));
             }
             [(relation, Found::Followed(source))] => {
                 let select = Select::of(query, &relation.input, Some(fields))?;
-                self.relay(source, &select, (table, sink), stop).await?
+                let mut job = JobSpec::new(SourceSpec::Table(source.clone()), target);
+                job.records.schema = Some(source.table.scan().schema()?);
+                job.name.clone_from(&self.job_name);
+                self.run_job(job, select, stop).await?
             }
             _ => {
                 let (query, inputs) = inputs.bounded()?;
@@ -123,37 +143,44 @@ impl Session {
         })
     }
 
-    async fn ingest(
-        &self,
-        source: &SourceTable,
-        select: Select,
-        (address, branch, sink): (Address, Option<String>, Sink),
-        stop: &Stop,
-    ) -> Result<Report> {
-        let (mut job, listener) =
-            (source.job(&self.catalogs.connector).await?, self.listener.clone());
-        job.transform = Some(Arc::new(select));
-        (job.branch, job.stop) = (branch, stop.clone());
-        job.mode = Some(match sink {
-            Sink { overwrites: true, .. } => Mode::OverwritePartitions,
-            _ if sink.upserts || source.has_changes() => Mode::Upsert,
-            _ => Mode::Append,
-        });
-        if job.interval().is_some() {
-            job.commit_every = self.commit_every;
-            if !source.is_socket() {
-                job.name = self.job_name.clone().or(job.name);
+    /// The job that loads a source table into `target`.
+    async fn source_job(&self, table: &SourceTable, mut target: TableSpec) -> Result<JobSpec> {
+        let source = table.source(&self.catalogs.connector).await?;
+        let is_stream = !matches!(source, SourceSpec::Files(_));
+        let name = match source {
+            SourceSpec::Kafka(_) => self.job_name.clone(),
+            SourceSpec::Folder(_) => {
+                self.job_name.clone().or(Some(table.name.last().value.clone()))
             }
+            _ => None,
+        };
+        if table.format.has_changes() && target.mode == Some(Mode::Append) {
+            target.mode = Some(Mode::Upsert);
         }
-        job.allow_empty = sink.overwrites && job.interval().is_none();
-        if let Some(name) = &source.dead_letters {
+        target.allow_empty = target.mode == Some(Mode::OverwritePartitions) && !is_stream;
+        if let Some(name) = &table.dead_letters {
             let parts =
                 if name.contains('/') { vec![name.as_str()] } else { name.split('.').collect() };
             let (Address { catalog, name }, _) =
                 self.catalogs.look_up(&Name(parts.into_iter().map(quoted).collect())).await?;
-            job.dead_letters = Some(DeadLetterTable { catalog, name });
+            target.dead_letters = Some(DeadLetterSpec::new(catalog, name));
         }
-        job.on_event(move |event| listener(event));
-        Box::pin(job.run(address.catalog, address.name, &self.context)).await
+        let mut job = JobSpec::new(source, target);
+        job.format = table.format.clone();
+        job.records = table.records.clone();
+        job.name = name;
+        job.commit_every = self.commit_every.filter(|_| is_stream);
+        Ok(job)
+    }
+
+    async fn run_job(
+        &self,
+        mut job: JobSpec,
+        select: Select,
+        stop: &CancellationToken,
+    ) -> Result<Report> {
+        job.transform = Some(Arc::new(select));
+        let listener = self.listener.clone();
+        Driver::new(job, &self.context)?.on_event(move |event| listener(event)).run(stop).await
     }
 }

@@ -14,14 +14,14 @@ mod show;
 use calve_core::Result;
 use calve_core::iceberg::spec::{NestedFieldRef, Snapshot};
 use calve_core::schema::find_field;
-use calve_ingest::Stop;
+use calve_ingest::CancellationToken;
 use datafusion::sql::sqlparser::ast::Ident;
 
 use crate::error::{interrupted, mistake};
 
 /// `work`, unless `stop` comes first.
 fn unless_stopped<T>(
-    stop: &Stop,
+    stop: &CancellationToken,
     work: impl Future<Output = Result<T>>,
 ) -> impl Future<Output = Result<T>> {
     // An `async fn` would hold room for `work` twice, in every caller.
@@ -29,7 +29,7 @@ fn unless_stopped<T>(
     async move {
         tokio::select! {
             biased;
-            () = stop.requested() => Err(interrupted()),
+            () = stop.cancelled() => Err(interrupted()),
             result = work => result,
         }
     }

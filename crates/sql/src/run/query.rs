@@ -1,7 +1,9 @@
 //! `SELECT` and `EXPLAIN`.
 
 use calve_core::{Error, Result};
-use calve_ingest::{Stop, Transform};
+use calve_ingest::{
+    CancellationToken, FormatSpec, RecordOptions, SourceRows, SourceSpec, Transform,
+};
 use datafusion::sql::sqlparser::ast::{LimitClause, Query};
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -12,7 +14,7 @@ use crate::engine::{Batches, Plan, Resources, Shape};
 use crate::{Rows, Select, Session};
 
 impl Session {
-    pub(crate) async fn query(&self, query: Query, stop: &Stop) -> Result<Rows> {
+    pub(crate) async fn query(&self, query: Query, stop: &CancellationToken) -> Result<Rows> {
         let mut inputs = unless_stopped(stop, self.inputs(query)).await?;
         if let [(_, Found::Source(_, None) | Found::Followed(_))] = &inputs.all[..] {
             let limit = take_limit(&mut inputs.query);
@@ -23,7 +25,7 @@ impl Session {
         let (query, inputs) = inputs.bounded()?;
         let plan = Plan::new(&query, inputs, Resources::All(&self.context))?;
         let (shape, batches) = (Shape::natural(&plan)?, unless_stopped(stop, plan.run()).await?);
-        let next = |(mut batches, stop): (Batches, Stop)| async move {
+        let next = |(mut batches, stop): (Batches, CancellationToken)| async move {
             Ok::<_, Error>(
                 unless_stopped(&stop, batches.try_next()).await?.map(|own| (own, (batches, stop))),
             )
@@ -34,21 +36,28 @@ impl Session {
         Ok(Rows { schema, batches, is_endless: false })
     }
 
-    async fn stream(&self, Inputs { query, mut all }: Inputs, stop: &Stop) -> Result<Rows> {
+    async fn stream(
+        &self,
+        Inputs { query, mut all }: Inputs,
+        stop: &CancellationToken,
+    ) -> Result<Rows> {
         let (relation, found) = all.swap_remove(0);
         let select = Select::of(&query, &relation.input, None)?;
-        let (source, batches) = match found {
-            Found::Followed(followed) => (followed.schema()?, followed.into_batches()),
+        let rows = match found {
+            Found::Followed(spec) => {
+                let (source, records) = (SourceSpec::Table(spec), RecordOptions::default());
+                SourceRows::open(&source, &FormatSpec::default(), &records, None, &self.context)
+                    .await?
+            }
             Found::Source(source, _) => {
-                let rows =
-                    source.job(&self.catalogs.connector).await?.rows(None, &self.context).await?;
-                (rows.schema().as_ref().clone(), rows.batches(&self.context)?)
+                source.rows(None, &self.catalogs.connector, &self.context).await?
             }
             Found::Rows(_) => return Err(Error::internal("a table is not a stream")),
         };
-        let (bound, stop) = (select.bind(&source)?, stop.clone());
+        let (bound, batches) = (select.bind(rows.schema())?, rows.batches());
+        let stop = stop.clone();
         let (schema, batches) =
-            (bound.schema().clone(), batches.take_until(async move { stop.requested().await }));
+            (bound.schema().clone(), batches.take_until(stop.cancelled_owned()));
         Ok(Rows {
             schema,
             batches: batches.map(move |batch| bound.apply(&batch?)).boxed(),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use calve_connect::{Connector, NativeHost};
 use calve_core::Error;
 use calve_core::text::cells;
-use calve_ingest::Stop;
+use calve_ingest::CancellationToken;
 use calve_sql::{Outcome, Session, parse};
 use calve_table::Context;
 use futures::TryStreamExt;
@@ -25,7 +25,9 @@ impl AsyncDB for Database {
     async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
         let mut output = DBOutput::StatementComplete(0);
         for statement in parse(sql) {
-            let Outcome::Rows(mut result) = self.0.run(&statement?, &Stop::default()).await? else {
+            let Outcome::Rows(mut result) =
+                self.0.run(&statement?, &CancellationToken::new()).await?
+            else {
                 continue;
             };
             let (fields, mut rows) = (result.schema.as_struct().fields(), Vec::new());

@@ -1,0 +1,216 @@
+//! Batches of messages from a partitioned log, such as Kafka.
+//!
+//! Each message has an offset, so a commit can fall between any two messages. The position of a
+//! partition is the offset after the last message that was committed.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{CHUNK_BYTES, Payload, Position, RawBatch};
+
+/// One partition of a topic.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Partition {
+    pub(crate) topic: Arc<str>,
+    pub(crate) index: i32,
+}
+
+impl Partition {
+    /// The partition of `topic` with the number `index`.
+    pub fn new(topic: &str, index: i32) -> Self {
+        Self { topic: topic.into(), index }
+    }
+
+    /// The key of the partition's position, which is `TOPIC/INDEX`.
+    pub fn position_key(&self) -> String {
+        format!("{}/{}", self.topic, self.index)
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "topic {} partition {}", self.topic, self.index)
+    }
+}
+
+/// One message of a partition.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct LogMessage<'a> {
+    /// The message's offset. Offsets rise within a partition, and may have gaps.
+    pub offset: i64,
+    /// The message's bytes, in the job's format. A message with no value is a tombstone, which
+    /// deletes its key in a job that upserts and is skipped in any other job.
+    pub value: Option<&'a [u8]>,
+    /// The message's key.
+    pub key: Option<&'a [u8]>,
+    /// The message's time, in milliseconds since the epoch.
+    pub timestamp_ms: Option<i64>,
+}
+
+impl<'a> LogMessage<'a> {
+    /// A message that has a value, and no key or time.
+    pub fn new(offset: i64, value: &'a [u8]) -> Self {
+        Self { offset, value: Some(value), key: None, timestamp_ms: None }
+    }
+}
+
+/// Where one message of a batch came from.
+pub(crate) struct Origin {
+    /// The index of the message's partition among the batch's partitions.
+    partition: u32,
+    pub offset: i64,
+    pub timestamp_ms: Option<i64>,
+    /// Where the message's key lies among the batch's keys, if it has one and keys are kept.
+    key: Option<Range<u32>>,
+}
+
+/// Messages of any partitions.
+#[derive(Default)]
+pub(crate) struct MessageBatch {
+    /// The value of each message, or the key of a tombstone, each followed by a line feed.
+    pub bytes: Arc<Vec<u8>>,
+    /// The offset in `bytes` after each message's line feed.
+    pub ends: Vec<u32>,
+    /// The indexes of the tombstones, in order.
+    pub tombstones: Vec<u32>,
+    pub origins: Vec<Origin>,
+    /// Each partition, and the offset after all that the batch covers of it.
+    partitions: Vec<(Partition, i64)>,
+    keys: Vec<u8>,
+}
+
+impl MessageBatch {
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// The value of a message, or the key of a tombstone.
+    pub fn payload(&self, message: usize) -> &[u8] {
+        let start = message.checked_sub(1).map_or(0, |previous| self.ends[previous]);
+        &self.bytes[start as usize..self.ends[message] as usize - 1]
+    }
+
+    pub fn key(&self, message: usize) -> Option<&[u8]> {
+        let key = self.origins[message].key.as_ref()?;
+        Some(&self.keys[key.start as usize..key.end as usize])
+    }
+
+    pub fn is_tombstone(&self, message: usize) -> bool {
+        self.tombstones.binary_search(&(message as u32)).is_ok()
+    }
+
+    pub fn partition(&self, message: usize) -> &Partition {
+        &self.partitions[self.origins[message].partition as usize].0
+    }
+
+    /// The position of each partition after all the messages, or after those before `end`.
+    pub(super) fn next_offsets(&self, end: Option<usize>) -> Vec<Position> {
+        let mut offsets = Vec::from_iter(self.partitions.iter().map(|(_, next)| *next));
+        for origin in self.origins[end.unwrap_or(self.len())..].iter().rev() {
+            offsets[origin.partition as usize] = origin.offset;
+        }
+        let keys = self.partitions.iter().map(|(partition, _)| partition.position_key());
+        keys.zip(offsets.iter().map(i64::to_string)).collect()
+    }
+}
+
+/// What the job needs of each message.
+#[derive(Clone, Copy)]
+pub(crate) struct MessagePolicy {
+    pub keeps_keys: bool,
+    pub keeps_tombstones: bool,
+    /// It is smaller for a wide table, whose nulls take memory once they are decoded.
+    pub max_messages: usize,
+}
+
+/// Gathers messages into batches. Get one from
+/// [`SourceSender::message_batch`](crate::SourceSender::message_batch).
+pub struct MessageBatchBuilder {
+    policy: MessagePolicy,
+    bytes: Vec<u8>,
+    batch: MessageBatch,
+    /// The index of each partition in the batch.
+    indexes: BTreeMap<Partition, u32>,
+    /// The index of the last partition that was used, since messages come in runs.
+    last_index: u32,
+}
+
+impl MessageBatchBuilder {
+    pub(crate) fn new(policy: MessagePolicy) -> Self {
+        let batch = MessageBatch::default();
+        Self { policy, bytes: Vec::new(), batch, indexes: BTreeMap::new(), last_index: 0 }
+    }
+
+    /// Adds the next message of `partition`.
+    #[inline]
+    pub fn push(&mut self, partition: &Partition, message: LogMessage<'_>) {
+        let index = self.advance(partition, message.offset + 1);
+        let deleted_key = message.key.filter(|_| self.policy.keeps_tombstones);
+        let Some(payload) = message.value.or(deleted_key) else { return };
+        let batch = &mut self.batch;
+        if message.value.is_none() {
+            batch.tombstones.push(batch.ends.len() as u32);
+        }
+        self.bytes.extend_from_slice(payload);
+        self.bytes.push(b'\n');
+        batch.ends.push(self.bytes.len() as u32);
+        let key = message.key.filter(|_| self.policy.keeps_keys).map(|key| {
+            batch.keys.extend_from_slice(key);
+            (batch.keys.len() - key.len()) as u32..batch.keys.len() as u32
+        });
+        let LogMessage { offset, timestamp_ms, .. } = message;
+        batch.origins.push(Origin { partition: index, offset, timestamp_ms, key });
+    }
+
+    /// Moves the position of `partition` to `offset`, past offsets that hold no message.
+    pub fn skip_to(&mut self, partition: &Partition, offset: i64) {
+        self.advance(partition, offset);
+    }
+
+    /// Sets the next offset of `partition`, and returns the partition's index in the batch.
+    #[inline]
+    fn advance(&mut self, partition: &Partition, offset: i64) -> u32 {
+        let partitions = &mut self.batch.partitions;
+        // Comparing two clones of one `Arc<str>` does not compare their text.
+        if partitions.get(self.last_index as usize).is_none_or(|(last, _)| last != partition) {
+            self.last_index = self.indexes.get(partition).copied().unwrap_or_else(|| {
+                partitions.push((partition.clone(), offset));
+                self.indexes.insert(partition.clone(), partitions.len() as u32 - 1);
+                partitions.len() as u32 - 1
+            });
+        }
+        partitions[self.last_index as usize].1 = offset;
+        self.last_index
+    }
+
+    /// Whether the batch has moved the position of `partition`.
+    pub fn covers(&self, partition: &Partition) -> bool {
+        self.indexes.contains_key(partition)
+    }
+
+    /// Whether the batch has no messages and moves no position.
+    pub fn is_empty(&self) -> bool {
+        self.batch.partitions.is_empty()
+    }
+
+    /// Whether the batch is large enough that it should be sent now.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.bytes.len() + self.batch.keys.len() >= CHUNK_BYTES - (16 << 10)
+            || self.batch.len() >= self.policy.max_messages
+    }
+
+    /// Returns the batch, and starts an empty one.
+    pub fn finish(&mut self) -> RawBatch {
+        let next_bytes = Vec::with_capacity(self.bytes.len());
+        let mut batch = std::mem::take(&mut self.batch);
+        batch.bytes = Arc::new(std::mem::replace(&mut self.bytes, next_bytes));
+        self.batch.origins.reserve(batch.len());
+        self.batch.ends.reserve(batch.len());
+        self.indexes.clear();
+        Payload::Messages(batch).into()
+    }
+}

@@ -1,0 +1,40 @@
+//! When a stream commits.
+
+use std::time::Duration;
+
+use crate::input::Input;
+
+pub(super) struct CommitClock<'a> {
+    input: &'a Input,
+    /// The time of the next commit, on the host's monotonic clock. A bounded load has none.
+    due: Option<Duration>,
+}
+
+impl<'a> CommitClock<'a> {
+    pub fn start(input: &'a Input) -> Self {
+        Self { input, due: input.commit_interval.map(|interval| input.now() + interval) }
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.due.is_some_and(|due| due <= self.input.now())
+    }
+
+    /// Completes when a commit is due. For a bounded load it never completes.
+    pub async fn wait(&self) {
+        match self.due {
+            Some(due) => {
+                self.input.context.host().sleep(due.saturating_sub(self.input.now())).await
+            }
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Sets the time of the next commit. After a commit that overran, the next batch still gets time
+    /// to fill.
+    pub fn advance(&mut self) {
+        let next = |(due, interval): (Duration, Duration)| {
+            (due + interval).max(self.input.now() + interval / 2)
+        };
+        self.due = self.due.zip(self.input.commit_interval).map(next);
+    }
+}

@@ -1,0 +1,305 @@
+//! One pass over the source: the loop that takes its steps in order, and commits on the clock.
+//!
+//! Decoding and encoding share the host's workers, and each fills the gaps that the other leaves.
+//! Decoding goes on during a commit, up to its share of the memory, so a slow store slows the
+//! source. Each batch comes with its positions, so a commit can fall between any two steps that are
+//! not inside one of the source's transactions.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use calve_core::{Error, ErrorKind, Result, message};
+use calve_decode::Decoder;
+use tokio::sync::mpsc;
+
+use super::clock::CommitClock;
+use super::feed::{Step, feed};
+use super::router::{PRIMARY_SINK, Router, SinkIndex};
+use crate::batch::CHUNK_BYTES;
+use crate::job::Job;
+use crate::sink::{Background, CommitOutcome, PreparedBatch, TableSink, Target};
+use crate::source::{SourceEvent, SourceLink, SourceStream};
+use crate::{Event, Report};
+
+/// A stream's batches may be tiny, so many may wait to be taken.
+const MAX_QUEUED_STREAM_STEPS: usize = 1024;
+
+struct Pass<'a> {
+    job: &'a Job,
+    source: Arc<SourceLink>,
+    sinks: Vec<TableSink<'a>>,
+    clock: CommitClock<'a>,
+    is_in_transaction: bool,
+    /// The bytes read that the job's metrics have been told of.
+    counted_bytes: u64,
+}
+
+/// Loads the source into `target`. `converter` is for the target's columns. `started` is a reading
+/// that has begun already and cannot be repeated.
+pub(super) async fn run(
+    target: Target<'_>,
+    converter: Decoder,
+    started: Option<SourceStream>,
+) -> Result<Report> {
+    let job = target.job;
+    let mut source = match started {
+        Some(source) => source,
+        None => SourceStream::start(&job.input, Arc::new(target.read_request()?), &job.stop),
+    };
+    let (background, background_tasks) = Background::new();
+    let load = Box::pin(async {
+        let sink = Box::pin(TableSink::open(target, converter, &background)).await?;
+        Pass::new(job, &source, vec![sink]).run(&mut source).await
+    });
+    let result = tokio::select! {
+        biased;
+        result = load => result,
+        () = background_tasks => Err(Error::internal("the background tasks have ended")),
+    };
+    source.close().await;
+    result
+}
+
+impl<'a> Pass<'a> {
+    fn new(job: &'a Job, source: &SourceStream, sinks: Vec<TableSink<'a>>) -> Self {
+        Self {
+            job,
+            source: source.link.clone(),
+            sinks,
+            clock: CommitClock::start(&job.input),
+            is_in_transaction: false,
+            counted_bytes: 0,
+        }
+    }
+
+    async fn run(mut self, source: &mut SourceStream) -> Result<Report> {
+        let context = self.job.context();
+        // The writers are given this many batches at once.
+        let window = (4 * context.host().parallelism())
+            .min((context.memory() / 48) as usize / CHUNK_BYTES)
+            .max(1);
+        let capacity = if self.job.is_stream() { MAX_QUEUED_STREAM_STEPS } else { 2 * window };
+        let (sender, steps) = mpsc::channel(capacity);
+        let router = Router::new(&self.sinks);
+        let feed = async {
+            feed(context, source, router, sender).await;
+            std::future::pending().await
+        };
+        let result = tokio::select! {
+            biased;
+            result = Box::pin(self.take_steps(steps, window)) => result,
+            never = feed => never,
+        };
+        let mut report = Report::default();
+        for sink in self.sinks {
+            report.add(&Box::pin(sink.close(result.is_ok())).await);
+        }
+        result.map(|()| report)
+    }
+
+    async fn take_steps(&mut self, mut steps: mpsc::Receiver<Step>, window: usize) -> Result<()> {
+        loop {
+            let mut taken = Vec::with_capacity(window);
+            let has_ended = tokio::select! {
+                biased;
+                count = steps.recv_many(&mut taken, window) => count == 0,
+                () = self.clock.wait(), if !self.is_in_transaction => false,
+            };
+            self.job.check_not_stopped()?;
+            if has_ended {
+                return self.finish().await;
+            }
+            // The batches' memory stays reserved until their rows are encoded.
+            let mut reservations = Vec::with_capacity(taken.len());
+            for step in taken {
+                let failure = match step {
+                    Step::Batch(sink, prepared, reservation) => {
+                        reservations.push(reservation);
+                        match prepared.await {
+                            Ok(batch) => self.take_batch(sink, batch).await?,
+                            Err(error) => Some(error),
+                        }
+                    }
+                    Step::Event(event) => self.take_event(event).await.map(|()| None)?,
+                    Step::Failed(error) => Some(error),
+                };
+                if let Some(failure) = failure {
+                    // A stream keeps what came before the failure.
+                    if self.job.is_stream() {
+                        self.commit_last().await?;
+                    }
+                    return Err(failure);
+                }
+                self.commit_if_due().await?;
+            }
+            for sink in &mut self.sinks {
+                sink.flush().await?;
+            }
+            drop(reservations);
+            self.commit_if_due().await?;
+            self.report_progress();
+        }
+    }
+
+    async fn take_event(&mut self, event: SourceEvent) -> Result<()> {
+        match event {
+            SourceEvent::Commit { resumes, reply } => {
+                if self.is_in_transaction {
+                    return Err(Error::invalid("the source has left a transaction open"));
+                }
+                self.commit().await?;
+                let checkpoint = self.sinks[PRIMARY_SINK].checkpoint(resumes).await?;
+                if resumes {
+                    self.source.is_fenced.send_replace(false);
+                }
+                self.job.input.source.acknowledge(&checkpoint.positions);
+                let _ = reply.send(checkpoint);
+            }
+            _ if self.is_fenced() => {}
+            SourceEvent::Note(note) => self.job.note(note),
+            SourceEvent::BeginTransaction => self.is_in_transaction = true,
+            SourceEvent::EndTransaction => self.is_in_transaction = false,
+            SourceEvent::FileLoaded(path, version) => {
+                self.sinks[PRIMARY_SINK].add_to_ledger(path, version)
+            }
+            SourceEvent::Batch(_) => return Err(Error::internal("a batch was not decoded")),
+        }
+        Ok(())
+    }
+
+    /// Returns bad input as `Ok(Some(error))`, so that the records before it can still commit.
+    async fn take_batch(
+        &mut self,
+        sink: SinkIndex,
+        mut batch: PreparedBatch,
+    ) -> Result<Option<Error>> {
+        while !self.is_fenced() {
+            batch = match Box::pin(self.evolve_to_fit(sink, batch)).await {
+                Err(error) if error.kind() == ErrorKind::BadInput => return Ok(Some(error)),
+                other => other?,
+            };
+            let bad_input = self.sinks[sink].write(&mut batch).await?;
+            if !(self.sinks[sink].has_uncommitted_schema() && self.isolates_schema_changes()) {
+                return Ok(bad_input);
+            }
+            // This batch cannot be read again, so it is held until its schema has landed.
+            let schema = self.sinks[sink].table().metadata().schema().clone();
+            match self.commit().await {
+                Err(error)
+                    if error.kind() == ErrorKind::Conflict
+                        && *self.sinks[sink].table().metadata().schema() != schema =>
+                {
+                    self.sinks[sink].discard_uncommitted().await?;
+                }
+                other => return other.map(|()| bad_input),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a change of schema gets a commit of its own. It may lose to another writer's change,
+    /// and rows that cannot be read again must not share that fate.
+    fn isolates_schema_changes(&self) -> bool {
+        self.job.is_stream() && !self.job.can_replay() && !self.is_in_transaction
+    }
+
+    /// Evolves the table as far as `batch` asks and the job allows, and decodes the batch for it.
+    async fn evolve_to_fit(
+        &mut self,
+        index: SinkIndex,
+        mut batch: PreparedBatch,
+    ) -> Result<PreparedBatch> {
+        loop {
+            batch = self.sinks[index].bring_up_to_date(batch).await?;
+            let sink = &self.sinks[index];
+            // Files can all be read first, so that a new column's type fits every row of them.
+            let whole_input = match sink.infers_columns_for(&batch) && self.job.input.can_restart()
+            {
+                true => Some(self.job.infer_from_all(&self.source.request.options).await?),
+                false => None,
+            };
+            let Some(schema) = self.sinks[index].evolved_schema(&batch, whole_input)? else {
+                self.sinks[index].report_decoder_notes();
+                return Ok(batch);
+            };
+            if self.isolates_schema_changes() && self.sinks[index].has_uncommitted_records() {
+                self.commit().await?;
+            } else {
+                self.sinks[index].evolve(schema).await?;
+            }
+        }
+    }
+
+    fn is_fenced(&self) -> bool {
+        *self.source.is_fenced.borrow()
+    }
+
+    async fn commit_if_due(&mut self) -> Result<()> {
+        if self.clock.is_due() && !self.is_in_transaction {
+            self.commit().await?;
+            self.clock.advance();
+        }
+        Ok(())
+    }
+
+    /// Commits every sink. A fenced commit is dropped, and so is all that is queued behind it.
+    async fn commit(&mut self) -> Result<()> {
+        let mut has_committed = false;
+        for index in 0..self.sinks.len() {
+            match self.sinks[index].commit().await? {
+                CommitOutcome::Committed => has_committed = true,
+                CommitOutcome::NothingToCommit => {}
+                CommitOutcome::MustResume(why) => return Box::pin(self.fence_source(&why)).await,
+            }
+        }
+        if has_committed && self.job.can_replay() {
+            self.job.input.source.acknowledge(&self.sinks[PRIMARY_SINK].committed_positions()?);
+        }
+        Ok(())
+    }
+
+    /// Makes the source resume from the table's positions, and drops what it sends until then.
+    async fn fence_source(&mut self, why: &Error) -> Result<()> {
+        self.job.note(message![why.to_message(), "; reading on from the table's positions"]);
+        self.job.input.metrics.fences.inc();
+        self.source.is_fenced.send_replace(true);
+        self.is_in_transaction = false;
+        for sink in &mut self.sinks {
+            sink.discard_uncommitted().await?;
+        }
+        Ok(())
+    }
+
+    /// Commits for the last time, unless that would split a transaction.
+    async fn commit_last(&mut self) -> Result<()> {
+        if !self.is_in_transaction {
+            self.commit().await?;
+        }
+        // No later commit will check that a stream's commits are still there.
+        for sink in self.sinks.iter_mut().filter(|_| self.job.is_stream()) {
+            Box::pin(sink.confirm_commits()).await?;
+        }
+        Ok(())
+    }
+
+    async fn finish(&mut self) -> Result<()> {
+        self.commit_last().await?;
+        for sink in &mut self.sinks {
+            Box::pin(sink.create_if_staged()).await?;
+        }
+        match self.sinks.iter().map(|sink| sink.totals().blank_rows).sum() {
+            0_usize => {}
+            1 => self.job.note("skipped 1 blank row"),
+            count => self.job.note(format!("skipped {count} blank rows")),
+        }
+        Ok(())
+    }
+
+    fn report_progress(&mut self) {
+        let input = &self.job.input;
+        let bytes = self.source.bytes_read.load(Ordering::Relaxed);
+        input.metrics.bytes_read.inc_by(bytes - std::mem::replace(&mut self.counted_bytes, bytes));
+        let rows = self.sinks.iter().map(|sink| sink.totals().rows).sum();
+        self.job.emit(&Event::Progress { rows, bytes, total_bytes: input.capabilities.size });
+    }
+}

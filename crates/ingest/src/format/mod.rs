@@ -1,0 +1,139 @@
+//! Formats: how a source's bytes become changes to a table.
+//!
+//! A file or a connection is first *framed* into batches of whole records, on the source's thread.
+//! Messages and typed rows need no framing. A [`RecordDecoder`] then decodes each batch on one of
+//! the host's workers.
+
+#[cfg(feature = "kafka")]
+mod avro;
+mod chunk;
+mod framing;
+mod rows;
+mod text;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use calve_core::Result;
+use calve_core::iceberg::spec::{NestedFieldRef, Schema};
+use calve_decode::{Decoder, Format, Inference};
+pub(crate) use framing::{ByteInput, Framer, path_columns_note};
+
+use crate::batch::{ChangeBatch, Changes, DeclaredColumns, Payload};
+use crate::input::Input;
+use crate::source::{ReadRequest, SourceLink};
+use crate::{FormatSpec, RawBatch};
+
+/// Decodes one format. It does not know where the bytes came from, or where the rows go.
+///
+/// What becomes of a record must depend only on the record and the target: a batch may be cut
+/// anywhere, and is decoded again after a change of schema.
+#[async_trait]
+pub(crate) trait RecordDecoder: Send + Sync {
+    /// Fetches the schemas that `batch` refers to. The driver calls this for each batch in order,
+    /// before any other method sees the batch, so those methods need no I/O.
+    async fn fetch_schemas(&self, _batch: &RawBatch, _link: &SourceLink) -> Result<()> {
+        Ok(())
+    }
+
+    /// The columns of each schema that `batch` was written with. This must be quick.
+    fn declared_columns(&self, _batch: &RawBatch) -> Vec<DeclaredColumns> {
+        Vec::new()
+    }
+
+    /// What the records of `batch` show of their columns.
+    fn observe(
+        &self,
+        batch: &RawBatch,
+        request: &ReadRequest,
+        bad: OnBadRecord,
+    ) -> Result<Observation>;
+
+    /// The changes that `batch` makes. A record for which `check` fails is rejected too. Fails if
+    /// no record of the input can be read, as when a header has an unknown column.
+    fn decode(
+        &self,
+        batch: &RawBatch,
+        target: &DecodeTarget,
+        check: Option<&Check<'_>>,
+    ) -> Result<ChangeBatch>;
+}
+
+/// A test that some changes can be written. It may see a record more than once.
+pub(crate) type Check<'a> = dyn Fn(&Changes) -> Result<()> + 'a;
+
+/// What inference does with a record that cannot be parsed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum OnBadRecord {
+    Fail,
+    Skip,
+}
+
+/// What some records show of their columns.
+#[derive(Default)]
+pub(crate) struct Observation {
+    /// The types that the values suggest.
+    pub inference: Inference,
+    /// The columns of each schema that the records carry inside them, as Debezium's events may.
+    pub embedded_columns: Vec<Vec<NestedFieldRef>>,
+    /// The fields of the messages' keys, if the records are change events.
+    pub key_fields: Option<Vec<String>>,
+}
+
+/// The columns that records are decoded into.
+pub(crate) struct DecodeTarget {
+    /// Converts values to the columns that the records fill.
+    pub converter: Decoder,
+    /// Those columns, and also the ones that the messages' metadata fills.
+    pub schema: Schema,
+    pub request: Arc<ReadRequest>,
+    pub input: Arc<Input>,
+    /// Whether decoding goes on after a rejected record.
+    pub continues_after_rejection: bool,
+}
+
+/// The decoders of a job.
+pub(crate) struct Decoders {
+    /// The decoder of the job's format, for the batches that are not typed rows already.
+    bytes: Box<dyn RecordDecoder>,
+}
+
+impl Decoders {
+    pub fn new(format: &FormatSpec) -> Result<Self> {
+        let bytes: Box<dyn RecordDecoder> = match format.registry() {
+            #[cfg(feature = "kafka")]
+            Some(registry) => Box::new(avro::AvroDecoder::new(registry, format.has_changes())?),
+            #[cfg(not(feature = "kafka"))]
+            Some(_) => return Err(calve_core::Error::invalid("this build has no Avro support")),
+            None => Box::new(text::TextDecoder::new(format.text_format().unwrap_or(Format::Json))),
+        };
+        Ok(Self { bytes })
+    }
+
+    /// The decoder for `batch`. One folder may hold both text and Parquet.
+    pub fn of(&self, batch: &RawBatch) -> &dyn RecordDecoder {
+        match batch.payload {
+            Payload::Text(_) | Payload::Messages(_) => &*self.bytes,
+            Payload::Rows(_) | Payload::Columns(_) | Payload::Empty => &rows::RowDecoder,
+        }
+    }
+}
+
+impl DecodeTarget {
+    /// Decodes `batch` with the decoder of its format.
+    pub fn decode(&self, batch: &RawBatch, check: Option<&Check<'_>>) -> Result<ChangeBatch> {
+        self.input.decoders.of(batch).decode(batch, self, check)
+    }
+
+    /// Splits `batch` into batches that each decode to a few megabytes. Short records of a wide
+    /// table grow a thousandfold when their nulls are filled in.
+    pub fn split(&self, batch: RawBatch) -> Vec<RawBatch> {
+        match batch.payload {
+            Payload::Text(chunk) => {
+                let parts = self.converter.portions(chunk).into_iter();
+                parts.map(|part| Payload::Text(part).into()).collect()
+            }
+            _ => vec![batch],
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The work that is done on a batch before the sink takes it: decoding, the transform, and finding
+//! each row's partition. It runs on the host's workers, in any order.
+
+use std::sync::Arc;
+
+use calve_core::Result;
+use calve_decode::Decoder;
+use calve_table::{Prepared, Preparer, Writer};
+
+use super::Target;
+use crate::RawBatch;
+use crate::batch::{ChangeBatch, Changes, RejectedRecord};
+use crate::columns::ColumnMapping;
+use crate::format::DecodeTarget;
+
+/// How batches become rows of the table as it is now. A change of schema makes a new plan.
+pub(crate) struct Plan {
+    pub target: DecodeTarget,
+    mapping: ColumnMapping,
+    preparer: Preparer,
+}
+
+/// A raw batch, and what a plan has made of it.
+pub(crate) struct PreparedBatch {
+    /// It is kept so that it can be decoded again under a newer plan.
+    pub(super) raw: RawBatch,
+    pub(super) plan: Arc<Plan>,
+    /// An error means that no record of the batch's input can be read.
+    pub(super) changes: Result<PreparedChanges>,
+}
+
+/// A [`ChangeBatch`] whose rows are ready for the writer.
+#[derive(Default)]
+pub(super) struct PreparedChanges {
+    pub rows: Option<Prepared>,
+    /// How many good records there were. A transform may have made more rows of them, or fewer.
+    pub records: usize,
+    /// How many of `rows` are deletes.
+    pub deletes: usize,
+    pub blank_rows: usize,
+    pub rejected: Vec<RejectedRecord>,
+}
+
+impl Plan {
+    pub(super) fn new(
+        target: &Target<'_>,
+        writer: &Writer,
+        converter: Decoder,
+    ) -> Result<Arc<Self>> {
+        let decode_target = DecodeTarget {
+            converter,
+            schema: target.mapping.source_schema(&target.table).clone(),
+            request: Arc::new(target.read_request()?),
+            input: target.job.input.clone(),
+            continues_after_rejection: target.spec.dead_letters.is_some(),
+        };
+        let mapping = target.mapping.clone();
+        Ok(Arc::new(Self { target: decode_target, mapping, preparer: writer.preparer() }))
+    }
+
+    pub fn prepare(self: Arc<Self>, raw: RawBatch) -> PreparedBatch {
+        let changes = self.target.decode(&raw, None).and_then(|decoded| {
+            match (self.prepare_changes(decoded), &self.mapping) {
+                // The transform has failed on some record, so each record is put to the test.
+                (Err(_), ColumnMapping::Transformed(_)) => {
+                    let check = |changes: &Changes| self.prepare_rows(changes).map(drop);
+                    self.prepare_changes(self.target.decode(&raw, Some(&check))?)
+                }
+                (prepared, _) => prepared,
+            }
+        });
+        PreparedBatch { raw, plan: self, changes }
+    }
+
+    fn prepare_changes(&self, batch: ChangeBatch) -> Result<PreparedChanges> {
+        let ChangeBatch { changes, rejected } = batch;
+        let Some(changes) = changes else {
+            return Ok(PreparedChanges { rejected, ..PreparedChanges::default() });
+        };
+        Ok(PreparedChanges {
+            rows: Some(self.prepare_rows(&changes)?),
+            records: changes.rows.num_rows() + changes.delete_count(),
+            deletes: changes.delete_count(),
+            blank_rows: changes.blank_rows,
+            rejected,
+        })
+    }
+
+    fn prepare_rows(&self, changes: &Changes) -> Result<Prepared> {
+        let changes = match &self.mapping {
+            ColumnMapping::Direct => changes,
+            ColumnMapping::Transformed(reshape) => &reshape.apply(changes)?,
+        };
+        match &changes.deletes {
+            Some(deletes) => {
+                self.preparer.prepare_changes(&changes.rows, &deletes.keys, &deletes.is_delete)
+            }
+            None => self.preparer.prepare(&changes.rows),
+        }
+    }
+}
+
+impl PreparedBatch {
+    /// The rejected records that a change of the table's schema would make fit.
+    pub(super) fn misfits(&self) -> impl Iterator<Item = &RejectedRecord> {
+        let rejected = self.changes.iter().flat_map(|changes| &changes.rejected);
+        rejected.filter(|record| record.schema_change.is_some())
+    }
+}

@@ -1,0 +1,133 @@
+//! Gathers the messages of the assigned partitions into batches, and tracks how far each is read.
+
+use std::time::Duration;
+
+use calve_core::Result;
+use rdkafka::Message;
+use rdkafka::message::BorrowedMessage;
+
+use super::Offsets;
+use super::cluster::Cluster;
+use crate::source::BlockingSender;
+use crate::{LogMessage, MessageBatchBuilder, Partition};
+
+/// The longest that a message waits for others to join its batch.
+const LINGER: Duration = Duration::from_millis(25);
+
+/// A partition that this process reads.
+struct Assigned {
+    partition: Partition,
+    /// The offset after all that has been taken.
+    next: i64,
+    /// The offset at which reading stops.
+    end: i64,
+}
+
+pub(super) struct Batcher<'a> {
+    sender: &'a BlockingSender,
+    /// Asking librdkafka for a message's time has a cost, so it is done only for a column.
+    needs_timestamps: bool,
+    /// In order of topic and partition.
+    assigned: Vec<Assigned>,
+    /// The index in `assigned` of the last message's partition.
+    last_index: usize,
+    batch: MessageBatchBuilder,
+    /// When the batch must be sent, unless it is empty.
+    due: Option<Duration>,
+}
+
+impl<'a> Batcher<'a> {
+    pub fn new(cluster: &Cluster<'a>) -> Self {
+        Self {
+            sender: cluster.sender,
+            needs_timestamps: cluster.kafka.spec.with_metadata,
+            assigned: Vec::new(),
+            last_index: 0,
+            batch: cluster.sender.message_batch(),
+            due: None,
+        }
+    }
+
+    /// Drops the unsent messages, and expects each partition from `offsets` up to `ends`.
+    pub fn reset(&mut self, offsets: &Offsets, ends: Option<&Offsets>) {
+        let assigned = |(partition, next): (&Partition, &i64)| Assigned {
+            partition: partition.clone(),
+            next: *next,
+            end: ends.map_or(i64::MAX, |ends| ends.get(partition).copied().unwrap_or(0)),
+        };
+        self.assigned = offsets.iter().map(assigned).collect();
+        self.batch = self.sender.message_batch();
+        self.due = None;
+    }
+
+    pub fn partitions(&self) -> Vec<Partition> {
+        self.assigned.iter().map(|assigned| assigned.partition.clone()).collect()
+    }
+
+    /// How far each partition has been read.
+    pub fn offsets(&self) -> Offsets {
+        self.assigned.iter().map(|assigned| (assigned.partition.clone(), assigned.next)).collect()
+    }
+
+    /// Whether every partition has been read to where it stops.
+    pub fn is_at_end(&self) -> bool {
+        self.assigned.iter().all(|assigned| assigned.next >= assigned.end)
+    }
+
+    #[inline]
+    fn find(&mut self, topic: &str, index: i32) -> Option<usize> {
+        let compare = |Assigned { partition, .. }: &Assigned| {
+            (&*partition.topic, partition.index).cmp(&(topic, index))
+        };
+        if self.assigned.get(self.last_index).is_none_or(|last| compare(last).is_ne()) {
+            self.last_index = self.assigned.binary_search_by(compare).ok()?;
+        }
+        Some(self.last_index)
+    }
+
+    /// Takes in the consumer's own positions, which also pass transaction markers and aborted
+    /// records. Unless `always`, those alone start no batch, so that an idle job commits nothing.
+    pub fn catch_up(&mut self, positions: &Offsets, always: bool) {
+        for assigned in &mut self.assigned {
+            let Some(position) = positions.get(&assigned.partition) else { continue };
+            let next = assigned.end.min(*position);
+            if next > assigned.next && (always || self.batch.covers(&assigned.partition)) {
+                assigned.next = next;
+                self.batch.skip_to(&assigned.partition, next);
+            }
+        }
+    }
+
+    pub fn add(&mut self, message: &BorrowedMessage<'_>) -> Result<()> {
+        let Some(index) = self.find(message.topic(), message.partition()) else { return Ok(()) };
+        let (Assigned { partition, next, end }, offset) =
+            (&mut self.assigned[index], message.offset());
+        if offset < *next || next >= end {
+            return Ok(());
+        }
+        *next = (offset + 1).min(*end);
+        if offset < *end {
+            let timestamp_ms =
+                self.needs_timestamps.then(|| message.timestamp().to_millis()).flatten();
+            let (value, key) = (message.payload(), message.key());
+            self.batch.push(partition, LogMessage { offset, value, key, timestamp_ms });
+        } else {
+            self.batch.skip_to(partition, *end);
+        }
+        self.due.get_or_insert_with(|| self.sender.input().now() + LINGER);
+        if self.batch.is_full() { self.send() } else { Ok(()) }
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.due.is_some_and(|due| due <= self.sender.input().now())
+    }
+
+    pub fn send_if_due(&mut self) -> Result<()> {
+        if self.is_due() { self.send() } else { Ok(()) }
+    }
+
+    pub fn send(&mut self) -> Result<()> {
+        self.due = None;
+        if self.batch.is_empty() { Ok(()) } else { self.sender.send(self.batch.finish()) }
+    }
+}

@@ -1,0 +1,244 @@
+//! Asks the cluster for its topics, their offsets, and the members of a group.
+//!
+//! The requests go through a client that joins no group. An outage is waited out.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use calve_core::{Error, ErrorKind, Result, Setting, message};
+use rdkafka::consumer::Consumer;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use regex_lite::Regex;
+
+use super::client::{self, Client};
+use super::{Kafka, Offsets};
+use crate::source::BlockingSender;
+use crate::{Partition, StartAt};
+
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+enum TopicPattern {
+    Name(String),
+    Regex(Regex),
+    Glob(glob::Pattern),
+}
+
+pub(super) struct Cluster<'a> {
+    pub kafka: &'a Kafka,
+    pub sender: &'a BlockingSender,
+    probe: Client,
+    patterns: Vec<TopicPattern>,
+    /// Until the cluster has answered once, a refused sign-in is a mistake and not an outage.
+    has_answered: Cell<bool>,
+}
+
+/// The cluster's id, and the job's topics by name.
+pub(super) struct ClusterMetadata {
+    pub cluster_id: String,
+    pub topics: BTreeMap<String, Topic>,
+}
+
+pub(super) struct Topic {
+    pub id: String,
+    partition_count: i32,
+}
+
+impl ClusterMetadata {
+    pub fn partitions(&self) -> Vec<Partition> {
+        self.topics
+            .iter()
+            .flat_map(|(name, topic)| {
+                (0..topic.partition_count).map(|index| Partition::new(name, index))
+            })
+            .collect()
+    }
+
+    /// Whether `other` is of the same cluster, and has the same topics with the same ids.
+    pub fn has_same_topics(&self, other: &Self) -> bool {
+        let [ours, theirs] =
+            [self, other].map(|all| all.topics.iter().map(|(name, topic)| (name, &topic.id)));
+        self.cluster_id == other.cluster_id && ours.eq(theirs)
+    }
+}
+
+fn parse_topics(topics: &str) -> Result<Vec<TopicPattern>> {
+    let wrong = |why: &dyn std::fmt::Display| {
+        Error::invalid(format!("{topics:?} is not a list or a pattern of topics: {why}"))
+    };
+    if topics.starts_with('^') {
+        return Ok(vec![TopicPattern::Regex(Regex::new(topics).map_err(|error| wrong(&error))?)]);
+    }
+    let one = |topic: &str| match topic {
+        "" => Err(wrong(&"a name is empty")),
+        _ if topic.contains(['*', '?', '[']) => {
+            glob::Pattern::new(topic).map(TopicPattern::Glob).map_err(|error| wrong(&error))
+        }
+        _ => Ok(TopicPattern::Name(topic.to_owned())),
+    };
+    topics.split(',').map(one).collect()
+}
+
+impl<'a> Cluster<'a> {
+    pub fn connect(kafka: &'a Kafka, sender: &'a BlockingSender) -> Result<Self> {
+        let group = kafka.spec.group.as_deref().unwrap_or("calve-probe");
+        Ok(Self {
+            kafka,
+            sender,
+            patterns: parse_topics(&kafka.spec.topics)?,
+            probe: client::create(&kafka.spec, &sender.link().input, group, "probe")?,
+            has_answered: false.into(),
+        })
+    }
+
+    pub fn probe(&self) -> &Client {
+        &self.probe
+    }
+
+    /// Repeats a request until the cluster answers or refuses it.
+    fn with_retries<T>(&self, request: impl Fn() -> KafkaResult<T>) -> Result<T> {
+        loop {
+            let error = match request() {
+                Ok(answer) => return Ok(answer).inspect(|_| self.has_answered.set(true)),
+                Err(error) => error,
+            };
+            // The client tells why it cannot connect only when it is polled.
+            while let Some(Err(_)) = self.probe.poll(Duration::from_millis(10)) {}
+            match (self.probe.context().take_refusal(), error.rdkafka_error_code()) {
+                (Some(reason), _) if !self.has_answered.get() => {
+                    return Err(Error::io(reason).at("Kafka"));
+                }
+                (
+                    _,
+                    Some(
+                        Code::TopicAuthorizationFailed
+                        | Code::GroupAuthorizationFailed
+                        | Code::ClusterAuthorizationFailed,
+                    ),
+                ) => return Err(client::failed(error)),
+                (Some(reason), _) => self.probe.context().warn(&reason),
+                (None, _) => self.probe.context().warn(&error),
+            }
+            self.sender.sleep(Duration::from_millis(200))?;
+        }
+    }
+
+    pub fn metadata(&self) -> Result<ClusterMetadata> {
+        let metadata = self.with_retries(|| self.try_metadata())?;
+        for pattern in &self.patterns {
+            if let TopicPattern::Name(name) = pattern
+                && !metadata.topics.contains_key(name)
+            {
+                return Err(Error::new(
+                    ErrorKind::NotFound,
+                    format!("Kafka has no topic {name:?} that this user may see"),
+                ));
+            }
+        }
+        Ok(metadata)
+    }
+
+    /// As [`metadata`](Self::metadata), with one attempt.
+    pub fn try_metadata(&self) -> KafkaResult<ClusterMetadata> {
+        let is_wanted = |topic: &str| {
+            self.patterns.iter().any(|pattern| match pattern {
+                TopicPattern::Name(name) => name == topic,
+                TopicPattern::Regex(pattern) => pattern.is_match(topic) && !topic.starts_with("__"),
+                TopicPattern::Glob(pattern) => pattern.matches(topic) && !topic.starts_with("__"),
+            })
+        };
+        let metadata = self.probe.fetch_metadata(None, TIMEOUT)?;
+        let counts: BTreeMap<_, _> = metadata
+            .topics()
+            .iter()
+            .filter(|topic| is_wanted(topic.name()))
+            .map(|topic| (topic.name().to_owned(), topic.partitions().len() as i32))
+            .collect();
+        let names = Vec::from_iter(counts.keys().cloned());
+        let unanswered = KafkaError::MetadataFetch(Code::OperationTimedOut);
+        let ids = if names.is_empty() {
+            Some(Vec::new())
+        } else {
+            super::topic_ids::topic_ids(&self.probe, &names, TIMEOUT)
+        };
+        let (ids, cluster_id) =
+            ids.zip(self.probe.client().fetch_cluster_id(TIMEOUT)).ok_or(unanswered)?;
+        let topics = ids
+            .into_iter()
+            .filter_map(|(name, id)| {
+                Some((name.clone(), Topic { id, partition_count: *counts.get(&name)? }))
+            })
+            .collect();
+        Ok(ClusterMetadata { cluster_id, topics })
+    }
+
+    /// Whether the cluster answers at once that the topics of `metadata` still have their ids.
+    pub fn confirms_ids(&self, metadata: &ClusterMetadata) -> bool {
+        let names = Vec::from_iter(metadata.topics.keys().cloned());
+        super::topic_ids::topic_ids(&self.probe, &names, TIMEOUT).is_some_and(|ids| {
+            ids.iter()
+                .all(|(name, id)| metadata.topics.get(name).is_some_and(|known| known.id == *id))
+        })
+    }
+
+    /// The offset that `start` stands for in each of `partitions`.
+    pub fn offsets(&self, partitions: &[Partition], start: StartAt) -> Result<Offsets> {
+        if partitions.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        // In a request for the offsets at a time, -2 is the beginning and -1 the end.
+        let (time, fallback) = match start {
+            StartAt::Earliest => (-2, None),
+            StartAt::Latest => (-1, None),
+            StartAt::Committed => (0, Some(StartAt::Earliest)),
+            StartAt::Time(time_ms) => (time_ms.max(0), Some(StartAt::Latest)),
+        };
+        // The fallback is found first, so that no record can slip in between the two answers.
+        let mut offsets =
+            fallback.map_or(Ok(BTreeMap::new()), |fallback| self.offsets(partitions, fallback))?;
+        let request = client::to_list(
+            &partitions.iter().map(|partition| (partition.clone(), time)).collect(),
+        )?;
+        offsets.extend(self.with_retries(|| {
+            let answer = match start {
+                StartAt::Committed => self.probe.committed_offsets(request.clone(), TIMEOUT)?,
+                _ => self.probe.offsets_for_times(request.clone(), TIMEOUT)?,
+            };
+            answer.elements().iter().try_for_each(|partition| partition.error())?;
+            let found = Some(client::from_list(&answer))
+                .filter(|found| fallback.is_some() || found.len() == partitions.len());
+            found.ok_or(KafkaError::MetadataFetch(Code::OffsetNotAvailable))
+        })?);
+        Ok(offsets)
+    }
+
+    /// The end of each of `partitions`, if the cluster answers at once.
+    pub fn try_ends(&self, partitions: &[Partition]) -> Option<Offsets> {
+        let request =
+            client::to_list(&partitions.iter().map(|partition| (partition.clone(), -1)).collect())
+                .ok()?;
+        Some(client::from_list(&self.probe.offsets_for_times(request, TIMEOUT).ok()?))
+    }
+
+    /// Fails if anything but this job is consuming in `group`, since each would get only a part.
+    pub fn check_group(&self, group: &str, job_id: &str) -> Result<()> {
+        let found = self.with_retries(|| self.probe.fetch_group_list(Some(group), TIMEOUT))?;
+        let stranger = found
+            .groups()
+            .iter()
+            .flat_map(|group| group.members())
+            .find(|member| !member.client_id().ends_with(job_id));
+        stranger.map_or(Ok(()), |member| {
+            Err(Error::new(
+                ErrorKind::Conflict,
+                format!(
+                    "something else is consuming in group {group:?}: client {:?} on {}",
+                    member.client_id(),
+                    member.client_host()
+                ),
+            )
+            .with_advice("Each would get only some of the partitions.")
+            .with_advice(message!["Stop it, or pass another ", Setting::Group, "."]))
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! The Kafka source itself, on librdkafka.
+
+mod batcher;
+mod client;
+mod cluster;
+mod member;
+mod preview;
+mod resume;
+mod topic_ids;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use calve_core::Result;
+use calve_core::positions::JobPositions;
+use cluster::Cluster;
+use tokio::sync::watch;
+
+use super::KafkaSpec;
+use crate::source::{BlockingSender, PayloadKind, Purpose};
+use crate::{Capabilities, Checkpoint, Extent, MessageField, Partition, Source, SourceSender};
+
+/// An offset in each of some partitions.
+type Offsets = BTreeMap<Partition, i64>;
+
+const METADATA_COLUMNS: [(&str, MessageField); 5] = [
+    ("kafka_topic", MessageField::Topic),
+    ("kafka_partition", MessageField::Partition),
+    ("kafka_offset", MessageField::Offset),
+    ("kafka_timestamp", MessageField::Timestamp),
+    ("kafka_key", MessageField::Key),
+];
+
+pub(super) struct KafkaSource(Arc<Kafka>);
+
+/// What lasts from one reading of the topics to the next.
+struct Kafka {
+    spec: KafkaSpec,
+    /// Where the spec's start pointed while the schema was being inferred, before there was a table
+    /// to commit those offsets to.
+    sampled_start: OnceLock<Offsets>,
+    /// The job's positions after its last commit.
+    acknowledged: watch::Sender<JobPositions>,
+}
+
+impl KafkaSource {
+    pub fn new(spec: KafkaSpec) -> Self {
+        let acknowledged = watch::Sender::default();
+        Self(Arc::new(Kafka { spec, sampled_start: OnceLock::new(), acknowledged }))
+    }
+}
+
+#[async_trait]
+impl Source for KafkaSource {
+    fn name(&self) -> String {
+        format!("kafka://{}/{}", self.0.spec.brokers, self.0.spec.topics)
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let extent = Extent::of_stream(self.0.spec.until_end);
+        let blocking = Capabilities::blocking(PayloadKind::Messages, extent);
+        Capabilities { can_replay: true, commits_start: true, ..blocking }
+    }
+
+    fn default_job_name(&self) -> Option<String> {
+        Some(self.0.spec.topics.clone())
+    }
+
+    fn metadata_columns(&self) -> Vec<(String, MessageField)> {
+        let columns = METADATA_COLUMNS.into_iter().filter(|_| self.0.spec.with_metadata);
+        columns.map(|(name, field)| (name.to_owned(), field)).collect()
+    }
+
+    /// The consumer asks for the table's positions itself, whenever it is assigned partitions.
+    async fn read(&self, _: &Checkpoint, sender: &SourceSender) -> Result<()> {
+        let kafka = self.0.clone();
+        let read = move |sender: BlockingSender| {
+            let sender = sender.resuming_in_place();
+            let cluster = Cluster::connect(&kafka, &sender)?;
+            match sender.request().purpose {
+                Purpose::Sample => preview::sample(&cluster),
+                Purpose::Scan => preview::scan(&cluster),
+                Purpose::Load => member::run(&cluster),
+            }
+        };
+        sender.read_blocking(read).await
+    }
+
+    fn acknowledge(&self, positions: &JobPositions) {
+        self.0.acknowledged.send_replace(positions.clone());
+    }
+}

@@ -1,0 +1,116 @@
+//! Finds where to read each partition, from the positions in the table.
+//!
+//! Every partition's start is committed before the partition is read. Otherwise a crash before the
+//! first commit would resolve `latest` again, and skip the records in between.
+
+use calve_core::positions::JobPositions;
+use calve_core::{Error, ErrorKind, Remedy, Result, message};
+
+use super::Offsets;
+use super::cluster::{Cluster, ClusterMetadata};
+use crate::{Checkpoint, Partition, RawBatch, StartAt};
+
+const CLUSTER_KEY: &str = "cluster-id";
+
+/// Returns the table's positions, once they cover every partition in the returned metadata.
+pub(super) fn resume(cluster: &Cluster<'_>) -> Result<(Checkpoint, ClusterMetadata)> {
+    loop {
+        let checkpoint = cluster.sender.resume()?;
+        let metadata = cluster.metadata()?;
+        let stored = &checkpoint.positions;
+        check_ids(cluster.sender.job_name(), &metadata, stored)?;
+        let mut unknown = metadata.partitions();
+        unknown.retain(|partition| !stored.contains_key(&partition.position_key()));
+        // A partition that is added after the job began has only records that came after it began.
+        let sampled = cluster.kafka.sampled_start.get().filter(|_| stored.is_empty());
+        let is_new_job = stored.is_empty() && sampled.is_none();
+        let start = if is_new_job { cluster.kafka.spec.start } else { StartAt::Earliest };
+        let mut offsets = cluster.offsets(&unknown, start)?;
+        offsets.extend(sampled.cloned().unwrap_or_default());
+        let offsets = offsets
+            .iter()
+            .map(|(partition, offset)| (partition.position_key(), offset.to_string()));
+        let new_ids = ids(&metadata).filter(|(key, _)| !stored.contains_key(key));
+        let missing = Vec::from_iter(new_ids.chain(offsets));
+        if missing.is_empty() {
+            return Ok((checkpoint, metadata));
+        }
+        let with_position = |batch: RawBatch, (key, value)| batch.with_position(key, value);
+        cluster.sender.send(missing.into_iter().fold(RawBatch::default(), with_position))?;
+    }
+}
+
+/// The positions that identify each topic and the cluster.
+fn ids(metadata: &ClusterMetadata) -> impl Iterator<Item = (String, String)> {
+    let topics =
+        metadata.topics.iter().map(|(name, topic)| (format!("{name}/id"), topic.id.clone()));
+    topics.chain([(CLUSTER_KEY.to_owned(), metadata.cluster_id.clone())])
+}
+
+fn check_ids(job: &str, metadata: &ClusterMetadata, stored: &JobPositions) -> Result<()> {
+    let changed =
+        ids(metadata).filter(|(key, id)| stored.get(key).is_some_and(|known| known != id));
+    let Some((key, _)) = changed.last() else { return Ok(()) };
+    let topic = key.strip_suffix("/id").map(str::to_owned);
+    let why = match &topic {
+        Some(topic) => format!(
+            "topic {topic} was deleted and created again, so its stored offsets mean nothing, and any records that were not read before that are lost"
+        ),
+        None => "this is not the Kafka cluster that the job's stored offsets are from".to_owned(),
+    };
+    let reset = Remedy::DropPositions { job: job.to_owned(), topic };
+    Err(Error::new(ErrorKind::NotFound, why).with_advice(message![
+        "To read it from its beginning, run ",
+        reset,
+        "."
+    ]))
+}
+
+/// The stored offset of each of `partitions` that has one.
+pub(super) fn stored_offsets(stored: &JobPositions, partitions: &[Partition]) -> Result<Offsets> {
+    let mut offsets = Offsets::new();
+    for partition in partitions {
+        let Some((key, text)) = stored.get_key_value(&partition.position_key()) else { continue };
+        let offset = text.parse().ok().filter(|offset| *offset >= 0).ok_or_else(|| {
+            Error::corrupt(format!(
+                "the stored position of {key} is {text:?}, which is not an offset"
+            ))
+        })?;
+        offsets.insert(partition.clone(), offset);
+    }
+    Ok(offsets)
+}
+
+/// Fails if a partition no longer holds the offset that it is to be read from.
+pub(super) fn check_gaps(cluster: &Cluster<'_>, offsets: &Offsets) -> Result<()> {
+    let partitions = Vec::from_iter(offsets.keys().cloned());
+    let lows = cluster.offsets(&partitions, StartAt::Earliest)?;
+    let highs = cluster.offsets(&partitions, StartAt::Latest)?;
+    let mut gaps = Vec::new();
+    let mut positions = Vec::new();
+    for (partition, &offset) in offsets {
+        let (low, high) = (lows[partition], highs[partition]);
+        gaps.push(match offset {
+            _ if offset < low => {
+                format!(
+                    "offsets {offset} to {} of {partition} were deleted before they were read",
+                    low - 1
+                )
+            }
+            _ if offset > high => {
+                format!("{partition} ends at offset {high}, before the stored offset {offset}")
+            }
+            _ => continue,
+        });
+        positions.push((partition.position_key(), offset.clamp(low, high.max(low)).to_string()));
+    }
+    if gaps.is_empty() {
+        return Ok(());
+    }
+    let skip = Remedy::SetPositions { job: cluster.sender.job_name().to_owned(), positions };
+    Err(Error::new(ErrorKind::NotFound, gaps.join("; ")).with_advice(message![
+        "To accept the gap and go on, run ",
+        skip,
+        "."
+    ]))
+}
