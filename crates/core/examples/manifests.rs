@@ -19,7 +19,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let snapshot = table.current_snapshot().ok_or("the table has no snapshot")?;
 
     for manifest in read_manifest_list(&read(snapshot.manifest_list())?)? {
-        let (spec, mut entries) = (table.spec_by_id(manifest.spec_id)?, Vec::new());
+        let spec = table.spec_by_id(manifest.spec_id)?;
+        let mut entries = Vec::new();
         read_manifest(&read(&manifest.path)?, &manifest, spec, |entry| entries.push(entry))?;
 
         let mut partitions = BTreeMap::<_, (u64, u64, u64)>::new();

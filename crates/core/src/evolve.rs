@@ -1,4 +1,4 @@
-//! Grows a schema: new optional fields at any depth, and the promotions that Iceberg allows.
+//! Evolves a schema: new optional fields at any depth, and the type promotions that Iceberg allows.
 //!
 //! Files written before a change stay valid after it, because no field changes its id.
 
@@ -13,9 +13,9 @@ use crate::error::refused;
 use crate::schema::{MAX_COLUMNS, children, find_field, renumber, with_children};
 use crate::{Error, Result};
 
-/// `schema` with each field of `found` that it lacks, matched by name. New fields are optional,
-/// and numbered after `last_id`. With `widen`, a field takes its type in `found` where that is a
-/// promotion.
+/// Returns `schema` with each field of `found` that it lacks, matched by name. New fields are
+/// optional, and numbered after `last_id`. With `widen`, a field takes its type from `found` if
+/// that is a valid promotion.
 pub fn union(
     schema: &Schema,
     found: &[NestedFieldRef],
@@ -37,8 +37,8 @@ pub fn union(
 pub fn promote(schema: &Schema, path: &str, ty: &PrimitiveType) -> Result<Schema> {
     fn visit(fields: &[NestedFieldRef], id: Option<i32>, ty: &Type) -> Vec<NestedFieldRef> {
         let field = |field: &NestedFieldRef| match &*field.field_type {
-            own if Some(field.id) == id && promotes(own, ty) => retyped(field, ty.clone()),
-            own => retyped(field, with_children(own, visit(&children(own), id, ty))),
+            current if Some(field.id) == id && promotes(current, ty) => retyped(field, ty.clone()),
+            current => retyped(field, with_children(current, visit(&children(current), id, ty))),
         };
         fields.iter().map(field).collect()
     }
@@ -63,7 +63,7 @@ pub fn field_count(schema: &Schema) -> usize {
 /// Whether files written with `written` mean the same under `schema`.
 pub fn covers(schema: &Schema, written: &Schema) -> bool {
     (0..=written.highest_field_id()).filter_map(|id| written.field_by_id(id)).all(|field| {
-        let is_alike = |own: &NestedFieldRef| match (&*field.field_type, &*own.field_type) {
+        let is_alike = |current: &NestedFieldRef| match (&*field.field_type, &*current.field_type) {
             (ty @ Type::Primitive(_), wider) => ty == wider || promotes(ty, wider),
             (a, b) => std::mem::discriminant(a) == std::mem::discriminant(b),
         };
@@ -97,18 +97,20 @@ pub(crate) fn promotes(from: &Type, to: &Type) -> bool {
 }
 
 fn merge(
-    own: &[NestedFieldRef],
+    existing: &[NestedFieldRef],
     found: &[NestedFieldRef],
     widen: bool,
     last_id: &mut i32,
 ) -> Result<Vec<NestedFieldRef>> {
-    let (mut fields, mut new) = (own.to_vec(), Vec::new());
+    let mut fields = existing.to_vec();
+    let mut new = Vec::new();
     for field in found {
-        let Some(at) = find_field(own.iter().map(|known| known.name.as_str()), &field.name) else {
+        let Some(index) = find_field(existing.iter().map(|known| known.name.as_str()), &field.name)
+        else {
             new.push(Arc::new(NestedField { required: false, ..NestedField::clone(field) }));
             continue;
         };
-        let ty = match (&*fields[at].field_type, &*field.field_type) {
+        let ty = match (&*fields[index].field_type, &*field.field_type) {
             (ty, wider) if widen && promotes(ty, wider) => wider.clone(),
             (ty @ Type::Struct(_), Type::Struct(_))
             | (ty @ Type::List(_), Type::List(_))
@@ -125,7 +127,7 @@ fn merge(
             }
             (ty, _) => ty.clone(),
         };
-        fields[at] = retyped(&fields[at], ty);
+        fields[index] = retyped(&fields[index], ty);
     }
     fields.extend(renumber(&new, last_id)?);
     Ok(fields)

@@ -1,7 +1,7 @@
 //! Chooses the refs and the snapshots that a table's retention no longer keeps.
 //!
-//! The rules are the spec's, with Java's for snapshots that are on no branch: those stay while
-//! they are young. No job's positions change by an expiry.
+//! The rules are the spec's. A snapshot that is on no branch follows Java's rule, and stays until
+//! it reaches the maximum age. Expiry never changes a job's positions.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -12,13 +12,13 @@ use iceberg::spec::{MAIN_BRANCH, Snapshot, SnapshotRetention};
 use crate::positions::Positions;
 use crate::{Result, TableMetadata};
 
-/// What takes the place of the table's retention properties. A branch's own settings still win.
+/// Overrides of the table's retention properties. A branch's own settings still take precedence.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Limits {
-    /// For `history.expire.max-snapshot-age-ms`.
+    /// Overrides `history.expire.max-snapshot-age-ms`.
     pub older_than: Option<Duration>,
-    /// For `history.expire.min-snapshots-to-keep`.
+    /// Overrides `history.expire.min-snapshots-to-keep`.
     pub keep: Option<usize>,
 }
 
@@ -34,19 +34,19 @@ pub(crate) struct Expiry {
 }
 
 impl Expiry {
-    /// What is due in `table`.
+    /// Finds the refs and the snapshots of `table` that are due to expire.
     pub fn plan(table: &TableMetadata, limits: Limits, now_ms: i64) -> Result<Self> {
         let default_ms = table.properties().parse("history.expire.max-ref-age-ms", i64::MAX)?;
         let mut refs = Vec::new();
         for (name, reference) in table.refs().iter().filter(|(name, _)| *name != MAIN_BRANCH) {
             let (SnapshotRetention::Branch { max_ref_age_ms, .. }
             | SnapshotRetention::Tag { max_ref_age_ms }) = reference.retention;
-            let most_ms = max_ref_age_ms.unwrap_or(default_ms);
-            if table.head(name).is_some_and(|head| age_ms(head, now_ms) > most_ms) {
+            let max_age_ms = max_ref_age_ms.unwrap_or(default_ms);
+            if table.head(name).is_some_and(|head| age_ms(head, now_ms) > max_age_ms) {
                 refs.push(name.clone());
             }
         }
-        Ok(Self { snapshots: unkept(table, limits, &refs, now_ms)?, refs })
+        Ok(Self { snapshots: unretained_snapshots(table, limits, &refs, now_ms)?, refs })
     }
 
     /// Whether nothing is due.
@@ -54,11 +54,12 @@ impl Expiry {
         self.refs.is_empty() && self.snapshots.is_empty()
     }
 
-    /// The updates that make the expiry, and that keep the positions of the branches that stay.
+    /// Returns the updates that apply the expiry and preserve the positions of the remaining
+    /// branches.
     pub fn updates(&self, table: &TableMetadata) -> Result<Vec<TableUpdate>> {
         let mut updates = Positions::drop_refs(table, &self.refs)?;
         let table = table.updated(&updates, None, 0)?;
-        for (branch, positions) in at_risk(&table, &self.snapshots)? {
+        for (branch, positions) in branches_losing_positions(&table, &self.snapshots)? {
             let head = table.head(branch).map(|head| &**head);
             updates.extend(positions.restate(&table, branch, head, true)?);
         }
@@ -69,17 +70,18 @@ impl Expiry {
     }
 }
 
-/// The snapshots that a stream expires as it commits. They are given a tenth of the kept number
-/// at a time, so that most commits expire none.
+/// Returns the snapshots that a stream expires as it commits. None is returned until more than a
+/// tenth of the minimum number to keep are due, so that most commits expire nothing.
 ///
-/// Every ref stays, and so does the history of a branch whose positions only that history holds.
+/// Every ref stays. So does the history of a branch whose positions are stored only in that
+/// history.
 #[cfg_attr(feature = "internal", visibility::make(pub))]
 pub(crate) fn due_snapshots(table: &TableMetadata, now_ms: i64) -> Result<Vec<i64>> {
-    let mut due = unkept(table, Limits::default(), &[], now_ms)?;
+    let mut due = unretained_snapshots(table, Limits::default(), &[], now_ms)?;
     if due.len() <= table.properties().retention()?.min_snapshots / 10 {
         return Ok(Vec::new());
     }
-    for (branch, _) in at_risk(table, &due)? {
+    for (branch, _) in branches_losing_positions(table, &due)? {
         let history: HashSet<i64> =
             table.ancestors(table.head(branch)).map(|s| s.snapshot_id()).collect();
         due.retain(|id| !history.contains(id));
@@ -92,18 +94,19 @@ fn age_ms(snapshot: &Snapshot, now_ms: i64) -> i64 {
     now_ms.saturating_sub(snapshot.timestamp_ms()).max(0)
 }
 
-/// The snapshots that nothing keeps once the refs `dropped` are gone.
-fn unkept(
+/// Returns the snapshots that no retention rule keeps once the refs `dropped` are gone.
+fn unretained_snapshots(
     table: &TableMetadata,
     limits: Limits,
     dropped: &[String],
     now_ms: i64,
 ) -> Result<Vec<i64>> {
     let policy = table.properties().retention()?;
-    let default_least = limits.keep.unwrap_or(policy.min_snapshots);
+    let default_min_snapshots = limits.keep.unwrap_or(policy.min_snapshots);
     let default_ms = limits.older_than.unwrap_or(policy.max_snapshot_age).as_millis();
     let default_ms = i64::try_from(default_ms).unwrap_or(i64::MAX);
-    let (mut kept, mut on_a_branch) = (foldhash::HashSet::default(), foldhash::HashSet::default());
+    let mut kept = foldhash::HashSet::default();
+    let mut on_a_branch = foldhash::HashSet::default();
     for (name, reference) in table.refs().iter().filter(|(name, _)| !dropped.contains(name)) {
         kept.insert(reference.snapshot_id);
         let SnapshotRetention::Branch { min_snapshots_to_keep, max_snapshot_age_ms, .. } =
@@ -111,10 +114,12 @@ fn unkept(
         else {
             continue;
         };
-        let least = min_snapshots_to_keep.map_or(default_least, |count| count.max(1) as usize);
-        let (most_ms, mut is_kept) = (max_snapshot_age_ms.unwrap_or(default_ms), true);
+        let min_count =
+            min_snapshots_to_keep.map_or(default_min_snapshots, |count| count.max(1) as usize);
+        let max_age_ms = max_snapshot_age_ms.unwrap_or(default_ms);
+        let mut is_kept = true;
         for (newer, snapshot) in table.ancestors(table.head(name)).enumerate() {
-            is_kept &= newer < least || age_ms(snapshot, now_ms) < most_ms;
+            is_kept &= newer < min_count || age_ms(snapshot, now_ms) < max_age_ms;
             if is_kept { &mut kept } else { &mut on_a_branch }.insert(snapshot.snapshot_id());
         }
     }
@@ -125,10 +130,15 @@ fn unkept(
     Ok(due.map(|snapshot| snapshot.snapshot_id()).collect())
 }
 
-/// The branches whose positions would read otherwise without `snapshots`, and those positions.
-fn at_risk<'a>(table: &'a TableMetadata, snapshots: &[i64]) -> Result<Vec<(&'a str, Positions)>> {
+/// Returns each branch whose positions would change if `snapshots` were removed, with its current
+/// positions.
+fn branches_losing_positions<'a>(
+    table: &'a TableMetadata,
+    snapshots: &[i64],
+) -> Result<Vec<(&'a str, Positions)>> {
     let removal = TableUpdate::RemoveSnapshots { snapshot_ids: snapshots.to_vec() };
-    let (after, mut found) = (table.updated(&[removal], None, 0)?, Vec::new());
+    let after = table.updated(&[removal], None, 0)?;
+    let mut found = Vec::new();
     for (name, _) in table.refs().iter().filter(|(_, head)| head.is_branch()) {
         let positions = Positions::of(table, name)?;
         if !positions.is_same(&Positions::of(&after, name)?) {

@@ -1,6 +1,7 @@
 //! Row lineage, from format v3: each row's id, and the commit that last changed it.
 //!
-//! A file may store either for a row. Where it does not, the row inherits it from the file's entry.
+//! A data file may store either value for a row. Where it does not, the row inherits the value from
+//! the file's manifest entry.
 
 use std::sync::Arc;
 
@@ -25,8 +26,8 @@ pub fn with_lineage(schema: &Schema) -> Result<Schema> {
     schema.clone().into_builder().with_fields(FIELDS.map(field)).build().map_err(refused)
 }
 
-/// Fills the nulls in the lineage columns of `batch`, if it has any. `first_id` is what its first
-/// row inherits, and is `None` in a file from before the table had lineage.
+/// Fills the nulls in the lineage columns of `batch`, if it has any. `first_id` is the row id that
+/// the batch's first row inherits, and is `None` for a file from before the table had lineage.
 pub fn inherit(
     batch: RecordBatch,
     first_id: Option<i64>,
@@ -41,7 +42,7 @@ pub fn inherit(
             _ => continue,
         };
         let stored = column.as_primitive::<Int64Type>().iter().zip(0..);
-        let filled = stored.map(|(own, row)| own.unwrap_or(first.wrapping_add(step * row)));
+        let filled = stored.map(|(value, row)| value.unwrap_or(first.wrapping_add(step * row)));
         *column = Arc::new(Int64Array::from_iter_values(filled));
     }
     let options = arrow_array::RecordBatchOptions::new().with_row_count(Some(rows));

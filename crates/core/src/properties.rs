@@ -16,7 +16,7 @@ use crate::{Error, Result};
 
 pub(crate) const NAME_MAPPING: &str = "schema.name-mapping.default";
 
-/// What Calve sets in a table that it creates.
+/// The properties that Calve sets in a table that it creates.
 pub(crate) const NEW_TABLE_DEFAULTS: [(&str, &str); 6] = [
     ("write.parquet.compression-codec", "zstd"),
     ("history.expire.min-snapshots-to-keep", "1000"),
@@ -35,8 +35,8 @@ pub struct Properties(pub(crate) BTreeMap<String, String>);
 #[non_exhaustive]
 #[cfg_attr(feature = "internal", visibility::make(pub))]
 pub(crate) struct RetryPolicy {
-    /// The most retries after a conflict, and after a failure that is likely to pass. Unless the
-    /// table sets it, only `total` limits them.
+    /// The most retries after a conflict or a transient failure. Unless the table sets this limit,
+    /// only `total` limits the retries.
     pub retries: u32,
     /// The most retries while the outcome is unknown, if the table sets a limit.
     pub status_checks: Option<u32>,
@@ -69,7 +69,7 @@ pub(crate) struct Retention {
     pub metadata_files: Option<usize>,
 }
 
-/// A statement that changes rows. Each has its own properties.
+/// A row-level operation. Each operation has its own table properties.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[cfg_attr(feature = "internal", visibility::make(pub))]
@@ -87,9 +87,11 @@ pub(crate) enum RowOperation {
 #[non_exhaustive]
 #[cfg_attr(feature = "internal", visibility::make(pub))]
 pub(crate) struct RowPolicy {
-    /// Whether data files are rewritten, or else given delete files.
+    /// Whether the mode is copy-on-write, which rewrites data files. Merge-on-read adds delete
+    /// files.
     pub copies_on_write: bool,
-    /// Whether rows that were added meanwhile, and may match, are a conflict.
+    /// Whether the isolation level is serializable, so that concurrently added rows that may match
+    /// are a conflict.
     pub is_serializable: bool,
 }
 
@@ -142,7 +144,8 @@ impl Properties {
         })
     }
 
-    /// `history.expire.*`, and what `write.metadata.*` says of old metadata files.
+    /// Reads `history.expire.*`, and the `write.metadata.*` properties that govern old metadata
+    /// files.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn retention(&self) -> Result<Retention> {
         let deletes = self.parse("write.metadata.delete-after-commit.enabled", false)?;
@@ -172,7 +175,7 @@ impl Properties {
         }
     }
 
-    /// Whether streams keep the table healthy without being asked: `calve.maintain`.
+    /// Whether streams run table maintenance automatically: `calve.maintain`.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn is_maintained(&self) -> Result<bool> {
         self.parse("calve.maintain", false)
@@ -196,7 +199,8 @@ impl Properties {
         self.parse("write.target-file-size-bytes", 512 << 20)
     }
 
-    /// Whether upserts rewrite data files, which `write.merge.mode` must ask for in so many words.
+    /// Whether upserts rewrite data files. They do only if `write.merge.mode` is explicitly
+    /// `copy-on-write`.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn copies_on_write(&self) -> Result<bool> {
         self.is_first_of("write.merge.mode", ["merge-on-read", "copy-on-write"]).map(|is| !is)
@@ -210,14 +214,15 @@ impl Properties {
             RowOperation::Update => "write.update",
             RowOperation::Merge => "write.merge",
         };
-        let (mode, isolation) = (format!("{name}.mode"), format!("{name}.isolation-level"));
+        let mode = format!("{name}.mode");
+        let isolation = format!("{name}.isolation-level");
         Ok(RowPolicy {
             copies_on_write: self.is_first_of(&mode, ["copy-on-write", "merge-on-read"])?,
             is_serializable: self.is_first_of(&isolation, ["serializable", "snapshot"])?,
         })
     }
 
-    /// Whether a property that has two values has the first, which is its default.
+    /// Whether a property with two allowed values is set to `first`, which is its default.
     fn is_first_of(&self, name: &str, [first, second]: [&str; 2]) -> Result<bool> {
         match self.parse(name, first.to_owned())? {
             value if value == first || value == second => Ok(value == first),
@@ -229,18 +234,18 @@ impl Properties {
         }
     }
 
-    /// The properties by which delete files are written. Their bounds are kept whole,
+    /// Returns the properties for writing delete files. The bounds of delete files are kept whole,
     /// since they decide which data files a delete applies to.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn for_deletes(&self) -> Self {
-        let mut own = self.0.clone();
-        own.retain(|name, _| !name.starts_with("write.metadata.metrics."));
-        own.insert("write.metadata.metrics.default".to_owned(), "truncate(4096)".to_owned());
+        let mut properties = self.0.clone();
+        properties.retain(|name, _| !name.starts_with("write.metadata.metrics."));
+        properties.insert("write.metadata.metrics.default".to_owned(), "truncate(4096)".to_owned());
         for (name, value) in self.iter() {
             let general = name.strip_prefix("write.delete.").map(|rest| format!("write.{rest}"));
-            own.extend(general.map(|name| (name, value.to_owned())));
+            properties.extend(general.map(|name| (name, value.to_owned())));
         }
-        Self(own)
+        Self(properties)
     }
 
     /// Fails if a property that Calve acts on has a value that it cannot act on.

@@ -38,8 +38,9 @@ pub(crate) fn new_schema(fields: &[NestedFieldRef]) -> Result<Schema> {
     Schema::builder().with_fields(fields).build().map_err(refused)
 }
 
-/// Fails if `schema` has a type or a default that came after format `version`, or a name that it reserves.
-/// What it keeps of the schema `before` it passes, as other engines write such tables.
+/// Fails if `schema` has a type or a default that format `version` lacks, or a column name that the
+/// version reserves. Whatever is unchanged from the schema `before` is accepted, because other
+/// engines write such tables.
 pub(crate) fn check_version(
     schema: &Schema,
     before: Option<&Schema>,
@@ -122,8 +123,8 @@ pub(crate) fn with_children(ty: &Type, children: Vec<NestedFieldRef>) -> Type {
     }
 }
 
-/// The position of `name` among `names`: spelled exactly so, or else the only one that differs
-/// by letter case alone.
+/// Returns the index of `name` among `names`: an exact match, or else the only name that differs by
+/// letter case alone.
 #[cfg_attr(feature = "internal", visibility::make(pub))]
 pub(crate) fn find_field<'a>(
     names: impl Iterator<Item = &'a str> + Clone,
@@ -132,7 +133,7 @@ pub(crate) fn find_field<'a>(
     names.clone().position(|known| known == name).or_else(|| {
         let lower = name.to_lowercase();
         let mut alike = names.enumerate().filter(|(_, known)| known.to_lowercase() == lower);
-        alike.next().filter(|_| alike.next().is_none()).map(|(at, _)| at)
+        alike.next().filter(|_| alike.next().is_none()).map(|(index, _)| index)
     })
 }
 
@@ -141,15 +142,15 @@ pub fn arrow_schema(schema: &Schema) -> Result<arrow_schema::SchemaRef> {
     iceberg::arrow::schema_to_arrow_schema(schema).map(Arc::new).map_err(refused)
 }
 
-/// Where a field lies that is inside no list or map: its position in each enclosing struct.
+/// The path to a field that is not inside a list or a map: its index in each enclosing struct.
 #[derive(Clone, Debug)]
 pub(crate) struct FieldPath(Vec<usize>);
 
 impl FieldPath {
     pub fn find(fields: &StructType, id: i32) -> Option<Self> {
-        fields.fields().iter().enumerate().find_map(|(at, field)| match &*field.field_type {
-            _ if field.id == id => Some(Self(vec![at])),
-            Type::Struct(inner) => Some(Self([vec![at], Self::find(inner, id)?.0].concat())),
+        fields.fields().iter().enumerate().find_map(|(index, field)| match &*field.field_type {
+            _ if field.id == id => Some(Self(vec![index])),
+            Type::Struct(inner) => Some(Self([vec![index], Self::find(inner, id)?.0].concat())),
             _ => None,
         })
     }
@@ -162,8 +163,8 @@ impl FieldPath {
     /// The field's values, null wherever a struct around it is null.
     pub fn values(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         let mut array = batch.column(self.root()).clone();
-        for at in &self.0[1..] {
-            let child = array.as_struct().column(*at);
+        for index in &self.0[1..] {
+            let child = array.as_struct().column(*index);
             let nulls = NullBuffer::union(array.nulls(), child.nulls());
             let data = child.to_data().into_builder().nulls(nulls).build();
             array = make_array(data.map_err(Error::internal)?);

@@ -8,7 +8,7 @@ use crate::manifest::{Content, DataFile, FileFormat, ManifestEntry, ManifestFile
 use crate::partition::partition_label;
 use crate::{Error, Result, TableMetadata};
 
-/// Each total of a summary, and the counters that add to it and take from it.
+/// Each total of a snapshot summary, with the counters that add to it and subtract from it.
 const TOTALS: [(&str, &str, &str); 6] = [
     ("total-records", "added-records", "deleted-records"),
     ("total-files-size", "added-files-size", "removed-files-size"),
@@ -93,16 +93,17 @@ pub fn summarize(
 /// A manifest of the next snapshot.
 #[derive(Debug)]
 pub enum Planned {
-    /// One that is listed as it is.
+    /// A manifest that is listed unchanged.
     Keep(ManifestFile),
-    /// One to be written from the entries of these.
+    /// A new manifest, to be written from the entries of these manifests.
     Merge(Vec<ManifestFile>),
 }
 
 /// Decides which of `manifests`, newest first, to merge, as `commit.manifest.*` says.
 ///
-/// Neighbours of one kind are packed toward the target size from the oldest end. The newest group
-/// is merged only when it has grown to the minimum count, so most commits merge nothing.
+/// Neighbouring manifests with the same content and partition spec are packed toward the target
+/// size, starting from the oldest. The newest group is merged only when it has grown to the minimum
+/// count, so most commits merge nothing.
 pub fn plan_merges(table: &TableMetadata, manifests: Vec<ManifestFile>) -> Result<Vec<Planned>> {
     let policy = table.properties().merge_policy()?;
     let mut kinds = BTreeMap::<_, Vec<Vec<ManifestFile>>>::new();
@@ -132,7 +133,8 @@ pub fn plan_merges(table: &TableMetadata, manifests: Vec<ManifestFile>) -> Resul
     Ok(planned)
 }
 
-/// `entry` as a manifest that snapshot `snapshot_id` writes must hold it, if at all.
+/// Returns `entry` as it must appear in a manifest that snapshot `snapshot_id` rewrites, or `None`
+/// if an earlier snapshot deleted the file.
 pub fn carry_over(entry: ManifestEntry, snapshot_id: i64) -> Option<ManifestEntry> {
     match entry.status {
         _ if entry.snapshot_id == snapshot_id => Some(entry),
@@ -148,13 +150,15 @@ pub fn is_ours(snapshot: &Snapshot) -> bool {
     snapshot.summary().additional_properties.get("engine-name").is_some_and(|name| name == "calve")
 }
 
-/// The count called `name` in the summary of `snapshot`. Writers leave out those that are zero.
+/// Returns the counter `name` from the summary of `snapshot`. Writers leave out counters that are
+/// zero.
 pub fn summary_count(snapshot: &Snapshot, name: &str) -> u64 {
     let count = snapshot.summary().additional_properties.get(name);
     count.and_then(|count| count.parse().ok()).unwrap_or(0)
 }
 
-/// Sorts snapshots from the oldest. In format v1 all have one sequence number, so time decides.
+/// Returns a key that sorts snapshots from the oldest. In format v1 all snapshots have the same
+/// sequence number, so the timestamp decides.
 pub fn commit_order(snapshot: &Snapshot) -> (i64, i64) {
     (snapshot.sequence_number(), snapshot.timestamp_ms())
 }
@@ -162,8 +166,8 @@ pub fn commit_order(snapshot: &Snapshot) -> (i64, i64) {
 /// The key in the summary of a snapshot that has no parent, although another branch has history.
 pub const STARTS_HISTORY: &str = "calve.starts-history";
 
-/// Fails if `snapshot` says that it added files, and none of its `manifests` says so too. That is
-/// so where a tool has rounded the ids in the table's JSON.
+/// Fails if the summary of `snapshot` says that it added files, but none of its `manifests` was
+/// added by it. That happens when a tool has rounded the ids in the table's JSON.
 pub fn check_additions(snapshot: &Snapshot, manifests: &[ManifestFile]) -> Result<()> {
     let id = snapshot.snapshot_id();
     let added = snapshot.summary().additional_properties.get("added-data-files");
@@ -177,8 +181,8 @@ pub fn check_additions(snapshot: &Snapshot, manifests: &[ManifestFile]) -> Resul
     Ok(())
 }
 
-/// Whether `snapshot` is the first of its line of history. A missing parent alone does not show
-/// it, since PyIceberg clears the parent of a snapshot when it expires that parent.
+/// Whether `snapshot` is the first of its line of history. A missing parent alone does not prove
+/// that, since PyIceberg clears the parent of a snapshot when it expires that parent.
 pub fn is_first(snapshot: &Snapshot) -> bool {
     let summary = &snapshot.summary().additional_properties;
     let count = |name| summary_count(snapshot, name);

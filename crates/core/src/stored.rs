@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::{Error, Result};
 
-/// What every version of a document has.
+/// The field that every version of a document has.
 #[derive(Deserialize)]
 pub(crate) struct Head {
     version: u32,
@@ -20,7 +20,8 @@ impl Head {
     }
 }
 
-/// Reads a document that must be of `version`. Any other is refused by its number, whatever its layout.
+/// Reads a document that must be of `version`. Any other version is refused by its number, whatever
+/// its layout.
 pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8], version: u32) -> Result<T> {
     serde_json::from_slice::<Head>(json).map_err(Error::corrupt)?.check(version)?;
     serde_json::from_slice(json).map_err(Error::corrupt)

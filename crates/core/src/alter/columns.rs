@@ -16,7 +16,7 @@ type Fields = Vec<NestedFieldRef>;
 
 pub(super) fn alter(table: &TableMetadata, alteration: &Alteration) -> Result<Vec<TableUpdate>> {
     let before = table.schema();
-    let fields = altered(table, alteration)?;
+    let fields = altered_fields(table, alteration)?;
     let schema = Schema::builder()
         .with_schema_id(table.next_schema_id())
         .with_fields(fields)
@@ -33,7 +33,7 @@ pub(super) fn alter(table: &TableMetadata, alteration: &Alteration) -> Result<Ve
     Ok(updates)
 }
 
-fn altered(table: &TableMetadata, alteration: &Alteration) -> Result<Fields> {
+fn altered_fields(table: &TableMetadata, alteration: &Alteration) -> Result<Fields> {
     use Alteration as A;
     let all = table.schema().as_struct().fields().to_vec();
     match alteration {
@@ -44,26 +44,26 @@ fn altered(table: &TableMetadata, alteration: &Alteration) -> Result<Fields> {
                 let why = "the rows that exist have no value for it";
                 return Err(Error::invalid(format!("{:?} cannot be NOT NULL: {why}", field.name)));
             }
-            check_free(fields, &field.name)?;
+            check_name_unused(fields, &field.name)?;
             let numbered = renumber(&[field.into()], &mut table.last_column_id())?;
             numbered.into_iter().try_for_each(|field| place(fields, field, position))
         }),
-        A::DropColumn(path) => edit_sibling(all, path, &|fields, at| {
-            check_unused(table, &fields.remove(at))?;
+        A::DropColumn(path) => edit_sibling(all, path, &|fields, index| {
+            check_unused(table, &fields.remove(index))?;
             match fields.is_empty() {
                 true => Err(Error::invalid("the last column of a table or a struct must stay")),
                 false => Ok(()),
             }
         }),
-        A::RenameColumn(path, name) => edit_sibling(all, path, &|fields, at| {
-            let mut field = fields.remove(at);
-            check_free(fields, name)?;
+        A::RenameColumn(path, name) => edit_sibling(all, path, &|fields, index| {
+            let mut field = fields.remove(index);
+            check_name_unused(fields, name)?;
             Arc::make_mut(&mut field).name.clone_from(name);
-            fields.insert(at, field);
+            fields.insert(index, field);
             Ok(())
         }),
-        A::MoveColumn(path, position) => edit_sibling(all, path, &|fields, at| {
-            let field = fields.remove(at);
+        A::MoveColumn(path, position) => edit_sibling(all, path, &|fields, index| {
+            let field = fields.remove(index);
             place(fields, field, position)
         }),
         A::WidenColumn(path, ty) => edit_field(all, path, &|field| widen(field, ty)),
@@ -93,8 +93,9 @@ fn widen(field: &mut NestedField, ty: &Type) -> Result<()> {
         return Err(Error::invalid(message).with_hint(hint));
     }
     for default in [&mut field.initial_default, &mut field.write_default] {
-        let json =
-            default.as_ref().map(|own| crate::constant::literal_json(own, &field.field_type));
+        let json = default
+            .as_ref()
+            .map(|literal| crate::constant::literal_json(literal, &field.field_type));
         *default = json.and_then(|json| crate::constant::json_literal(&json, ty));
     }
     *field.field_type = ty.clone();
@@ -106,8 +107,9 @@ fn position_of(fields: &[NestedFieldRef], name: &str) -> Result<usize> {
         .ok_or_else(|| Error::invalid(format!("there is no column {name:?}")))
 }
 
-/// Spark cannot tell apart names that differ only by case.
-fn check_free(fields: &[NestedFieldRef], name: &str) -> Result<()> {
+/// Fails if a field is called `name` in any letter case, because Spark cannot tell such names
+/// apart.
+fn check_name_unused(fields: &[NestedFieldRef], name: &str) -> Result<()> {
     match fields.iter().find(|field| field.name.to_lowercase() == name.to_lowercase()) {
         Some(field) => Err(Error::invalid(format!("there is a column {:?} already", field.name))),
         None => Ok(()),
@@ -115,12 +117,12 @@ fn check_free(fields: &[NestedFieldRef], name: &str) -> Result<()> {
 }
 
 fn place(fields: &mut Fields, field: NestedFieldRef, position: &Position) -> Result<()> {
-    let at = match position {
+    let index = match position {
         Position::Last => fields.len(),
         Position::First => 0,
         Position::After(name) => position_of(fields, name)? + 1,
     };
-    fields.insert(at, field);
+    fields.insert(index, field);
     Ok(())
 }
 
@@ -128,14 +130,14 @@ fn check_unused(table: &TableMetadata, field: &NestedField) -> Result<()> {
     let mut partitions = table.spec().fields().iter().filter(|f| f.transform != Transform::Void);
     let user = if table.schema().identifier_field_ids().any(|id| id == field.id) {
         "key"
-    } else if partitions.any(|own| own.source_id == field.id) {
+    } else if partitions.any(|used| used.source_id == field.id) {
         "partitioning"
-    } else if table.spec().fields().iter().any(|own| own.source_id == field.id) {
+    } else if table.spec().fields().iter().any(|used| used.source_id == field.id) {
         "partition spec, which in format version 1 keeps its dropped fields"
-    } else if table.sort_order().fields.iter().any(|own| own.source_id == field.id) {
+    } else if table.sort_order().fields.iter().any(|used| used.source_id == field.id) {
         "sort order"
     } else {
-        return children(&field.field_type).iter().try_for_each(|own| check_unused(table, own));
+        return children(&field.field_type).iter().try_for_each(|child| check_unused(table, child));
     };
     Err(Error::invalid(format!("column {:?} is in the table's {user}", field.name)))
 }
@@ -147,16 +149,16 @@ fn edit_field(
     edit: &dyn Fn(&mut NestedField) -> Result<()>,
 ) -> Result<Fields> {
     let (name, rest) = path.split_first().ok_or_else(|| Error::invalid("no column is named"))?;
-    let at = position_of(&fields, name)?;
-    let field = Arc::make_mut(&mut fields[at]);
+    let index = position_of(&fields, name)?;
+    let field = Arc::make_mut(&mut fields[index]);
     let inner = children(&field.field_type);
     let implied = match (&*field.field_type, rest.first().map(|next| next.to_lowercase())) {
         (_, None) => return edit(field).map(|()| fields),
         (Type::Map(_), Some(next)) if next == "key" => {
             return Err(Error::invalid(format!("the keys of map {name:?} cannot be altered")));
         }
-        (Type::Map(_), Some(next)) => Some("value").filter(|own| *own != next),
-        (Type::List(_), Some(next)) => Some("element").filter(|own| *own != next),
+        (Type::Map(_), Some(next)) => Some("value").filter(|part| *part != next),
+        (Type::List(_), Some(next)) => Some("element").filter(|part| *part != next),
         _ => None,
     };
     let rest = Vec::from_iter(implied.map(str::to_owned).into_iter().chain(rest.iter().cloned()));
@@ -196,7 +198,7 @@ fn edit_sibling(
 ) -> Result<Fields> {
     let (name, parent) = path.split_last().ok_or_else(|| Error::invalid("no column is named"))?;
     edit_struct(fields, parent, &|fields| {
-        let at = position_of(fields, name)?;
-        edit(fields, at)
+        let index = position_of(fields, name)?;
+        edit(fields, index)
     })
 }

@@ -1,4 +1,4 @@
-//! Changes to a table's columns, partitioning and properties, as updates.
+//! Turns changes to a table's schema, partition spec and properties into metadata updates.
 //!
 //! No alteration changes what a file that is already written means.
 
@@ -14,7 +14,7 @@ use iceberg::{TableRequirement, TableUpdate};
 use crate::properties::parse_format_version;
 use crate::{Error, Result, TableMetadata};
 
-/// What other engines show among a table's properties, and take from elsewhere in its metadata.
+/// Names that other engines show as table properties, but fill from other parts of the metadata.
 const RESERVED: [&str; 9] = [
     "uuid",
     "location",
@@ -35,12 +35,12 @@ pub type ColumnPath = Vec<String>;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub enum Position {
-    /// After all.
+    /// After all other columns.
     #[default]
     Last,
-    /// Before all.
+    /// Before all other columns.
     First,
-    /// After the one of this name.
+    /// After the column of this name.
     After(String),
 }
 
@@ -54,7 +54,7 @@ pub enum Alteration {
     DropColumn(ColumnPath),
     /// Gives a column a new name.
     RenameColumn(ColumnPath, String),
-    /// Promotes a column to a wider type, or leaves it the type that it has.
+    /// Promotes a column to a wider type. Its current type is accepted and changes nothing.
     WidenColumn(ColumnPath, Type),
     /// Lets a column be null.
     MakeOptional(ColumnPath),
@@ -64,7 +64,8 @@ pub enum Alteration {
     MoveColumn(ColumnPath, Position),
     /// Adds a partition field, as in `bucket(16, id)`, perhaps with a name.
     AddPartitionField(String, Option<String>),
-    /// Drops a partition field, given as for adding it or by its name.
+    /// Drops a partition field, identified by its transform, as in `bucket(16, id)`, or by its
+    /// name.
     DropPartitionField(String),
     /// Sets properties. `format-version` upgrades the table.
     SetProperties(BTreeMap<String, String>),
@@ -72,12 +73,13 @@ pub enum Alteration {
     RemoveProperties(Vec<String>),
 }
 
-/// The updates that make `alterations`, in order, and what they rest on.
+/// Returns the requirements and the updates of a commit that applies `alterations` in order.
 pub fn plan(
     table: &TableMetadata,
     alterations: &[Alteration],
 ) -> Result<(Vec<TableRequirement>, Vec<TableUpdate>)> {
-    let (mut altered, mut updates) = (table.clone(), Vec::new());
+    let mut altered = table.clone();
+    let mut updates = Vec::new();
     for alteration in alterations {
         let more = updates_of(&altered, alteration)?;
         altered = altered.updated(&more, None, 0)?;

@@ -10,9 +10,10 @@ use crate::TableMetadata;
 use crate::properties::NAME_MAPPING;
 use crate::schema::children;
 
-/// What `table` needs in order to have `schema`.
+/// Returns the property updates that `table` needs when its schema becomes `schema`.
 pub(super) fn follow(table: &TableMetadata, schema: &Schema) -> Vec<TableUpdate> {
-    let (mut removals, mut updates) = (Vec::new(), HashMap::new());
+    let mut removals = Vec::new();
+    let mut updates = HashMap::new();
     for (key, value) in table.properties().iter().filter(|(key, _)| key.starts_with("write.")) {
         let Some((setting, column)) = key.split_once(".column.") else { continue };
         let Some(id) = table.schema().field_id_by_name(column) else { continue };

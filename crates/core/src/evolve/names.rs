@@ -1,4 +1,4 @@
-//! The names that a table's columns once had, and those that no new column may have.
+//! The former names of a table's columns, and the names that a new column may not have.
 //!
 //! A producer goes on writing a column's old name after the table has renamed it. Those values
 //! belong in the renamed column, and must not become nulls or a second column.
@@ -11,20 +11,22 @@ use iceberg::spec::{FormatVersion, NestedField, NestedFieldRef, Schema, Type};
 use crate::TableMetadata;
 use crate::schema::{children, find_field, with_children};
 
-/// What a table knows of names, beyond its current columns.
+/// The former and the reserved column names of a table.
 #[derive(Clone, Debug, Default)]
 pub struct ColumnNames {
-    /// By field id.
+    /// The former names of each field, by field id.
     former: HashMap<i32, Vec<String>>,
-    /// Why each path cannot be that of a new column.
+    /// The paths that a new column cannot have, each with the reason.
     reserved: HashMap<String, &'static str>,
 }
 
 impl ColumnNames {
-    /// The names of `table`, whose schema is `current` or is about to be.
+    /// Collects the names of `table`. `current` is its current schema, or the schema that is about
+    /// to become current.
     pub fn of(table: &TableMetadata, current: &Schema) -> Self {
-        let (mut names, mut seen) = (Self::default(), HashSet::new());
-        // A name belongs to the last field that had it, even if that one has been dropped.
+        let mut names = Self::default();
+        let mut seen = HashSet::new();
+        // A name belongs to the last field that had it, even if that field has been dropped.
         for schema in std::iter::once(current).chain(table.schemas_newest_first().map(|s| &**s)) {
             names.add_former(schema.as_struct().fields(), 0, current, &mut seen);
         }
@@ -37,7 +39,8 @@ impl ColumnNames {
             .map(|path| (path, "another column has that path, counting dots as nesting"))
             .chain(lineage.map(|(_, name)| (*name, "from format version 3 that name is reserved")))
             .chain(
-                partition_fields.map(|own| (own.name.as_str(), "a partition field is called so")),
+                partition_fields
+                    .map(|field| (field.name.as_str(), "a partition field is called so")),
             )
             .map(|(path, reason)| (path.to_owned(), reason))
             .collect();
@@ -67,7 +70,8 @@ impl ColumnNames {
         self.former.get(&id).map_or(&[], Vec::as_slice)
     }
 
-    /// The position among `fields` of the one that is called `name`, or else once was.
+    /// Returns the index in `fields` of the field called `name`, or else of the field that once had
+    /// that name.
     pub fn position(&self, fields: &[NestedFieldRef], name: &str) -> Option<usize> {
         let had_name = |field: &NestedFieldRef| {
             find_field(self.former(field.id).iter().map(String::as_str), name).is_some()
@@ -81,26 +85,26 @@ impl ColumnNames {
         !self.former.is_empty()
     }
 
-    /// Why no new column can have `path`, if none can.
+    /// Returns the reason why a new column cannot have `path`, if it is reserved.
     pub fn why_reserved(&self, path: &str) -> Option<&'static str> {
         self.reserved.get(path).copied()
     }
 
-    /// The fields `found` in some input, ready for a [`union`](super::union) with `schema`. A former
-    /// name is replaced by the current one, and a field that cannot be added is left out.
+    /// Prepares the fields `found` in some input for a [`union`](super::union) with `schema`. A
+    /// former name is replaced by the current name, and a field that cannot be added is left out.
     pub fn resolve(&self, schema: &Schema, found: &[NestedFieldRef]) -> Vec<NestedFieldRef> {
         self.resolve_in(schema.as_struct().fields(), found, "", &mut HashSet::new())
     }
 
     fn resolve_in(
         &self,
-        own: &[NestedFieldRef],
+        existing: &[NestedFieldRef],
         found: &[NestedFieldRef],
         parent: &str,
         new_paths: &mut HashSet<String>,
     ) -> Vec<NestedFieldRef> {
         let resolve = |field: &NestedFieldRef| {
-            let known = self.position(own, &field.name).map(|at| &own[at]);
+            let known = self.position(existing, &field.name).map(|index| &existing[index]);
             let name = known.unwrap_or(field).name.clone();
             let path = if parent.is_empty() { name.clone() } else { format!("{parent}.{name}") };
             if known.is_none()
@@ -108,7 +112,8 @@ impl ColumnNames {
             {
                 return None;
             }
-            let (ty, inner) = (&*field.field_type, children(&field.field_type));
+            let ty = &*field.field_type;
+            let inner = children(&field.field_type);
             let resolved = match (known.map(|known| &*known.field_type), ty) {
                 // Inference takes a JSON map for a struct, whose keys are data and not names.
                 (Some(Type::Map(map)), Type::Struct(_)) => {
@@ -119,8 +124,8 @@ impl ColumnNames {
                     let entries = inner.iter().flat_map(|entry| {
                         let resolved =
                             self.resolve_in(value, &[as_value(entry)], &path, &mut HashSet::new());
-                        resolved.into_iter().map(|own| {
-                            Arc::new(NestedField { name: entry.name.clone(), ..(*own).clone() })
+                        resolved.into_iter().map(|field| {
+                            Arc::new(NestedField { name: entry.name.clone(), ..(*field).clone() })
                         })
                     });
                     entries.collect()

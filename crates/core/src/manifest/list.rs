@@ -1,4 +1,4 @@
-//! Manifest lists: the manifests of one snapshot, each with a summary by which it can be skipped.
+//! Manifest lists: the manifests of one snapshot, each with partition summaries for pruning.
 
 use bytes::Bytes;
 use iceberg::spec::{FormatVersion, PrimitiveType, Snapshot};
@@ -13,21 +13,21 @@ use crate::{Error, Result, TableMetadata, Value};
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct ManifestFile {
-    /// Where it is.
+    /// The location of the manifest.
     pub path: String,
-    /// Its size in bytes.
+    /// The size of the manifest in bytes.
     pub length: u64,
-    /// The spec of all its files.
+    /// The id of the partition spec of all files in the manifest.
     pub spec_id: i32,
-    /// Whether it lists delete files instead of data files.
+    /// Whether the manifest lists delete files instead of data files.
     pub has_deletes: bool,
-    /// The sequence number of the snapshot that wrote it.
+    /// The sequence number of the snapshot that added the manifest.
     pub sequence_number: i64,
-    /// The least sequence number of its live files.
+    /// The least data sequence number of the live files in the manifest.
     pub min_sequence_number: i64,
-    /// The snapshot that wrote it.
+    /// The id of the snapshot that added the manifest.
     pub added_snapshot_id: i64,
-    /// Of added, existing and deleted files. Early v1 writers left them out.
+    /// The counts of added, existing and deleted files. Early v1 writers left the counts out.
     pub(crate) counts: Option<[Count; 3]>,
     pub(crate) partitions: Option<Vec<FieldSummary>>,
     pub(crate) key_metadata: Option<Vec<u8>>,
@@ -67,7 +67,8 @@ impl FieldSummary {
 }
 
 impl ManifestFile {
-    /// Describes a manifest that an early v1 snapshot names directly, from its content.
+    /// Builds the description of a manifest from its `bytes`, for an early v1 snapshot that names
+    /// its manifests directly instead of in a manifest list.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn inline(path: String, bytes: &[u8], snapshot_id: i64) -> Result<Self> {
         let container = Container::open(bytes).map_err(|error| error.at(&path))?;
@@ -90,9 +91,9 @@ impl ManifestFile {
         }
     }
 
-    /// The bounds of the partition field at a position, across all its files.
-    pub(crate) fn bounds(&self, at: i32, ty: &PrimitiveType) -> Bounds<'_> {
-        let field = self.partitions.iter().flatten().nth(at as usize);
+    /// Returns the bounds of the partition field at `index`, across all files in the manifest.
+    pub(crate) fn bounds(&self, index: i32, ty: &PrimitiveType) -> Bounds<'_> {
+        let field = self.partitions.iter().flatten().nth(index as usize);
         field.map_or(Bounds::UNKNOWN, |field| field.bounds(ty))
     }
 
@@ -101,8 +102,8 @@ impl ManifestFile {
     pub(crate) fn describe_bounds(&self, table: &TableMetadata) -> Result<Vec<(String, String)>> {
         let spec = table.spec_by_id(self.spec_id)?;
         let fields = spec.fields().iter().zip(table.partition_types(spec)?).zip(0..);
-        let described = fields.map(|((field, ty), at)| {
-            let bounds = self.bounds(at, &ty);
+        let described = fields.map(|((field, ty), index)| {
+            let bounds = self.bounds(index, &ty);
             let text = bounds.describe(&|value| literal(field.transform, value, &ty));
             let has_both = bounds.may_have_null && bounds.lower.is_some();
             (field.name.clone(), if has_both { format!("{text}, or null") } else { text })
@@ -110,19 +111,20 @@ impl ManifestFile {
         Ok(described.collect())
     }
 
-    /// How many of its entries have `status`, where that is known.
+    /// Returns how many entries of the manifest have `status`, if the manifest list records that.
     pub fn file_count(&self, status: Status) -> Option<u64> {
         self.counts.map(|counts| counts[Self::count_index(status)].files as u64)
     }
 
-    /// False if all its entries are known to be removals.
+    /// Returns false if every entry of the manifest is known to have the status `Deleted`.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn may_have_live_files(&self) -> bool {
         self.counts.is_none_or(|[added, existing, _]| added.files + existing.files > 0)
     }
 }
 
-/// Gives row ids, from `first` on, to the data manifests that have none. Says how many it used.
+/// Assigns row ids, starting at `first`, to the data manifests that have none. Returns how many ids
+/// were assigned.
 pub fn assign_row_ids(manifests: &mut [ManifestFile], first: u64) -> u64 {
     let mut used = 0;
     for manifest in manifests.iter_mut().filter(|m| !m.has_deletes && m.first_row_id.is_none()) {
@@ -137,14 +139,15 @@ pub fn read_manifest_list(bytes: &[u8]) -> Result<Vec<ManifestFile>> {
     let container = Container::open(bytes)?;
     let mut manifests = Vec::new();
     container.records((0, 1), |decoder, _| {
-        read_one(decoder, &container.shape).map(|m| manifests.push(m))
+        read_manifest_file(decoder, &container.shape).map(|m| manifests.push(m))
     })?;
     Ok(manifests)
 }
 
-fn read_one(decoder: &mut Decoder<'_>, record: &Shape) -> Option<ManifestFile> {
+fn read_manifest_file(decoder: &mut Decoder<'_>, record: &Shape) -> Option<ManifestFile> {
     let mut manifest = ManifestFile::default();
-    let (mut counts, mut counted) = ([Count::default(); 3], 0);
+    let mut counts = [Count::default(); 3];
+    let mut counted = 0;
     fields(decoder, record, |decoder, id, shape| {
         counted += usize::from(matches!(id, 504..=506 | 512..=514));
         match (id, shape) {
@@ -188,7 +191,7 @@ fn read_summary(decoder: &mut Decoder<'_>, record: &Shape) -> Option<FieldSummar
     Some(summary)
 }
 
-/// Encodes the manifest list of `snapshot`. New manifests take its sequence number.
+/// Encodes the manifest list of `snapshot`. New manifests take the snapshot's sequence number.
 pub fn write_manifest_list(
     table: &TableMetadata,
     snapshot: &Snapshot,
@@ -211,12 +214,14 @@ pub fn write_manifest_list(
         if version >= FormatVersion::V2 && manifest.counts.is_none() {
             return Err(Error::invalid(format!("{} has no file counts", manifest.path)));
         }
-        writer.record(|out| write_one(out, manifest, version, snapshot.sequence_number()))?;
+        writer.record(|out| {
+            write_manifest_file(out, manifest, version, snapshot.sequence_number())
+        })?;
     }
     writer.finish()
 }
 
-fn write_one(
+fn write_manifest_file(
     out: &mut Encoder,
     manifest: &ManifestFile,
     version: FormatVersion,
@@ -233,8 +238,9 @@ fn write_one(
         }
     }
     out.long(manifest.added_snapshot_id);
-    for at in 0..6 {
-        let count = manifest.counts.map(|c| if at < 3 { c[at].files } else { c[at - 3].rows });
+    for index in 0..6 {
+        let count =
+            manifest.counts.map(|c| if index < 3 { c[index].files } else { c[index - 3].rows });
         if v2 { out.long(count.unwrap_or(0)) } else { out.optional(count, Encoder::long) }
     }
     out.optional(manifest.partitions.as_ref(), |out, summaries| {

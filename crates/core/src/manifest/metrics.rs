@@ -1,7 +1,7 @@
-//! A file's column metrics, held in the Avro form that manifests give them.
+//! A file's column metrics, kept in the Avro encoding in which manifests store them.
 //!
-//! Planning looks at a column or two of the many that a manifest describes, and merging manifests
-//! looks at none, so decoding them all would be most of the work and all of it wasted.
+//! Planning looks at one or two of the many columns that a manifest describes, and merging
+//! manifests looks at none. Decoding all metrics would be most of the work, and would be wasted.
 
 use std::collections::BTreeMap;
 
@@ -20,14 +20,14 @@ const SIZES: usize = 0;
 const VALUES: usize = 1;
 const NULLS: usize = 2;
 const NANS: usize = 3;
-/// This map and the next hold bytes. Those before it hold longs.
+/// The maps of lower and upper bounds hold bytes. The earlier maps hold longs.
 pub(super) const LOWER: usize = 4;
 const UPPER: usize = 5;
 
 /// The metrics of all columns of one file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Metrics {
-    /// Each is an Avro array of key and value pairs, or empty if the map is absent.
+    /// Each map is an Avro array of key and value pairs, or empty if the map is absent.
     pub(super) maps: [Bytes; 6],
 }
 
@@ -35,17 +35,17 @@ pub struct Metrics {
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct ColumnMetrics {
-    /// Its bytes in the file.
+    /// The size of the column in the file, in bytes.
     pub size: Option<i64>,
-    /// Its values, nulls and NaNs included.
+    /// The number of values, including nulls and NaNs.
     pub values: Option<i64>,
-    /// Its nulls.
+    /// The number of nulls.
     pub nulls: Option<i64>,
-    /// Its NaNs.
+    /// The number of NaNs.
     pub nans: Option<i64>,
-    /// At most its least value, in the spec's binary form.
+    /// A lower bound of the values, in the spec's binary form.
     pub lower: Option<Vec<u8>>,
-    /// At least its greatest value, in the spec's binary form.
+    /// An upper bound of the values, in the spec's binary form.
     pub upper: Option<Vec<u8>>,
 }
 
@@ -114,8 +114,8 @@ impl Metrics {
             return Bounds::UNKNOWN;
         }
         let count = |map| self.find(map, id, Decoder::long);
-        // Java joins the UUID bounds of row groups in a signed order, after which they may hold in
-        // neither order.
+        // Java merges the UUID bounds of row groups in signed order, so the merged bounds may be
+        // wrong in both signed and byte order.
         let stored =
             |map| self.find(map, id, Decoder::bytes).filter(|_| *ty != PrimitiveType::Uuid);
         let bound = |map| Value::from_bytes(stored(map)?, ty);

@@ -70,37 +70,38 @@ impl FileFormat {
 }
 
 /// A data file or a delete file, as a manifest describes it.
-// Tables store its serde form in pending dead letters: keep the names, and give a new field a default.
+// Tables store this type's serde form in pending dead letters. Keep the field names, and give a new
+// field a default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DataFile {
-    /// What it holds.
+    /// Whether the file holds data, position deletes or equality deletes.
     pub content: Content,
-    /// Where it is.
+    /// The location of the file.
     pub path: String,
-    /// How it is encoded.
+    /// The file format.
     pub format: FileFormat,
-    /// The spec that `partition` follows.
+    /// The id of the partition spec that `partition` follows.
     pub spec_id: i32,
-    /// Its partition values.
+    /// The partition values of the file.
     pub partition: Partition,
-    /// How many rows or deletes it holds.
+    /// How many rows or deletes the file holds.
     pub record_count: u64,
-    /// Its size in bytes.
+    /// The size of the file in bytes.
     pub size: u64,
-    /// Counts and bounds of its columns.
+    /// The counts and bounds of each column.
     pub metrics: Metrics,
-    /// What is needed to decrypt it.
+    /// The key metadata of an encrypted file.
     pub key_metadata: Option<Vec<u8>>,
-    /// Where its row groups start.
+    /// The offsets at which the file's row groups start.
     pub split_offsets: Vec<i64>,
     /// The fields that an equality delete compares.
     pub equality_ids: Vec<i32>,
-    /// The order of its rows.
+    /// The id of the sort order of the file's rows.
     pub sort_order_id: Option<i32>,
-    /// The row id of its first row, from format v3.
+    /// The row id of the file's first row, from format v3.
     pub first_row_id: Option<i64>,
-    /// The one data file to which all its position deletes apply.
+    /// The data file to which all position deletes in this file apply, if there is only one.
     pub referenced_data_file: Option<String>,
     /// Where a deletion vector starts in its Puffin file.
     pub content_offset: Option<i64>,
@@ -108,12 +109,13 @@ pub struct DataFile {
     pub content_size: Option<i64>,
 }
 
-/// What tells one entry of a snapshot from another. Deletion vectors may share a file.
+/// Identifies a file within a snapshot by its location and content offset. The offset is needed
+/// because deletion vectors may share a Puffin file.
 #[cfg_attr(feature = "internal", visibility::make(pub))]
 pub(crate) type FileId = (String, Option<i64>);
 
 impl DataFile {
-    /// Its location, and for a deletion vector its place there.
+    /// Returns the file's location, with the content offset if it is a deletion vector.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn id(&self) -> FileId {
         (self.path.clone(), self.content_offset)
@@ -125,33 +127,33 @@ impl DataFile {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Status {
-    /// It kept the file.
+    /// The snapshot kept the file.
     #[default]
     Existing,
-    /// It added the file.
+    /// The snapshot added the file.
     Added,
-    /// It removed the file.
+    /// The snapshot removed the file.
     Deleted,
 }
 
-/// One line of a manifest, with what it inherits from the manifest list filled in.
+/// One entry of a manifest, with the values that it inherits from the manifest list filled in.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ManifestEntry {
     /// Whether the file was added, kept or removed.
     pub status: Status,
-    /// The snapshot that added or removed it.
+    /// The id of the snapshot that added or removed the file.
     pub snapshot_id: i64,
-    /// The age of its rows, which decides which deletes apply to them.
+    /// The data sequence number, which decides which deletes apply to the file's rows.
     pub sequence_number: i64,
-    /// The sequence number of the snapshot that added it, where known.
+    /// The sequence number of the snapshot that added the file, if known.
     pub file_sequence_number: Option<i64>,
     /// The file.
     pub file: DataFile,
 }
 
-/// The sequence number of what is not committed yet. It is left out of a manifest, so that the
-/// manifest can serve in every attempt at the commit.
+/// The sequence number of an entry or a manifest that is not committed yet. It is not written to
+/// the manifest, so that every attempt at the commit can reuse the manifest.
 pub(crate) const UNASSIGNED: i64 = -1;
 
 impl ManifestEntry {

@@ -19,7 +19,7 @@ pub fn read_manifest(
     read_manifest_part(bytes, manifest, spec, (0, 1), visit)
 }
 
-/// As [`read_manifest`], for one of several parts that can be decoded at once. Parts 0 to
+/// Like [`read_manifest`], for one of several parts that can be decoded in parallel. Parts 0 to
 /// `parts - 1` hold all the entries, in order.
 pub fn read_manifest_part(
     bytes: &[u8],
@@ -30,7 +30,7 @@ pub fn read_manifest_part(
 ) -> Result<()> {
     let container = Container::open(bytes).map_err(|error| error.at(&manifest.path))?;
     let mut next_row_id = manifest.first_row_id;
-    // Row ids are counted from the first entry on, so the first part then takes them all.
+    // Row ids are counted from the first entry, so with row ids the first part reads every entry.
     let parts = if next_row_id.is_some() { 1 } else { parts.max(1) };
     let read = container.records((part, parts), |decoder, block| {
         let mut entry = read_entry(decoder, &container.shape, block, manifest, spec)?;
@@ -93,7 +93,8 @@ fn read_entry(
     if entry.status == Status::Added || manifest.sequence_number == 0 {
         entry.file_sequence_number.get_or_insert(manifest.sequence_number);
     }
-    // Rows that were listed as deletes, or the reverse, would be passed over.
+    // A data file in a delete manifest, or the reverse, would be silently skipped, so it is
+    // refused.
     let is_misfiled = manifest.has_deletes == (entry.file.content == Content::Data);
     (!entry.file.path.is_empty() && !is_misfiled).then_some(entry)
 }
@@ -143,7 +144,7 @@ fn read_file(
     })
 }
 
-/// The bytes of a metrics map. One with a layout other than the spec's is left out.
+/// Returns the encoded bytes of a metrics map. A map whose layout is not the spec's is dropped.
 fn take_map(
     decoder: &mut Decoder<'_>,
     shape: &Shape,
@@ -176,7 +177,8 @@ fn take_map(
     Some(block.slice_ref(&start[..start.len() - decoder.0.len()]))
 }
 
-/// Values are matched to the spec by id. Early v1 writers numbered them anew, so then by position.
+/// Reads a partition tuple. Values are matched to the spec by field id, or by position where an
+/// early v1 writer renumbered the fields.
 fn read_partition(
     decoder: &mut Decoder<'_>,
     record: &Shape,
@@ -187,9 +189,9 @@ fn read_partition(
         |field: &Field| spec.fields().iter().position(|f| i64::from(f.field_id) == field.id);
     let by_id = fields.iter().all(|field| position(field).is_some());
     let mut partition = vec![None; spec.fields().len()];
-    for (at, field) in fields.iter().enumerate() {
+    for (index, field) in fields.iter().enumerate() {
         let value = read_value(decoder, &field.shape)?;
-        if let Some(slot) = partition.get_mut(if by_id { position(field)? } else { at }) {
+        if let Some(slot) = partition.get_mut(if by_id { position(field)? } else { index }) {
             *slot = value;
         }
     }

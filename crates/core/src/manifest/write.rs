@@ -1,4 +1,4 @@
-//! Encodes a manifest, and sums it up for the manifest list.
+//! Encodes a manifest, and summarizes it for the manifest list.
 
 use bytes::Bytes;
 use iceberg::spec::{FormatVersion, PrimitiveType};
@@ -10,7 +10,8 @@ use crate::avro::{Codec, ContainerWriter, Encoder};
 use crate::value::{decimal_width, one_nan};
 use crate::{Error, Result, TableMetadata, Value};
 
-/// The manifest by which snapshot `snapshot_id` of `table` lists `entries`, to be stored at `path`.
+/// Encodes a manifest of `entries` for snapshot `snapshot_id` of `table`, to be stored at `path`.
+/// Returns its bytes and its entry for the manifest list.
 ///
 /// The entries must share one spec, and be all data or all deletes.
 pub fn write_manifest(
@@ -69,17 +70,22 @@ pub fn write_manifest(
             .unwrap_or(UNASSIGNED),
         added_snapshot_id: snapshot_id,
         counts: Some(counts),
-        partitions: types.iter().enumerate().map(|(at, ty)| summarize(entries, at, ty)).collect(),
+        partitions: types
+            .iter()
+            .enumerate()
+            .map(|(index, ty)| summarize(entries, index, ty))
+            .collect(),
         key_metadata: None,
         first_row_id: None,
     };
     Ok((bytes, manifest))
 }
 
-/// The summary of one partition field, unless engines would read it differently. A summary without
-/// bounds says that every value is null, so the manifest must then do without any.
-fn summarize(entries: &[ManifestEntry], at: usize, ty: &PrimitiveType) -> Option<FieldSummary> {
-    let all = || entries.iter().map(|entry| entry.file.partition[at].as_ref());
+/// Returns the summary of one partition field, or `None` if engines would read its bounds
+/// differently. A summary without bounds means that every value is null, so in that case the
+/// manifest gets no summaries at all.
+fn summarize(entries: &[ManifestEntry], index: usize, ty: &PrimitiveType) -> Option<FieldSummary> {
+    let all = || entries.iter().map(|entry| entry.file.partition[index].as_ref());
     let values = || all().flatten().filter(|value| !value.is_nan());
     let (lower, upper) =
         (values().min_by(|a, b| a.total_cmp(b)), values().max_by(|a, b| a.total_cmp(b)));

@@ -22,10 +22,11 @@ const DEFAULTS: [&str; 2] = ["initial-default", "write-default"];
 pub(super) struct ReadableSchema {
     /// The columns whose types Calve supports.
     pub schema: Arc<Schema>,
-    /// The name and the type of each other column.
+    /// The name and the type of each column whose type Calve does not support.
     pub unsupported: Vec<(String, String)>,
-    /// The same of each column that is or holds an `unknown`. The `iceberg` crate lacks that type,
-    /// so `schema` has `string` in its place, which no file holds and which so reads as null.
+    /// The name and the type of each column that is or holds an `unknown`. The `iceberg` crate
+    /// lacks that type, so `schema` has `string` in its place. No file holds such a column, so it
+    /// reads as null.
     pub unknown: Vec<(String, String)>,
 }
 
@@ -40,7 +41,11 @@ impl TableMetadata {
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn check_columns_writable(&self) -> Result<()> {
         let ReadableSchema { unsupported, unknown, .. } = &*self.schemas.current.value;
-        unsupported.iter().chain(unknown).next().map_or(Ok(()), |c| Err(refusal(c, "write")))
+        unsupported
+            .iter()
+            .chain(unknown)
+            .next()
+            .map_or(Ok(()), |c| Err(unsupported_column(c, "write")))
     }
 
     /// Fails if `text`, a filter or a list of columns, names an
@@ -48,10 +53,13 @@ impl TableMetadata {
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn check_columns_readable(&self, schema_id: i32, text: &str) -> Result<()> {
         let mut columns = self.unsupported_columns(schema_id).iter();
-        columns.find(|(name, _)| mentions(text, name)).map_or(Ok(()), |c| Err(refusal(c, "read")))
+        columns
+            .find(|(name, _)| mentions(text, name))
+            .map_or(Ok(()), |c| Err(unsupported_column(c, "read")))
     }
 
-    /// Fails if the table's format version or its partition fields rule out what is new in `schema`.
+    /// Fails if the table's format version or its partition field names forbid what is new in
+    /// `schema`.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn check_new_schema(&self, schema: &Schema) -> Result<()> {
         check_version(schema, Some(self.schema()), self.format_version())?;
@@ -79,16 +87,16 @@ impl TableMetadata {
     pub(crate) fn schema_text(&self) -> String {
         let ReadableSchema { schema, unsupported, unknown } = &*self.schemas.current.value;
         let fields = schema.as_struct().fields().iter();
-        let own = fields.filter(|field| unknown.iter().all(|(name, _)| *name != field.name));
-        let own = Schema::builder().with_fields(own.cloned()).build();
-        let own = own.iter().map(format_schema).filter(|text| !text.is_empty());
+        let writable = fields.filter(|field| unknown.iter().all(|(name, _)| *name != field.name));
+        let writable = Schema::builder().with_fields(writable.cloned()).build();
+        let writable = writable.iter().map(format_schema).filter(|text| !text.is_empty());
         let others = unknown.iter().chain(unsupported);
         let others = others.map(|(name, ty)| format!("{} {ty}", quote_name(name)));
-        own.chain(others).collect::<Vec<_>>().join(", ")
+        writable.chain(others).collect::<Vec<_>>().join(", ")
     }
 }
 
-fn refusal((name, ty): &(String, String), verb: &str) -> Error {
+fn unsupported_column((name, ty): &(String, String), verb: &str) -> Error {
     Error::unsupported(format!("column {name:?} is of type {ty}, which Calve cannot {verb}"))
 }
 
@@ -112,11 +120,14 @@ pub(super) fn read_schema(json: &RawValue) -> Result<ReadableSchema> {
         }
     }
     let json: SchemaJson = serde_json::from_str(json.get()).map_err(Error::corrupt)?;
-    let (mut fields, mut unsupported, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
+    let mut fields = Vec::new();
+    let mut unsupported = Vec::new();
+    let mut unknown = Vec::new();
     for stated in &json.fields {
         let name = stated["name"].as_str().ok_or_else(|| Error::corrupt("a column has no name"))?;
-        let (mut field, mut has_unknown) = (stated.clone(), false);
-        respell(&mut field, &mut has_unknown);
+        let mut field = stated.clone();
+        let mut has_unknown = false;
+        normalize_json(&mut field, &mut has_unknown);
         let described = || (name.to_owned(), describe(stated));
         let mut defaults = HashMap::new();
         take_defaults(&mut field, &mut defaults);
@@ -131,15 +142,15 @@ pub(super) fn read_schema(json: &RawValue) -> Result<ReadableSchema> {
         }
     }
     let schema = Schema::builder().with_schema_id(json.schema_id).with_fields(fields);
-    // A table with a column set aside is never written, so it needs no key.
+    // A table with an unsupported column is never written, so it needs no identifier fields.
     let key = json.identifier_field_ids.filter(|_| unsupported.is_empty()).unwrap_or_default();
     let schema = schema.with_identifier_field_ids(key).build();
     let schema = schema.map_err(|error| Error::corrupt(error.message()))?.into();
     Ok(ReadableSchema { schema, unsupported, unknown })
 }
 
-/// Rewrites what the spec allows in a field or a type, and the `iceberg` crate does not take.
-fn respell(json: &mut Json, has_unknown: &mut bool) {
+/// Rewrites JSON of a field or a type that the spec allows but the `iceberg` crate rejects.
+fn normalize_json(json: &mut Json, has_unknown: &mut bool) {
     let Some(object) = json.as_object_mut() else { return };
     object.retain(|key, value| !(DEFAULTS.contains(&key.as_str()) && value.is_null()));
     let ty =
@@ -149,9 +160,9 @@ fn respell(json: &mut Json, has_unknown: &mut bool) {
             ("type" | "element" | "key" | "value", Json::String(name), _) if name == "unknown" => {
                 (*value, *has_unknown) = ("string".into(), true);
             }
-            ("type" | "element" | "key" | "value", ..) => respell(value, has_unknown),
+            ("type" | "element" | "key" | "value", ..) => normalize_json(value, has_unknown),
             ("fields", Json::Array(fields), _) => {
-                fields.iter_mut().for_each(|field| respell(field, has_unknown));
+                fields.iter_mut().for_each(|field| normalize_json(field, has_unknown));
             }
             (key, stated, Some(whole @ Type::Primitive(ty)))
                 if DEFAULTS.contains(&key)
@@ -167,7 +178,7 @@ fn respell(json: &mut Json, has_unknown: &mut bool) {
     }
 }
 
-/// The two defaults of some fields, by field id.
+/// The initial default and the write default of each field, by field id.
 type Defaults = HashMap<i64, [Option<Json>; 2]>;
 
 /// Moves the defaults out of a field or a type, since the `iceberg` crate cannot read them all.
@@ -184,16 +195,16 @@ fn take_defaults(json: &mut Json, defaults: &mut Defaults) {
     }
 }
 
-/// `field` with the defaults that were taken from it, unless one is not of its type.
+/// Returns `field` with its defaults restored, or `None` if a default is not of its field's type.
 fn with_defaults(field: &NestedField, defaults: &Defaults) -> Option<NestedFieldRef> {
     let inner = children(&field.field_type);
     let inner = inner.iter().map(|child| with_defaults(child, defaults)).collect::<Option<_>>()?;
     let field_type = Box::new(with_children(&field.field_type, inner));
-    let default = |at: usize| match defaults.get(&field.id.into()).and_then(|own| own[at].as_ref())
-    {
-        Some(json) => json_literal(json, &field_type).map(Some),
-        None => Some(None),
-    };
+    let default =
+        |index: usize| match defaults.get(&field.id.into()).and_then(|pair| pair[index].as_ref()) {
+            Some(json) => json_literal(json, &field_type).map(Some),
+            None => Some(None),
+        };
     let (initial_default, write_default) = (default(0)?, default(1)?);
     Some(Arc::new(NestedField { field_type, initial_default, write_default, ..field.clone() }))
 }
@@ -221,9 +232,10 @@ fn describe(field: &Json) -> String {
 /// The JSON of a schema. The defaults are written here, because the `iceberg` crate panics on
 /// zoned times before 1970, and fills a struct's default with nulls.
 pub(super) fn schema_json(schema: &Schema) -> Result<Json> {
-    fn bare(fields: &[NestedFieldRef]) -> Vec<NestedFieldRef> {
+    fn without_defaults(fields: &[NestedFieldRef]) -> Vec<NestedFieldRef> {
         let field = |field: &NestedFieldRef| {
-            let ty = with_children(&field.field_type, bare(&children(&field.field_type)));
+            let ty =
+                with_children(&field.field_type, without_defaults(&children(&field.field_type)));
             let doc = field.doc.clone();
             NestedField { doc, ..NestedField::new(field.id, &field.name, ty, field.required) }
                 .into()
@@ -249,7 +261,7 @@ pub(super) fn schema_json(schema: &Schema) -> Result<Json> {
     }
     let without = Schema::builder()
         .with_schema_id(schema.schema_id())
-        .with_fields(bare(schema.as_struct().fields()))
+        .with_fields(without_defaults(schema.as_struct().fields()))
         .with_identifier_field_ids(schema.identifier_field_ids())
         .build();
     let mut json =

@@ -1,4 +1,4 @@
-//! What a new table is to be, and whether an existing table is that.
+//! The definition of a new table, and the check that an existing table matches a definition.
 
 use std::collections::BTreeMap;
 
@@ -14,8 +14,8 @@ use crate::syntax::{
 };
 use crate::{Error, Result, Setting};
 
-/// The layout and the settings of a table, apart from its columns. What is left out takes its
-/// default in a new table, and matches anything in an existing one.
+/// The layout and the settings of a table, apart from its columns. An option that is left out takes
+/// its default in a new table, and matches anything in an existing table.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct TableDefinition {
@@ -23,7 +23,7 @@ pub struct TableDefinition {
     pub partition_by: Option<String>,
     /// The sort order, as in `ts desc, id`.
     pub sort_by: Option<String>,
-    /// The names of the identifier columns. They become required.
+    /// The names of the identifier columns. These columns become required.
     pub key: Option<String>,
     /// The format version. The default is 2.
     pub format_version: Option<FormatVersion>,
@@ -34,7 +34,7 @@ pub struct TableDefinition {
 }
 
 impl TableDefinition {
-    /// The updates that make this table, with `schema`, out of nothing.
+    /// Returns the updates that create this table with `schema`.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn updates(
         &self,
@@ -42,7 +42,7 @@ impl TableDefinition {
         location: &str,
         uuid: Uuid,
     ) -> Result<Vec<TableUpdate>> {
-        let schema = self.keyed(schema)?;
+        let schema = self.with_identifier_fields(schema)?;
         let format_version = self.wanted_version()?.unwrap_or(FormatVersion::V2);
         crate::schema::check_version(&schema, None, format_version)?;
         let defaults = NEW_TABLE_DEFAULTS.iter().map(|(k, v)| ((*k).to_owned(), (*v).to_owned()));
@@ -67,7 +67,7 @@ impl TableDefinition {
     /// Fails if anything stated here, or `schema`, contradicts `table`.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn check(&self, schema: Option<&Schema>, table: &TableMetadata) -> Result<()> {
-        let agree = |what: &str, wanted: Option<String>, actual: String| match wanted {
+        let check_matches = |what: &str, wanted: Option<String>, actual: String| match wanted {
             Some(wanted) if wanted != actual => {
                 let actual =
                     if actual.is_empty() { "none".to_owned() } else { format!("`{actual}`") };
@@ -79,37 +79,42 @@ impl TableDefinition {
             _ => Ok(()),
         };
         let columns = table.schema();
-        let schema = schema.map(|schema| self.keyed(schema)).transpose()?;
+        let schema = schema.map(|schema| self.with_identifier_fields(schema)).transpose()?;
         // A job that has evolved its table must still start with the same command.
         let had = |text: &String| {
             table.schemas.all.values().any(|old| format_schema(&old.value.schema) == *text)
         };
-        agree(
+        check_matches(
             "schema",
             schema.as_ref().map(format_schema).filter(|text| !had(text)),
             format_schema(columns),
         )?;
         let spec = |spec: &PartitionSpec| format_partition_spec(spec, columns);
-        agree("partitioning", self.spec(columns)?.as_ref().map(spec), spec(table.spec()))?;
+        check_matches("partitioning", self.spec(columns)?.as_ref().map(spec), spec(table.spec()))?;
         let order = |order: &SortOrder| format_sort_order(order, columns);
-        agree("sort order", self.order(columns)?.as_ref().map(order), order(table.sort_order()))?;
-        let key = self.key.as_ref().map(|_| self.keyed(columns)).transpose()?;
-        agree("key", key.as_ref().map(format_key), format_key(columns))?;
+        check_matches(
+            "sort order",
+            self.order(columns)?.as_ref().map(order),
+            order(table.sort_order()),
+        )?;
+        let key = self.key.as_ref().map(|_| self.with_identifier_fields(columns)).transpose()?;
+        check_matches("key", key.as_ref().map(format_key), format_key(columns))?;
         let number = |version: FormatVersion| (version as u8).to_string();
-        agree(
+        check_matches(
             "format version",
             self.wanted_version()?.map(number),
             number(table.format_version()),
         )?;
         let location = self.location.as_ref().map(|l| l.trim_end_matches('/').to_owned());
-        agree("location", location, table.location().to_owned())?;
+        check_matches("location", location, table.location().to_owned())?;
         self.stored_properties().try_for_each(|(name, value)| {
             let actual = table.properties().get(&name).unwrap_or_default().to_owned();
-            agree(&format!("property {name}"), Some(value), actual)
+            check_matches(&format!("property {name}"), Some(value), actual)
         })
     }
 
-    /// The format version asked for. Java takes it among the properties too, and does not store it.
+    /// Returns the requested format version. As in Java, it may also be given as the property
+    /// `format-version`, which is not stored.
     pub fn wanted_version(&self) -> Result<Option<FormatVersion>> {
         let by_property =
             self.properties.get("format-version").map(|text| parse_format_version(text));
@@ -133,7 +138,7 @@ impl TableDefinition {
         order.transpose().map_err(|error| error.located(Setting::SortBy))
     }
 
-    fn keyed(&self, schema: &Schema) -> Result<Schema> {
+    fn with_identifier_fields(&self, schema: &Schema) -> Result<Schema> {
         let Some(key) = &self.key else { return Ok(schema.clone()) };
         let names = crate::syntax::parse_columns(key, schema)
             .map_err(|error| error.located(Setting::Key))?;
@@ -143,8 +148,8 @@ impl TableDefinition {
             std::sync::Arc::make_mut(field).required = true;
             ids.push(field.id);
         }
-        let keyed = Schema::builder().with_fields(fields).with_identifier_field_ids(ids).build();
-        keyed.map_err(|error| refused(error).located(Setting::Key))
+        let built = Schema::builder().with_fields(fields).with_identifier_field_ids(ids).build();
+        built.map_err(|error| refused(error).located(Setting::Key))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reads and writes the metadata document's JSON. A refusal names the field at fault.
+//! Reads and writes the JSON of table metadata. An error names the field at fault.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -30,7 +30,7 @@ impl Document {
         self.optional(name)?.ok_or_else(|| Error::corrupt(format!("field {name:?} is missing")))
     }
 
-    /// Reads the list `name`, or takes `only` as its one item where an old writer left it out.
+    /// Reads the list `name`. If an old writer left the list out, `only` becomes its single item.
     fn list<T>(
         &mut self,
         name: &str,
@@ -147,7 +147,8 @@ impl TableMetadata {
         }
     }
 
-    /// A counter that is missing or behind would give out a number that is in use.
+    /// Raises each counter to the highest number in use. A counter that is missing or behind would
+    /// otherwise assign that number again.
     fn raise_counters(&mut self) {
         for schema in self.schemas.all.values() {
             self.last_column_id = self.last_column_id.max(schema.value.schema.highest_field_id());
@@ -171,7 +172,7 @@ impl TableMetadata {
         encoder.write_all(&json).and_then(|()| encoder.finish()).map_err(Error::internal)
     }
 
-    /// The manifests of an early v1 snapshot, which names them instead of a manifest list.
+    /// Returns the manifest locations of an early v1 snapshot, which has no manifest list.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn inline_manifests(&self, snapshot_id: i64) -> Vec<String> {
         let stored = self.snapshots.iter().find(|s| s.value.snapshot_id() == snapshot_id);
@@ -220,19 +221,20 @@ impl Serialize for TableMetadata {
     }
 }
 
-/// Early v1 writers left partition field ids out. They count from 1000.
+/// Reads a partition spec. Early v1 writers left partition field ids out, so missing ids count from
+/// 1000.
 pub(super) fn read_spec(json: &RawValue) -> Result<PartitionSpec> {
     let mut spec: Json = parse(json)?;
     for (field, id) in fields_of(&mut spec).zip(1000..) {
         field.entry("field-id").or_insert(id.into());
-        admit_transform(field);
+        normalize_transform(field);
     }
     serde_json::from_value(spec).map_err(Error::corrupt)
 }
 
 fn read_sort_order(json: &RawValue) -> Result<SortOrder> {
     let mut order: Json = parse(json)?;
-    fields_of(&mut order).for_each(admit_transform);
+    fields_of(&mut order).for_each(normalize_transform);
     serde_json::from_value(order).map_err(Error::corrupt)
 }
 
@@ -243,7 +245,7 @@ fn fields_of(json: &mut Json) -> impl Iterator<Item = &mut Map<String, Json>> {
 
 /// A transform that Calve does not know, or that takes several columns, becomes `unknown`, which
 /// no filter uses and no writer accepts.
-fn admit_transform(field: &mut Map<String, Json>) {
+fn normalize_transform(field: &mut Map<String, Json>) {
     let sources = field.get("source-ids").and_then(Json::as_array).cloned().unwrap_or_default();
     if let Some(name) = field.get("transform").and_then(Json::as_str).map(str::to_lowercase) {
         let is_known = sources.len() < 2 && name.parse::<Transform>().is_ok();
@@ -284,7 +286,8 @@ impl SnapshotJson {
         if self.manifest_list.is_none() && self.manifests.is_none() {
             return Err(Error::corrupt(format!("snapshot {id} has no manifest list")));
         }
-        // A snapshot that does not say what it did may have done anything.
+        // A snapshot with no known operation may have changed any row, so it counts as an
+        // overwrite.
         let operation = match self.summary.remove("operation").as_deref() {
             Some("append") => Operation::Append,
             Some("replace") => Operation::Replace,

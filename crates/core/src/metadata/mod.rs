@@ -50,8 +50,8 @@ pub struct TableMetadata {
     snapshot_log: Vec<SnapshotLog>,
     metadata_log: Vec<MetadataLog>,
     other: BTreeMap<String, Box<RawValue>>,
-    /// For the oldest kept snapshot of a branch, the positions that a search of its expired
-    /// ancestors found, if it found any. They are not part of the document.
+    /// The positions that a search of a branch's expired ancestors found, if any, keyed by the id
+    /// of the branch's oldest retained snapshot. This map is not part of the metadata document.
     pub(crate) recalled: BTreeMap<i64, Option<Positions>>,
 }
 
@@ -68,7 +68,7 @@ impl<T> Clone for Stored<T> {
     }
 }
 
-/// The schemas, specs or sort orders of a table by id, and the one in use.
+/// The schemas, partition specs or sort orders of a table by id, and which is current.
 #[derive(Clone, Debug)]
 struct Versions<T> {
     all: BTreeMap<i64, Stored<T>>,
@@ -81,7 +81,8 @@ impl TableMetadata {
         self.format_version
     }
 
-    /// What tells this table from another of the same name. Early v1 tables have none.
+    /// The UUID that distinguishes this table from another of the same name. Early v1 tables have
+    /// none.
     pub fn uuid(&self) -> Option<Uuid> {
         self.uuid
     }
@@ -107,7 +108,7 @@ impl TableMetadata {
         &self.schemas.current.value.schema
     }
 
-    /// The current schema, then all from the newest to the oldest.
+    /// The current schema, then all schemas from the newest to the oldest.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn schemas_newest_first(&self) -> impl Iterator<Item = &Arc<Schema>> + Clone {
         let all = self.schemas.all.values().rev().map(|stored| &stored.value.schema);
@@ -134,12 +135,13 @@ impl TableMetadata {
         self.schemas.all.get(&schema_id.into()).map_or(&[], |stored| &stored.value.unsupported)
     }
 
-    /// The spec by which new files are partitioned.
+    /// The default partition spec, by which new files are partitioned.
     pub fn spec(&self) -> &Arc<PartitionSpec> {
         &self.specs.current.value
     }
 
-    /// The spec with this id, which a manifest has named.
+    /// Returns the partition spec with this id. The id comes from a manifest, so a missing spec is
+    /// an error.
     pub fn spec_by_id(&self, id: i32) -> Result<&Arc<PartitionSpec>> {
         let stored = self.specs.all.get(&id.into());
         let missing = || Error::corrupt(format!("the table has no partition spec {id}"));
@@ -151,9 +153,10 @@ impl TableMetadata {
         let types = spec.fields().iter().map(|field| {
             let source = self.schemas_newest_first().find_map(|s| s.field_by_id(field.source_id));
             let ty = source.and_then(|source| source.field_type.as_primitive_type());
-            // The values of a column that was set aside can only be shown.
-            let is_aside = !self.schemas.current.value.unsupported.is_empty();
-            let ty = ty.or(is_aside.then_some(&PrimitiveType::Binary));
+            // The partition values of an unsupported column can only be displayed, so they count as
+            // binary.
+            let has_unsupported = !self.schemas.current.value.unsupported.is_empty();
+            let ty = ty.or(has_unsupported.then_some(&PrimitiveType::Binary));
             ty.map(|ty| result_type(field.transform, ty)).ok_or_else(|| {
                 Error::corrupt(format!("partition field {:?} has no source column", field.name))
             })
@@ -161,7 +164,8 @@ impl TableMetadata {
         types.collect()
     }
 
-    /// Whether the types of a spec's values are known, as they are not under an unknown transform.
+    /// Whether manifests can be written for a partition spec. They cannot under an unknown
+    /// transform, whose result type is not known.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn can_write_manifests(&self, spec_id: i32) -> bool {
         let spec = self.spec_by_id(spec_id);
@@ -214,12 +218,13 @@ impl TableMetadata {
         self.snapshots().rfind(|snapshot| snapshot.snapshot_id() == id)
     }
 
-    /// `from`, its parent, and so on as far as they are kept.
+    /// Iterates over `from`, its parent, and so on, until a snapshot is missing from the table.
     pub fn ancestors<'a>(
         &'a self,
         from: Option<&'a Arc<Snapshot>>,
     ) -> impl Iterator<Item = &'a Arc<Snapshot>> {
-        // A parent nearly always stands before its child, so the search goes on from there.
+        // A parent is nearly always listed before its child, so the search continues from the
+        // child.
         let mut earlier = self.snapshots().rev();
         let parent = move |child: &&'a Arc<Snapshot>| {
             let id = child.parent_snapshot_id()?;

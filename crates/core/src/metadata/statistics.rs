@@ -15,7 +15,8 @@ impl TableMetadata {
         Ok(self.statistics_sizes()?.into_iter().map(|(path, _)| path).collect())
     }
 
-    /// The same locations, each with the size that the table states.
+    /// The locations of the statistics files and partition statistics files, each with the size
+    /// that the metadata states.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn statistics_sizes(&self) -> Result<Vec<(String, Option<u64>)>> {
         #[derive(serde::Deserialize)]
@@ -38,7 +39,7 @@ impl TableMetadata {
         Ok(paths)
     }
 
-    /// Forgets the files of the snapshots `ids`.
+    /// Removes the statistics files of the snapshots `ids` from the metadata.
     pub(super) fn remove_statistics(&mut self, ids: &HashSet<i64>) -> Result<()> {
         for (_, json) in
             self.other.iter_mut().filter(|(name, _)| STATISTICS.contains(&name.as_str()))

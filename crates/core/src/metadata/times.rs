@@ -1,4 +1,4 @@
-//! Corrects the times that a clock which ran ahead has left in a table.
+//! Corrects future timestamps that a writer with a fast clock has left in a table.
 //!
 //! Java refuses metadata whose logs go back in time by more than a minute. So a writer has to carry
 //! a future time forward, and a Java engine, which uses its own clock, cannot commit at all.
@@ -21,7 +21,8 @@ impl TableMetadata {
         self.last_updated_ms.saturating_sub(now_ms) > MAX_CLOCK_SKEW_MS
     }
 
-    /// This version, with every time after `now_ms` moved back to just before it, in the same order.
+    /// Returns this metadata with every timestamp after `now_ms` moved back to just before
+    /// `now_ms`, keeping their order.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn backdated(&self, now_ms: i64) -> Result<Self> {
         let mut next = self.clone();
@@ -32,7 +33,8 @@ impl TableMetadata {
             all.chain([self.last_updated_ms]).partition(|time| *time > now_ms);
         let future = Vec::from_iter(future);
         let first = (now_ms - future.len() as i64).max(past.last().map_or(0, |last| last + 1));
-        let correct = |time: i64| future.binary_search(&time).map_or(time, |at| first + at as i64);
+        let correct =
+            |time: i64| future.binary_search(&time).map_or(time, |index| first + index as i64);
         next.last_updated_ms = correct(next.last_updated_ms);
         next.snapshot_log.iter_mut().for_each(|e| e.timestamp_ms = correct(e.timestamp_ms));
         next.metadata_log.iter_mut().for_each(|e| e.timestamp_ms = correct(e.timestamp_ms));

@@ -15,13 +15,13 @@ use super::{ReadableSchema, Stored, TableMetadata, Versions};
 use crate::{Error, ErrorKind, Result};
 
 impl<T> Versions<T> {
-    /// No versions yet. `placeholder` stands in until one is chosen.
+    /// Creates an empty set. `placeholder` is current until a version is added and made current.
     fn empty(placeholder: T) -> Result<Self> {
         Ok(Self { all: BTreeMap::new(), current: Stored::new(placeholder, &())? })
     }
 
-    /// Makes a version current. As in the REST protocol, -1 is the one added last.
-    fn choose(&mut self, id: i64, what: &str) -> Result<()> {
+    /// Makes a version current. As in the REST protocol, the id -1 means the version added last.
+    fn set_current(&mut self, id: i64, what: &str) -> Result<()> {
         let chosen = if id == -1 { self.all.values().next_back() } else { self.all.get(&id) };
         self.current = chosen.cloned().ok_or_else(|| Error::invalid(format!("no {what} {id}")))?;
         Ok(())
@@ -69,7 +69,7 @@ impl TableMetadata {
         self.specs.next_id()
     }
 
-    /// The first version of a table, made by `updates` from nothing.
+    /// Creates the first metadata version of a table by applying `updates` to an empty table.
     pub fn create(updates: &[TableUpdate], now_ms: i64) -> Result<Self> {
         let schema = Schema::builder().build().map_err(Error::internal)?;
         let nothing = Self {
@@ -102,7 +102,8 @@ impl TableMetadata {
         Ok(table)
     }
 
-    /// The next version. `file` is where this version is stored, for the metadata log.
+    /// Returns the next metadata version, with `updates` applied. `file` is the location of this
+    /// version, for the metadata log.
     pub fn updated(
         &self,
         updates: &[TableUpdate],
@@ -140,18 +141,18 @@ impl TableMetadata {
             }
             U::AddSchema { schema } => self.add_schema(schema)?,
             U::SetCurrentSchema { schema_id } => {
-                self.schemas.choose((*schema_id).into(), "schema")?
+                self.schemas.set_current((*schema_id).into(), "schema")?
             }
             U::AddSpec { spec } => self.add_spec(spec)?,
             U::SetDefaultSpec { spec_id } => {
-                self.specs.choose((*spec_id).into(), "partition spec")?
+                self.specs.set_current((*spec_id).into(), "partition spec")?
             }
             U::AddSortOrder { sort_order } => {
                 let stored = Stored::new(sort_order.clone(), sort_order)?;
                 self.sort_orders.all.insert(sort_order.order_id, stored);
             }
             U::SetDefaultSortOrder { sort_order_id } => {
-                self.sort_orders.choose(*sort_order_id, "sort order")?;
+                self.sort_orders.set_current(*sort_order_id, "sort order")?;
             }
             U::RemoveSnapshots { snapshot_ids } => self.remove_snapshots(snapshot_ids)?,
             U::AddSnapshot { snapshot } => self.add_snapshot(snapshot)?,
@@ -216,7 +217,7 @@ impl TableMetadata {
         // A log with a hole in it would answer a time inside the hole with the wrong snapshot.
         let last_gone =
             self.snapshot_log.iter().rposition(|entry| ids.contains(&entry.snapshot_id));
-        self.snapshot_log.drain(..last_gone.map_or(0, |at| at + 1));
+        self.snapshot_log.drain(..last_gone.map_or(0, |index| index + 1));
         self.remove_statistics(&ids)
     }
 

@@ -1,7 +1,9 @@
-//! Follows a branch's history back to its positions, also where another engine has expired it.
+//! Searches a branch's history for its positions, even where another engine has expired that
+//! history.
 //!
-//! A copy that is merely older than the kept history proves nothing: its snapshot may have been
-//! rolled back before the expiry. It counts only once its snapshot is known to be an ancestor.
+//! The copy of the positions in a table property proves nothing merely by being older than the
+//! retained history: its snapshot may have been rolled back before the expiry. The copy counts only
+//! once its snapshot is known to be an ancestor.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,10 +15,10 @@ use super::copy::Copy;
 use crate::snapshot::{is_first, is_ours};
 use crate::{MAX_CLOCK_SKEW_MS, Result, TableMetadata};
 
-/// What some ancestors show of a branch's positions.
+/// The result of searching a run of ancestors for a branch's positions.
 pub(super) enum Trace<'a> {
     Found(Positions),
-    /// They end at this snapshot, whose own ancestors decide.
+    /// The run ends at this snapshot, so the positions depend on the snapshot's own ancestors.
     Ends(&'a Arc<Snapshot>),
 }
 
@@ -27,20 +29,22 @@ pub(super) fn trace<'a>(
     ancestors: impl Iterator<Item = &'a Arc<Snapshot>>,
 ) -> Result<Trace<'a>> {
     let none = || Ok(Trace::Found(Positions::default()));
-    let (mut oldest, mut passed) = (None, BTreeSet::new());
+    let mut oldest = None;
+    let mut passed = BTreeSet::new();
     for snapshot in ancestors {
         if let Some(positions) = Positions::in_summary(snapshot)? {
             return Ok(Trace::Found(positions));
         }
-        // Calve leaves them out only where there are none.
+        // Calve leaves positions out of a summary only if the branch has none.
         if is_ours(snapshot) {
             return none();
         }
         passed.insert(snapshot.snapshot_id());
         oldest = Some(snapshot);
     }
-    // History that reaches back to the first snapshot is whole, and shows that there are none.
-    // With no sequence numbers, a snapshot that refilled an emptied table looks like the first.
+    // History that reaches back to the first snapshot is complete, and shows that there are no
+    // positions. With no sequence numbers, a snapshot that refilled an emptied table looks like the
+    // first.
     let follows_copy = |oldest: &Snapshot| {
         oldest.sequence_number() == 0
             && matches!(Copy::serving(table, branch), Ok(Some(copy)) if copy.is_older_than(oldest))
@@ -58,20 +62,20 @@ pub(super) fn trace<'a>(
     if Copy::serving(table, branch)?.is_none() { none() } else { Ok(Trace::Ends(oldest)) }
 }
 
-/// A search of a table's earlier versions for the expired ancestors of one branch.
+/// A search of a table's earlier metadata files for the expired ancestors of one branch.
 #[cfg_attr(feature = "internal", visibility::make(pub))]
 pub(crate) struct AncestrySearch<'a> {
     table: &'a TableMetadata,
     branch: &'a str,
     /// The oldest ancestor that the table still has.
     kept: i64,
-    /// The oldest that is known so far.
+    /// The oldest ancestor that is known so far.
     oldest: Arc<Snapshot>,
     found: Option<Positions>,
 }
 
 impl<'a> AncestrySearch<'a> {
-    /// A search for each branch whose kept history does not show its positions.
+    /// Returns a search for each branch whose retained history does not show its positions.
     pub fn needed(table: &'a TableMetadata) -> impl Iterator<Item = Self> {
         let has_copy = Copy::all(table).next().is_some();
         let branches = table.refs().iter().filter(move |(_, head)| has_copy && head.is_branch());
@@ -81,7 +85,8 @@ impl<'a> AncestrySearch<'a> {
             else {
                 return None;
             };
-            let (kept, oldest) = (oldest.snapshot_id(), oldest.clone());
+            let kept = oldest.snapshot_id();
+            let oldest = oldest.clone();
             let search = Self { table, branch, kept, oldest, found: None };
             (!table.recalled.contains_key(&kept)).then_some(search)
         })
@@ -97,16 +102,18 @@ impl<'a> AncestrySearch<'a> {
         self.found.is_some()
     }
 
-    /// Takes over the result of the same search in `earlier`, and says whether there was one.
+    /// Reuses the result of the same search in `earlier` metadata. Returns whether there was a
+    /// result.
     pub fn reuse(&mut self, earlier: &TableMetadata) -> bool {
         let result = earlier.recalled.get(&self.kept);
         result.inspect(|found| self.found.clone_from(found)).is_some()
     }
 
-    /// The versions that may hold the oldest known ancestor with its parent, the likeliest first.
-    /// The one that added it has the most of its history.
+    /// Returns the metadata files that may hold the oldest known ancestor with its parent, the
+    /// likeliest first. The file that added the ancestor has the most of its history.
     pub fn versions(&self) -> Vec<&'a MetadataLog> {
-        let (log, added_ms) = (self.table.metadata_log(), self.oldest.timestamp_ms());
+        let log = self.table.metadata_log();
+        let added_ms = self.oldest.timestamp_ms();
         let since = log.iter().filter(|entry| entry.timestamp_ms >= added_ms);
         let skewed = |entry: &&MetadataLog| {
             (added_ms.saturating_sub(MAX_CLOCK_SKEW_MS)..added_ms).contains(&entry.timestamp_ms)
@@ -114,7 +121,8 @@ impl<'a> AncestrySearch<'a> {
         since.take(3).chain(log.iter().rev().filter(skewed).take(3)).collect()
     }
 
-    /// Follows the ancestors that `version` has, and says whether that led any further.
+    /// Follows the ancestors that the earlier metadata `version` has. Returns whether the search
+    /// advanced.
     pub fn visit(&mut self, version: &TableMetadata) -> Result<bool> {
         let known = (self.oldest.snapshot_id(), self.oldest.parent_snapshot_id());
         let start = version.snapshot(known.0).or_else(|| version.snapshot(known.1?));
@@ -134,7 +142,8 @@ impl<'a> AncestrySearch<'a> {
         Ok(true)
     }
 
-    /// The id and the sequence number of the snapshot that the branch's copy is of.
+    /// Returns the id and the sequence number of the snapshot whose positions the branch's copy
+    /// holds.
     pub fn copied_snapshot(&self) -> Option<(i64, i64)> {
         let copy = Copy::serving(self.table, self.branch).ok()??;
         Some((copy.snapshot_id.parse().ok()?, copy.sequence_number))

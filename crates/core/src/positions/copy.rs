@@ -24,7 +24,8 @@ pub(super) struct Copy {
     /// Jobs that were moved back, and that should say so when they start.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     rolled_back: BTreeSet<String>,
-    /// Whether it holds dead letters from snapshots that are no longer in the branch's history.
+    /// Whether the copy holds dead letters from snapshots that are no longer in the branch's
+    /// history.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     adopts_letters: bool,
 }
@@ -50,7 +51,7 @@ impl Copy {
             positions: crate::stored::Head,
         }
         let damaged = |error| Error::corrupt(error).at(POSITIONS_KEY);
-        // Its version is that of the positions.
+        // A copy has no version of its own, and uses the version of its positions.
         let outside: Outside = serde_json::from_str(json).map_err(damaged)?;
         outside.positions.check(VERSION).map_err(|error| error.at(POSITIONS_KEY))?;
         serde_json::from_str(json).map_err(damaged)
@@ -60,9 +61,10 @@ impl Copy {
         table.properties().get(&property(branch)).map(Self::parse).transpose()
     }
 
-    /// The copy of `branch`. One that another engine made has none, and began as a part of main.
+    /// Returns the copy of `branch`, or else the copy of main. A branch that another engine created
+    /// has no copy of its own, and began as a part of main.
     pub(super) fn serving(table: &TableMetadata, branch: &str) -> Result<Option<Self>> {
-        Self::of(table, branch)?.map_or_else(|| Self::of(table, MAIN_BRANCH), |own| Ok(Some(own)))
+        Self::of(table, branch)?.map_or_else(|| Self::of(table, MAIN_BRANCH), |copy| Ok(Some(copy)))
     }
 
     pub(super) fn all(table: &TableMetadata) -> impl Iterator<Item = Result<Self>> {
@@ -108,7 +110,8 @@ impl Positions {
         let mut positions = Self::in_history(table, branch, head)?;
         match Copy::of(table, branch) {
             Ok(Some(copy)) if copy.adopts_letters => positions.adopt_dead_letters(&copy.positions),
-            // A damaged copy is replaced. A newer one may hold what the history does not.
+            // A damaged copy is ignored and later replaced. A copy from a newer Calve may hold what
+            // the history does not, so it is an error.
             Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error),
             _ => {}
         }
@@ -133,12 +136,13 @@ impl Positions {
         Ok(positions)
     }
 
-    /// Whether the jobs and the dead letters of the two are the same.
+    /// Whether `self` and `other` have the same jobs and dead letters.
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         self.current() == other.current()
     }
 
-    /// The jobs that last committed other positions than these, which are at the head of `branch`.
+    /// Returns the jobs whose last committed positions differ from `self`, which must be the
+    /// positions at the head of `branch`.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn rolled_back(&self, table: &TableMetadata, branch: &str) -> BTreeSet<String> {
         let Ok(Some(copy)) = Copy::of(table, branch) else { return BTreeSet::new() };
@@ -147,8 +151,9 @@ impl Positions {
         moved.map(|(job, _)| job).chain(copy.rolled_back).collect()
     }
 
-    /// The name and the value of the property that copies the positions of `snapshot`. The jobs that
-    /// were `rolled_back` before it have yet to learn of that.
+    /// Returns the name and the value of the table property that copies the positions of
+    /// `snapshot`. `rolled_back` names the jobs that were rolled back earlier and have yet to learn
+    /// of it.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn for_property(
         &self,
@@ -159,8 +164,8 @@ impl Positions {
         Copy { rolled_back, ..Copy::new(self, Some(snapshot)) }.stored(branch)
     }
 
-    /// The update by which these are the positions of `branch` once `head` is its head, if the
-    /// table needs one. `is_forward` says that no snapshot leaves the branch's history.
+    /// Returns the update, if one is needed, that makes `self` the positions of `branch` once
+    /// `head` is its head. `is_forward` says that no snapshot leaves the branch's history.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn restate(
         &self,
@@ -185,7 +190,8 @@ impl Positions {
         Ok(Some(TableUpdate::SetProperties { updates: [copy.stored(branch)?].into() }))
     }
 
-    /// The updates that remove the refs `names` and their copies. Main takes their dead letters.
+    /// Returns the updates that remove the refs `names` and their copies of positions. The main
+    /// branch takes over their pending dead letters.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn drop_refs(table: &TableMetadata, names: &[String]) -> Result<Vec<TableUpdate>> {
         let remove = |name: &String| TableUpdate::RemoveSnapshotRef { ref_name: name.clone() };

@@ -20,7 +20,8 @@ use uuid::Uuid;
 use crate::manifest::DataFile;
 use crate::{Error, ErrorKind, Remedy, Result, TableMetadata, message};
 
-/// The key in a snapshot's summary. The copy's property is this, a dot and the branch's name.
+/// The key of the positions in a snapshot summary. The table property that copies them is named by
+/// this key, a dot and the branch's name.
 #[cfg_attr(feature = "internal", visibility::make(pub))]
 pub(crate) const POSITIONS_KEY: &str = "calve.positions";
 
@@ -35,8 +36,8 @@ pub type JobPositions = BTreeMap<String, String>;
 pub struct Positions {
     version: u32,
     jobs: BTreeMap<String, JobPositions>,
-    /// Jobs whose positions were lost with the table's history. Those in `jobs` are the last that
-    /// they committed, which may have been rolled back.
+    /// Jobs whose positions were lost with the table's history. For such a job, `jobs` holds the
+    /// last positions that it committed, which may have been rolled back.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     unclear: BTreeSet<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -48,13 +49,13 @@ pub struct Positions {
 #[non_exhaustive]
 #[cfg_attr(feature = "internal", visibility::make(pub))]
 pub(crate) struct PendingDeadLetters {
-    /// The dead-letter table.
+    /// The UUID of the dead-letter table.
     pub table: Uuid,
-    /// The branch that recorded it. Each branch numbers its own batches.
+    /// The branch that recorded this batch. Each branch numbers its own batches.
     pub branch: String,
-    /// Rises with each batch, also across a rollback.
+    /// The batch number, which rises with each batch, even across a rollback.
     pub batch: i64,
-    /// The files.
+    /// The data files that hold the bad records.
     pub files: Vec<DataFile>,
 }
 
@@ -63,7 +64,7 @@ pub(crate) struct PendingDeadLetters {
 pub(crate) type Delivered = BTreeMap<String, i64>;
 
 impl PendingDeadLetters {
-    /// Whether its dead-letter table holds it.
+    /// Whether the dead-letter table already holds this batch.
     pub fn is_among(&self, delivered: &Delivered) -> bool {
         delivered.get(&self.branch).is_some_and(|last| self.batch <= *last)
     }
@@ -73,26 +74,27 @@ impl PendingDeadLetters {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Advance {
     job: String,
-    /// For each key, where it is thought to be and where it goes.
+    /// For each key, the expected current position and the new position.
     moves: BTreeMap<String, (Option<String>, Option<String>)>,
     is_forced: bool,
 }
 
 impl Advance {
-    /// A move of nothing yet.
+    /// Creates an advance for `job` that moves no position yet.
     pub fn new(job: impl Into<String>) -> Self {
         Self { job: job.into(), moves: BTreeMap::new(), is_forced: false }
     }
 
-    /// A move that is made wherever the positions are. It is for a person who is mending a job:
-    /// a writer that used it would double rows.
+    /// Creates an advance that applies whatever the current positions are. It is for a person who
+    /// is repairing a job: a writer that used it would duplicate rows.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn forced(job: impl Into<String>) -> Self {
         Self { is_forced: true, ..Self::new(job) }
     }
 
-    /// Adds a step of `key`. `None` is no position. A step that does not start where the last one
-    /// ended is refused, because the records in between would be lost or doubled.
+    /// Moves the position of `key` from `from` to `to`, where `None` means no position. A step that
+    /// does not start where the previous step ended is refused, because the records in between
+    /// would be lost or duplicated.
     pub fn step(&mut self, key: &str, from: Option<String>, to: Option<String>) -> Result<()> {
         match self.moves.get_mut(key) {
             Some((_, end)) if *end == from || self.is_forced => *end = to,
@@ -113,7 +115,7 @@ impl Advance {
         self.moves.is_empty()
     }
 
-    /// Each key that moves, and where to.
+    /// Iterates over the keys that move, each with its new position.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn ends(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
         self.moves.iter().map(|(key, (_, to))| (key.as_str(), to.as_deref()))
@@ -163,8 +165,8 @@ impl Positions {
         self.jobs.get(job).filter(|_| self.unclear.contains(job))
     }
 
-    /// Makes the moves of `advance`, if each position is where it was thought to be. Positions
-    /// that it does not name are left alone, since other processes may own them.
+    /// Applies `advance`, and fails unless each position has its expected value. Positions that
+    /// `advance` does not name are left alone, since other processes may own them.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn advance(&mut self, advance: &Advance) -> Result<()> {
         if advance.is_forced && self.unclear.remove(&advance.job) {
@@ -185,7 +187,7 @@ impl Positions {
         Ok(())
     }
 
-    /// Gives each job that `is_chosen` the positions that it has in `other`.
+    /// Replaces the positions of each job that `is_chosen` with that job's positions in `other`.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn take_jobs(&mut self, other: &Self, is_chosen: impl Fn(&str) -> bool) {
         self.jobs.retain(|job, _| !is_chosen(job));
@@ -194,14 +196,15 @@ impl Positions {
         self.unclear.extend(other.unclear.iter().filter(|job| is_chosen(job)).cloned());
     }
 
-    /// Every word of every position. A file under the table's `_calve` folder is in use while a
-    /// word is its path in the table, or its name without endings.
+    /// Iterates over the whitespace-separated words of all positions. A file under the table's
+    /// `_calve` folder is in use while some word is its path in the table, or its name without
+    /// extensions.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn words(&self) -> impl Iterator<Item = &str> {
         self.jobs.values().flat_map(BTreeMap::values).flat_map(|value| value.split_whitespace())
     }
 
-    /// Adds the batches of dead letters that `other` has and this lacks.
+    /// Adds the batches of dead letters that `other` has and `self` lacks.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn adopt_dead_letters(&mut self, other: &Self) {
         for letters in &other.dead_letters {
@@ -218,7 +221,8 @@ impl Positions {
         &self.dead_letters
     }
 
-    /// Forgets the batches that `table` holds, and adds `files` as a new one of `branch`.
+    /// Drops the batches that the dead-letter `table` already holds, and adds `files` as a new
+    /// batch of `branch`.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn add_pending_dead_letters(
         &mut self,
