@@ -15,10 +15,10 @@ impl<'a> Decoder<'a> {
             return Some(unzigzag((*byte).into()));
         }
         let mut value = 0;
-        for (at, byte) in self.0.iter().enumerate().take(10) {
-            value |= u64::from(byte & 0x7f) << (7 * at);
+        for (index, byte) in self.0.iter().enumerate().take(10) {
+            value |= u64::from(byte & 0x7f) << (7 * index);
             if *byte < 0x80 {
-                self.0 = &self.0[at + 1..];
+                self.0 = &self.0[index + 1..];
                 return Some(unzigzag(value));
             }
         }
@@ -74,7 +74,7 @@ impl<'a> Decoder<'a> {
         (0..count).try_for_each(|_| self.long().map(drop))
     }
 
-    /// The shape of the value that comes next, having read which branch of a union it is.
+    /// Returns the shape of the next value. For a union, this consumes the branch index.
     #[inline]
     pub fn branch<'s>(&mut self, shape: &'s Shape) -> Option<&'s Shape> {
         match shape {

@@ -18,18 +18,19 @@ pub(crate) struct Column {
     nulls: NullBufferBuilder,
     values: MutableBuffer,
     offsets: Vec<i32>,
-    /// The wanted ones of a struct's fields, or the one element of a list or entry of a map.
+    /// A struct's fields, with `None` for those not wanted, or a list's element, or a map's entry.
     children: Vec<Option<Column>>,
 }
 
 impl Column {
-    /// `leaves` gives the type as which each leaf is wanted, depth first. A field with no wanted
-    /// leaf has no column.
+    /// `leaves` yields the wanted type of each leaf, depth first. Returns `None` for a field with
+    /// no wanted leaf.
     pub fn new<'a>(
         ty: &DataType,
         leaves: &mut impl Iterator<Item = &'a Option<DataType>>,
     ) -> Option<Self> {
-        let (mut ty, mut children) = (ty.clone(), Vec::new());
+        let mut ty = ty.clone();
+        let mut children = Vec::new();
         match &ty {
             DataType::Struct(fields) => {
                 children.extend(fields.iter().map(|field| Self::new(field.data_type(), leaves)));
@@ -38,14 +39,15 @@ impl Column {
             DataType::List(item) | DataType::Map(item, _) => {
                 children.push(Some(Self::new(item.data_type(), leaves)?));
             }
-            own => match (own, leaves.next()?.as_ref()?) {
+            stored => match (stored, leaves.next()?.as_ref()?) {
                 // Avro's own UUIDs are text.
                 (DataType::Utf8, uuid @ DataType::FixedSizeBinary(16)) => ty = uuid.clone(),
                 (DataType::Union(..), _) => ty = DataType::Null,
                 _ => {}
             },
         }
-        let (nulls, values) = (NullBufferBuilder::new(0), MutableBuffer::new(0));
+        let nulls = NullBufferBuilder::new(0);
+        let values = MutableBuffer::new(0);
         Some(Self { ty, nulls, values, offsets: vec![0], children })
     }
 
@@ -65,7 +67,7 @@ impl Column {
             (Shape::Float, _) => self.values.extend_from_slice(decoder.fixed(4)?),
             (Shape::Double, _) => self.values.extend_from_slice(decoder.fixed(8)?),
             (Shape::Enum(symbols), _) => {
-                self.text(symbols.get(usize::try_from(decoder.long()?).ok()?)?.as_bytes())?;
+                self.append_bytes(symbols.get(usize::try_from(decoder.long()?).ok()?)?.as_bytes())?;
             }
             (Shape::Bytes { len, .. }, ty) => {
                 let bytes =
@@ -73,7 +75,7 @@ impl Column {
                 match (ty, len) {
                     (T::Decimal128(..), _) => self.values.push(decimal_from_bytes(bytes)?),
                     (_, Some(_)) => self.values.extend_from_slice(bytes),
-                    (_, None) => self.text(bytes)?,
+                    (_, None) => self.append_bytes(bytes)?,
                 }
             }
             (Shape::Record(fields), _) => {
@@ -102,7 +104,7 @@ impl Column {
         Some(())
     }
 
-    fn text(&mut self, bytes: &[u8]) -> Option<()> {
+    fn append_bytes(&mut self, bytes: &[u8]) -> Option<()> {
         if let DataType::FixedSizeBinary(_) = self.ty {
             self.values.extend_from_slice(uuid::Uuid::try_parse_ascii(bytes).ok()?.as_bytes());
         } else {
@@ -132,10 +134,11 @@ impl Column {
         children + self.values.len() + size_of_val(&self.offsets[..])
     }
 
-    /// The values so far, which are then forgotten.
+    /// Returns the values so far as an array, and empties the column.
     pub fn finish(&mut self) -> Result<ArrayRef, ArrowError> {
         use DataType as T;
-        let (len, nulls) = (self.nulls.len(), self.nulls.finish());
+        let len = self.nulls.len();
+        let nulls = self.nulls.finish();
         let values = Buffer::from(std::mem::take(&mut self.values));
         let offsets = OffsetBuffer::new(std::mem::replace(&mut self.offsets, vec![0]).into());
         let children = self.children.iter_mut().flatten().map(Self::finish);
@@ -164,7 +167,8 @@ impl Column {
                 Arc::new(ListArray::try_new(field(&items), offsets, items, nulls)?)
             }
             T::Map(..) => {
-                let (entry, entries) = (field(&children[0]), children[0].as_struct().clone());
+                let entry = field(&children[0]);
+                let entries = children[0].as_struct().clone();
                 Arc::new(MapArray::try_new(entry, offsets, entries, nulls, false)?)
             }
             ty => {

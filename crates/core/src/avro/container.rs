@@ -86,7 +86,7 @@ pub(crate) struct Container<'a> {
     pub header: HashMap<&'a [u8], &'a [u8]>,
     pub codec: Codec,
     pub sync: &'a [u8],
-    /// All that follows the header.
+    /// The data blocks that follow the header.
     pub blocks: Decoder<'a>,
 }
 
@@ -97,7 +97,8 @@ pub(crate) fn damaged() -> Error {
 impl<'a> Container<'a> {
     pub fn open(file: &'a [u8]) -> Result<Self> {
         let rest = file.strip_prefix(MAGIC).ok_or_else(|| Error::corrupt("not an Avro file"))?;
-        let (mut blocks, mut header) = (Decoder(rest), HashMap::new());
+        let mut blocks = Decoder(rest);
+        let mut header = HashMap::new();
         let entry = |decoder: &mut Decoder<'a>| {
             header.insert(decoder.bytes()?, decoder.bytes()?);
             Some(())
@@ -113,15 +114,17 @@ impl<'a> Container<'a> {
         Ok(Self { shape, header, codec, sync, blocks })
     }
 
-    /// Calls `read` once for each record, with the block in which it lies, and counts the records
-    /// of the whole file. Only the blocks that start in the given one of equal `parts` are read.
+    /// Calls `read` once for each record, with the block that holds it. The file is divided into
+    /// `parts` equal parts, and only the blocks that start in `part` are read. Returns the record
+    /// count of the whole file.
     pub fn records(
         &self,
         (part, parts): (usize, usize),
         mut read: impl FnMut(&mut Decoder<'_>, &Bytes) -> Option<()>,
     ) -> Result<i64> {
-        let (mut blocks, mut inflater, mut total) =
-            (self.blocks.clone(), Inflater::default(), 0_i64);
+        let mut blocks = self.blocks.clone();
+        let mut inflater = Inflater::default();
+        let mut total = 0_i64;
         let part_len = blocks.0.len().div_ceil(parts);
         let mut next_block = |blocks: &mut Decoder<'a>| {
             let is_wanted = (self.blocks.0.len() - blocks.0.len()) / part_len == part;
@@ -161,9 +164,10 @@ impl ContainerWriter {
     /// The sync marker is a hash of `location`, so that writing needs no source of randomness.
     pub fn new(location: &str, schema: &str, header: &[(&str, String)], codec: Codec) -> Self {
         let hash = murmur3::murmur3_x64_128(&mut location.as_bytes(), 0).unwrap_or_default();
-        let own = [("avro.schema", schema.to_owned()), ("avro.codec", codec.name().to_owned())];
+        let standard =
+            [("avro.schema", schema.to_owned()), ("avro.codec", codec.name().to_owned())];
         let mut file = Encoder(MAGIC.to_vec());
-        file.array(&[&own, header].concat(), |file, (name, value)| {
+        file.array(&[&standard, header].concat(), |file, (name, value)| {
             file.bytes(name.as_bytes());
             file.bytes(value.as_bytes());
         });

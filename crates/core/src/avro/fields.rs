@@ -9,8 +9,8 @@ use serde_json::Value as Json;
 
 use super::shape::last_part;
 
-/// The fields of a record's schema, which [`Shape::parse`](super::Shape::parse) has accepted. That
-/// bounds how far its named types expand.
+/// Returns the fields of a record schema. [`Shape::parse`](super::Shape::parse) must have accepted
+/// the schema, which limits how far its named types expand.
 pub(crate) fn arrow_fields(json: &[u8]) -> Option<Fields> {
     match data_type(&serde_json::from_slice(json).ok()?, &mut HashMap::new())? {
         DataType::Struct(fields) => Some(fields),
@@ -34,7 +34,7 @@ fn data_type(json: &Json, named: &mut HashMap<String, DataType>) -> Option<DataT
         let branches = branches.iter().map(|branch| data_type(branch, named));
         let mut types: Vec<_> = branches.collect::<Option<_>>()?;
         types.retain(|ty| *ty != T::Null);
-        // No column can be read from a union of several types, but the others can.
+        // A union of several types cannot be read, but the file's other columns still can.
         let union = T::Union(UnionFields::empty(), UnionMode::Dense);
         return Some(if types.len() > 1 { union } else { types.pop().unwrap_or(T::Null) });
     }
@@ -71,7 +71,7 @@ fn data_type(json: &Json, named: &mut HashMap<String, DataType>) -> Option<DataT
         ])),
         ("record", _) => {
             let fields = json["fields"].as_array()?.iter().map(|json| {
-                // Java keeps a name that Avro does not allow beside the one that it makes up.
+                // Where Avro forbids a field's name, Java makes one up and keeps the original here.
                 let name = json["iceberg-field-name"].as_str().or(json["name"].as_str())?;
                 Some(field(name, data_type(&json["type"], named)?, &json["field-id"]))
             });

@@ -34,7 +34,7 @@ pub(crate) struct Field {
 }
 
 impl Shape {
-    /// Gives `None` for JSON that is no schema, or that defines a type in terms of itself.
+    /// Returns `None` for JSON that is not a schema, or that defines a type in terms of itself.
     pub fn parse(json: &[u8]) -> Option<Self> {
         Self::from_json(&serde_json::from_slice(json).ok()?, &mut Names::default())
     }
@@ -74,11 +74,11 @@ impl Shape {
         Some(shape)
     }
 
-    fn parts(&self) -> usize {
+    fn node_count(&self) -> usize {
         1 + match self {
-            Shape::Record(fields) => fields.iter().map(|field| field.shape.parts()).sum(),
-            Shape::Union(branches) => branches.iter().map(Shape::parts).sum(),
-            Shape::Array(item) | Shape::Map(item) => item.parts(),
+            Shape::Record(fields) => fields.iter().map(|field| field.shape.node_count()).sum(),
+            Shape::Union(branches) => branches.iter().map(Shape::node_count).sum(),
+            Shape::Array(item) | Shape::Map(item) => item.node_count(),
             Shape::Enum(symbols) => symbols.len() / 64,
             _ => 0,
         }
@@ -89,18 +89,18 @@ impl Shape {
 #[derive(Default)]
 struct Names {
     shapes: HashMap<String, Shape>,
-    /// How many parts have been copied in place of names.
+    /// How many schema nodes have been copied to replace references to named types.
     expanded: usize,
 }
 
 impl Names {
     /// A few kilobytes of types that name one another could otherwise fill all memory.
-    const MOST_EXPANDED: usize = 10_000;
+    const MAX_EXPANDED: usize = 10_000;
 
     fn expand(&mut self, name: &str) -> Option<Shape> {
         let shape = self.shapes.get(last_part(name))?;
-        self.expanded += shape.parts();
-        (self.expanded <= Self::MOST_EXPANDED).then(|| shape.clone())
+        self.expanded += shape.node_count();
+        (self.expanded <= Self::MAX_EXPANDED).then(|| shape.clone())
     }
 }
 

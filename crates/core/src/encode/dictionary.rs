@@ -1,4 +1,4 @@
-//! The dictionary of one column chunk, and the judgement of whether it pays.
+//! The dictionary of one column chunk, and the estimate of whether dictionary encoding is worth it.
 
 use std::hash::BuildHasher;
 
@@ -8,8 +8,8 @@ use hashbrown::HashTable;
 use super::plain;
 use crate::text::same_bytes;
 
-/// After this many values of the first page, a column of mostly distinct values is given up on.
-const TRIAL: usize = 2048;
+/// If this many values of the first page are mostly distinct, the column gets no dictionary.
+const TRIAL_VALUES: usize = 2048;
 
 /// A dictionary expected to outgrow this is slower to fill than its values are to compress.
 const WORTHWHILE_BYTES: usize = 512 << 10;
@@ -48,7 +48,7 @@ impl Dictionary {
     ) -> Option<Self> {
         let mut dictionary = Self::default();
         let (trial, rest) =
-            page.split_at(plain::split(page, width).take(TRIAL).map(<[u8]>::len).sum());
+            page.split_at(plain::split(page, width).take(TRIAL_VALUES).map(<[u8]>::len).sum());
         for part in [trial, rest] {
             dictionary.encode(part, width, indices);
             // Among n draws from d values, about n * n / 2d are repeats.

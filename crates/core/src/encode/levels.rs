@@ -6,7 +6,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Field};
 
-/// One leaf of a batch, ready for any choice of its rows to be encoded.
+/// One leaf column of a batch, from which any selection of rows can be encoded.
 #[derive(Debug)]
 pub struct LeafRows {
     pub(crate) values: ArrayRef,
@@ -21,7 +21,7 @@ pub(crate) struct Slots {
     pub repetition: Vec<u8>,
     /// The position in the array at the current depth, or [`ABSENT`].
     pub index: Vec<u32>,
-    /// Where each row's slots start, and where the last row's end.
+    /// The first slot of each row, followed by the end of the last row's slots.
     pub row_starts: Vec<u32>,
 }
 

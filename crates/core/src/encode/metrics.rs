@@ -1,4 +1,4 @@
-//! What the `write.metadata.metrics.*` properties ask a manifest to say of each column.
+//! The metrics mode of each column, from the `write.metadata.metrics.*` properties.
 
 use std::str::FromStr;
 
@@ -7,7 +7,7 @@ use iceberg::spec::{Schema, SortOrder};
 use crate::Result;
 use crate::properties::Properties;
 
-/// How much a manifest says of a column.
+/// Which metrics a manifest records for a column.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum MetricsMode {
     None,
@@ -45,12 +45,12 @@ impl MetricsMode {
         let name = schema.name_by_field_id(id).unwrap_or_default();
         let is_sorted =
             order.fields.iter().any(|f| f.source_id == id && f.transform.preserves_order());
-        const USUAL: MetricsMode = MetricsMode::Bounds(16);
+        const DEFAULT_MODE: MetricsMode = MetricsMode::Bounds(16);
         let inferred =
             properties.parse("write.metadata.metrics.max-inferred-column-defaults", 100)?;
-        let default = if position < inferred { USUAL } else { MetricsMode::None };
+        let default = if position < inferred { DEFAULT_MODE } else { MetricsMode::None };
         let default = match properties.parse("write.metadata.metrics.default", default)? {
-            MetricsMode::None | MetricsMode::Counts if is_sorted => USUAL,
+            MetricsMode::None | MetricsMode::Counts if is_sorted => DEFAULT_MODE,
             mode => mode,
         };
         properties.parse(&format!("write.metadata.metrics.column.{name}"), default)

@@ -39,7 +39,7 @@ macro_rules! either {
     };
 }
 
-/// What all files of one schema share.
+/// The format and the column settings that all files of one schema share.
 #[derive(Debug)]
 pub struct FileLayout(Format<Arc<ParquetLayout>, Arc<OrcLayout>>);
 
@@ -77,7 +77,7 @@ impl FileLayout {
         }))
     }
 
-    /// How the files are encoded.
+    /// The file format.
     pub fn format(&self) -> FileFormat {
         match self.0 {
             Format::Parquet(_) => FileFormat::Parquet,
@@ -85,7 +85,7 @@ impl FileLayout {
         }
     }
 
-    /// What their names end in, without the dot.
+    /// The file name extension, without the dot.
     pub fn extension(&self) -> &'static str {
         match self.0 {
             Format::Parquet(_) => "parquet",
@@ -117,8 +117,8 @@ impl FileLayout {
 }
 
 impl ColumnEncoder {
-    /// Adds the given rows of `source`. What is not yet compressed, and the dictionary, each try
-    /// to stay within `allowance` bytes.
+    /// Adds the given rows of `source`. The uncompressed page and the dictionary each try to stay
+    /// within `allowance` bytes.
     pub fn append(
         &mut self,
         source: &LeafRows,
@@ -157,7 +157,7 @@ impl FileAssembler {
         })
     }
 
-    /// How many bytes have come out so far.
+    /// How many bytes of the file have been returned so far.
     pub fn size(&self) -> u64 {
         either!(&self.0, file => file.size())
     }
@@ -167,9 +167,10 @@ impl FileAssembler {
         either!(&self.0, file => file.memory())
     }
 
-    /// Adds a row group of `rows` rows, with one chunk for each column, and gives its bytes.
+    /// Adds a row group of `rows` rows, with one chunk for each column, and returns its bytes.
     pub fn row_group(&mut self, rows: u64, chunks: Vec<ColumnChunk>) -> Result<Vec<Bytes>> {
-        let (mut parquet, mut orc) = (Vec::new(), Vec::new());
+        let mut parquet = Vec::new();
+        let mut orc = Vec::new();
         for chunk in chunks {
             match chunk.0 {
                 Format::Parquet(chunk) => parquet.push(chunk),
@@ -183,7 +184,8 @@ impl FileAssembler {
         }
     }
 
-    /// Gives the footer, and fills in what `entry` says of the file's content.
+    /// Returns the footer, and fills in the format, size, record count, metrics and split offsets
+    /// of `entry`.
     pub fn finish(self, entry: &mut DataFile) -> Result<Bytes> {
         either!(self.0, file => file.finish(entry))
     }

@@ -1,5 +1,5 @@
 //! Gathers values from an Arrow array into Parquet's plain encoding, and walks that encoding.
-//! The open pages of both formats are held in it.
+//! Parquet and ORC both hold the page that is being filled in this encoding.
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Float32Type, Float64Type};
@@ -11,8 +11,8 @@ use iceberg::spec::PrimitiveType;
 use crate::value::decimal_width;
 use crate::{Error, Result};
 
-/// The bytes of each value of type `ty`, or `None` if each has its own length. A boolean takes a
-/// byte. A decimal wider than eight is big-endian.
+/// Returns the width in bytes of a value of type `ty`, or `None` if the length varies. A boolean
+/// takes one byte. A decimal wider than eight bytes is big-endian.
 pub(crate) fn width(ty: &PrimitiveType) -> Option<usize> {
     use PrimitiveType as T;
     match ty {
@@ -27,7 +27,7 @@ pub(crate) fn width(ty: &PrimitiveType) -> Option<usize> {
     }
 }
 
-/// Each value of `plain`, whose width is `N`.
+/// Iterates over the plain-encoded values in `plain`, each `N` bytes wide.
 #[inline]
 pub(crate) fn numbers<const N: usize, T>(
     plain: &[u8],
@@ -36,8 +36,8 @@ pub(crate) fn numbers<const N: usize, T>(
     plain.as_chunks::<N>().0.iter().map(move |bytes| read(*bytes))
 }
 
-/// Appends the values of `array` at `indices`. `width` is the leaf's, which for a decimal decides
-/// its physical type.
+/// Appends the values of `array` at `indices`. `width` is the width of the leaf column, which for a
+/// decimal decides its physical type.
 pub(crate) fn gather(
     out: &mut Vec<u8>,
     array: &dyn Array,
@@ -47,23 +47,23 @@ pub(crate) fn gather(
     match (array.data_type(), width) {
         (DataType::Utf8, _) => {
             let strings = array.as_string::<i32>();
-            gather_lengthy(out, strings.value_data(), strings.value_offsets(), indices);
+            gather_variable(out, strings.value_data(), strings.value_offsets(), indices);
         }
         (DataType::LargeBinary, _) => {
             let blobs = array.as_binary::<i64>();
-            gather_lengthy(out, blobs.value_data(), blobs.value_offsets(), indices);
+            gather_variable(out, blobs.value_data(), blobs.value_offsets(), indices);
         }
         (DataType::Boolean, _) => {
             let bits = array.as_boolean().values();
-            out.extend(indices.iter().map(|at| u8::from(bits.value(*at as usize))));
+            out.extend(indices.iter().map(|index| u8::from(bits.value(*index as usize))));
         }
         (DataType::FixedSizeBinary(_), _) => {
             let blobs = array.as_fixed_size_binary();
-            indices.iter().for_each(|at| out.extend_from_slice(blobs.value(*at as usize)));
+            indices.iter().for_each(|index| out.extend_from_slice(blobs.value(*index as usize)));
         }
         (DataType::Decimal128(..), Some(width)) => {
             let decimals = array.as_primitive::<Decimal128Type>().values();
-            for value in indices.iter().map(|at| decimals[*at as usize]) {
+            for value in indices.iter().map(|index| decimals[*index as usize]) {
                 match width {
                     4 => out.extend_from_slice(&(value as i32).to_le_bytes()),
                     8 => out.extend_from_slice(&(value as i64).to_le_bytes()),
@@ -97,17 +97,18 @@ fn gather_fixed<const N: usize>(out: &mut Vec<u8>, bytes: &[u8], indices: &[u32]
     let start = out.len();
     out.resize(start + N * indices.len(), 0);
     let slots = out[start..].as_chunks_mut::<N>().0;
-    slots.iter_mut().zip(indices).for_each(|(slot, at)| *slot = values[*at as usize]);
+    slots.iter_mut().zip(indices).for_each(|(slot, index)| *slot = values[*index as usize]);
 }
 
-fn gather_lengthy<O: OffsetSizeTrait>(
+fn gather_variable<O: OffsetSizeTrait>(
     out: &mut Vec<u8>,
     bytes: &[u8],
     offsets: &[O],
     indices: &[u32],
 ) {
-    for at in indices {
-        let (start, end) = (offsets[*at as usize].as_usize(), offsets[*at as usize + 1].as_usize());
+    for index in indices {
+        let (start, end) =
+            (offsets[*index as usize].as_usize(), offsets[*index as usize + 1].as_usize());
         out.extend_from_slice(&((end - start) as u32).to_le_bytes());
         // Copying a fixed 32 bytes and dropping the excess is much faster than a call to memcpy.
         match bytes[start..].first_chunk::<32>() {

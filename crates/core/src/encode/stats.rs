@@ -4,7 +4,7 @@
 //! zero bound covers both zeros, and a column that holds a NaN has no upper bound.
 //!
 //! A UUID column has no bounds at all. Java orders UUIDs as two signed numbers and every other
-//! engine as bytes, and under any pair of bounds one of them skips a match of some range.
+//! engine as bytes, so with any pair of bounds some engine would skip rows that match a range.
 
 use iceberg::spec::PrimitiveType;
 
@@ -49,8 +49,8 @@ impl ColumnStats {
         }
     }
 
-    /// Takes in plain-encoded values. A float column must pass every value, so that its NaNs are
-    /// counted; any other may pass each distinct value once.
+    /// Updates the statistics with plain-encoded values. A float column must pass every value, so
+    /// that its NaNs are counted. Any other column may pass each distinct value only once.
     pub fn observe(&mut self, ty: &PrimitiveType, plain: &[u8]) {
         use PrimitiveType as T;
         let is_decimal = matches!(ty, T::Decimal { .. });
@@ -62,8 +62,8 @@ impl ColumnStats {
                 extremes(plain::split(plain, width), |v| Value::Bytes(v.into()))
             }
             (T::Boolean, _) => extremes(plain.iter().copied(), |v| whole(v.into())),
-            (T::Float, _) => self.floats(numbers(plain, f32::from_le_bytes).map(f64::from)),
-            (T::Double, _) => self.floats(numbers(plain, f64::from_le_bytes)),
+            (T::Float, _) => self.observe_floats(numbers(plain, f32::from_le_bytes).map(f64::from)),
+            (T::Double, _) => self.observe_floats(numbers(plain, f64::from_le_bytes)),
             (_, Some(4)) => extremes(numbers(plain, i32::from_le_bytes), |v| whole(v.into())),
             (_, Some(8)) => extremes(numbers(plain, i64::from_le_bytes), whole),
             (_, width) => {
@@ -73,7 +73,7 @@ impl ColumnStats {
         self.widen(range);
     }
 
-    fn floats(
+    fn observe_floats(
         &mut self,
         values: impl Iterator<Item = f64>,
     ) -> Option<(Value<'static>, Value<'static>)> {
@@ -87,7 +87,7 @@ impl ColumnStats {
         (low <= high).then(|| (zero_as(low, -0.0), zero_as(high, 0.0)))
     }
 
-    /// The bounds cut to `length`, if the column is text or binary.
+    /// Returns the lower and upper bounds. Text and binary bounds are truncated to `length`.
     pub fn bounds(
         &self,
         ty: &PrimitiveType,
@@ -109,7 +109,8 @@ impl ColumnStats {
         }
     }
 
-    /// `is_repeated` says that the column is inside a list or a map.
+    /// Returns the column's metrics for a manifest. `is_repeated` says that the column is inside a
+    /// list or a map.
     pub fn metrics(
         &self,
         ty: &PrimitiveType,
@@ -156,7 +157,7 @@ fn byte_extremes(mut plain: &[u8]) -> Option<(Value<'_>, Value<'_>)> {
         let head = rest
             .first_chunk()
             .copied()
-            .unwrap_or_else(|| std::array::from_fn(|at| value.get(at).copied().unwrap_or(0)));
+            .unwrap_or_else(|| std::array::from_fn(|index| value.get(index).copied().unwrap_or(0)));
         let head =
             u128::from_be_bytes(head) & !u128::MAX.unbounded_shr(8 * value.len().min(16) as u32);
         if head <= low.0 && value <= low.1 {
@@ -181,9 +182,11 @@ fn upper_bound(value: &[u8], length: usize, is_text: bool) -> Option<Vec<u8>> {
         return Some([&head[..last], &[head[last] + 1]].concat());
     }
     let head = str::from_utf8(head).ok()?;
-    let (at, next) =
-        head.char_indices().rev().find_map(|(at, c)| Some((at, (c..=char::MAX).nth(1)?)))?;
-    Some(format!("{}{next}", &head[..at]).into_bytes())
+    let (offset, next) = head
+        .char_indices()
+        .rev()
+        .find_map(|(offset, c)| Some((offset, (c..=char::MAX).nth(1)?)))?;
+    Some(format!("{}{next}", &head[..offset]).into_bytes())
 }
 
 #[cfg(test)]

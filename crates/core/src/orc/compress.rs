@@ -1,5 +1,5 @@
-//! ORC's compression: a stream is a series of chunks, each compressed alone, behind three bytes
-//! that give its length and say whether it was left as it is.
+//! ORC's compression. A stream is a series of chunks that are compressed separately. Each chunk has
+//! a three-byte header with its length and a flag that says whether it is stored uncompressed.
 
 use bytes::Bytes;
 
@@ -8,10 +8,10 @@ use crate::encode::Scratch;
 use crate::properties::Properties;
 use crate::{Error, Result};
 
-/// The most that a chunk holds, unless the file says otherwise.
+/// The maximum uncompressed size of a chunk, unless the file states another.
 pub(super) const CHUNK_BYTES: usize = 256 << 10;
 
-/// How the chunks of one file are expanded.
+/// Decompresses the chunks of one file.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Expander {
     kind: Compression,
@@ -40,7 +40,7 @@ impl Expander {
         self.kind == Compression::None
     }
 
-    /// The length of the chunk that starts with these bytes, with them.
+    /// Returns the length of a chunk, including its header, from the three header bytes.
     pub fn chunk_len([a, b, c]: [u8; 3]) -> usize {
         3 + (u32::from_le_bytes([a, b, c, 0]) >> 1) as usize
     }
@@ -60,14 +60,14 @@ impl Expander {
         if header[0] & 1 == 1 {
             return Ok(chunk);
         }
-        let mut plain = self.expand(&chunk).ok_or_else(|| {
+        let mut plain = self.decompress(&chunk).ok_or_else(|| {
             Error::corrupt(format!("a chunk is damaged, and is not valid {:?}", self.kind))
         })?;
         plain.shrink_to_fit();
         Ok(plain.into())
     }
 
-    fn expand(self, chunk: &[u8]) -> Option<Vec<u8>> {
+    fn decompress(self, chunk: &[u8]) -> Option<Vec<u8>> {
         match self.kind {
             Compression::Zlib => {
                 let mut plain = Vec::with_capacity(self.chunk_bytes + 1);
@@ -85,7 +85,7 @@ impl Expander {
         }
     }
 
-    /// Expands and decodes a footer.
+    /// Decompresses and decodes a footer or other protobuf message.
     pub fn message<M: prost::Message + Default>(self, mut stream: Bytes) -> Result<M> {
         let mut plain = Vec::new();
         while !stream.is_empty() {
@@ -130,12 +130,12 @@ impl Codec {
         }
     }
 
-    /// What reads this codec's chunks back.
+    /// Returns the decompressor for the chunks that this codec writes.
     pub fn expander(self) -> Expander {
         Expander { kind: self.kind, chunk_bytes: CHUNK_BYTES }
     }
 
-    /// The chunks that hold `plain`.
+    /// Compresses `plain` into a series of chunks.
     pub fn chunks(self, plain: &[u8], scratch: &mut Scratch) -> Result<Bytes> {
         if self.kind == Compression::None {
             return Ok(Bytes::copy_from_slice(plain));

@@ -1,7 +1,8 @@
 //! ORC data files, with Iceberg's type attributes.
 //!
 //! A file is a series of stripes and a tail. A stripe holds a few streams for each column, and a
-//! footer that says where they lie. The tail holds the types, the stripes' places and statistics.
+//! footer that locates those streams. The tail holds the types, the stripe offsets and the
+//! statistics.
 
 mod compress;
 mod proto;

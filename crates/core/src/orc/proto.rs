@@ -58,7 +58,7 @@ pub enum Encoding {
     DictionaryV2 = 3,
 }
 
-/// The last part of a file but one byte, and the only one that is never compressed.
+/// The part of a file just before its last byte, and the only part that is never compressed.
 #[derive(Clone, Message)]
 pub struct PostScript {
     #[prost(uint64, required, tag = 1)]
@@ -181,7 +181,7 @@ pub struct ColumnStatistics {
     pub bytes_on_disk: Option<u64>,
 }
 
-/// Also those of dates, whose narrower numbers are encoded alike.
+/// Also used for dates, whose narrower numbers are encoded in the same way.
 #[derive(Clone, Message)]
 pub struct IntegerStatistics {
     #[prost(sint64, optional, tag = 1)]
@@ -200,7 +200,8 @@ pub struct DoubleStatistics {
     pub sum: Option<f64>,
 }
 
-/// A bound stands in for a minimum or a maximum that is too long. `sum` is of the lengths.
+/// A bound replaces a minimum or a maximum that is too long. `sum` is the total length of the
+/// strings.
 #[derive(Clone, Message)]
 pub struct StringStatistics {
     #[prost(bytes = "bytes", optional, tag = 1)]
@@ -215,7 +216,7 @@ pub struct StringStatistics {
     pub upper_bound: Option<Bytes>,
 }
 
-/// The first count is that of `true`.
+/// The first count is the number of `true` values.
 #[derive(Clone, Message)]
 pub struct BucketStatistics {
     #[prost(uint64, repeated, tag = 1)]

@@ -17,13 +17,13 @@ const BINARY_TYPE: &str = "iceberg.binary-type";
 const LENGTH: &str = "iceberg.length";
 const TIMESTAMP_UNIT: &str = "iceberg.timestamp-unit";
 
-/// The deepest that a file's types may nest. It bounds the recursion of everything that reads.
-const MOST_DEPTH: usize = 64;
+/// The maximum nesting depth of a file's types. It bounds the recursion of all reading code.
+const MAX_DEPTH: usize = 64;
 
 /// A column of a file, at any depth.
 #[derive(Clone, Debug)]
 pub(super) struct Node {
-    /// Its own number, then those of all columns inside it.
+    /// The column's own number, followed by the numbers of all columns nested in it.
     pub numbers: Range<usize>,
     /// `None` for a kind that is newer than this code.
     pub kind: Option<Kind>,
@@ -43,7 +43,7 @@ impl Node {
     }
 
     fn new(types: &[Type], number: usize, name: &str, depth: usize) -> Option<Self> {
-        let ty = types.get(number).filter(|_| depth <= MOST_DEPTH)?;
+        let ty = types.get(number).filter(|_| depth <= MAX_DEPTH)?;
         let kind = Kind::try_from(ty.kind).ok();
         let names = match kind {
             Some(Kind::Struct) => ty.field_names.iter().map(String::as_str).collect(),
@@ -54,8 +54,8 @@ impl Node {
         };
         let mut children = Vec::new();
         let mut end = number + 1;
-        for (at, name) in names.iter().enumerate() {
-            ty.subtypes.get(at).filter(|child| **child as usize == end)?;
+        for (index, name) in names.iter().enumerate() {
+            ty.subtypes.get(index).filter(|child| **child as usize == end)?;
             let child = Self::new(types, end, name, depth + 1)?;
             end = child.numbers.end;
             children.push(child);
@@ -70,7 +70,7 @@ impl Node {
         self.numbers.start
     }
 
-    /// Fails if the column is, or holds, one of a type that cannot be read.
+    /// Fails if the column, or a column nested in it, has a type that cannot be read.
     pub fn check_readable(&self) -> Result<()> {
         match self.kind {
             Some(Kind::Union) => Err(Error::unsupported("ORC's union type is not supported")),

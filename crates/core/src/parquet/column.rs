@@ -29,9 +29,10 @@ pub struct ColumnEncoder {
     values: Vec<u8>,
     definition: Vec<u8>,
     repetition: Vec<u8>,
-    /// Present from the first page until it is full, if the column suits one.
+    /// The dictionary, from the first page until it is full, if dictionary encoding suits the
+    /// column.
     dictionary: Option<Dictionary>,
-    /// The size of what the sealed pages held before it was encoded.
+    /// The size of the sealed pages before they were encoded.
     consumed: u64,
 }
 
@@ -92,7 +93,7 @@ impl ColumnEncoder {
         Ok(())
     }
 
-    /// Adds the levels of `rows`, and gives the positions of their values.
+    /// Adds the levels of `rows`, and returns the array indices of their values.
     fn add_levels<'a>(
         &mut self,
         source: &LeafRows,

@@ -21,7 +21,8 @@ pub(super) enum Codec {
 
 impl Codec {
     pub fn from_properties(properties: &Properties) -> Result<Self> {
-        let (name, level) = ("write.parquet.compression-codec", "write.parquet.compression-level");
+        let name = "write.parquet.compression-codec";
+        let level = "write.parquet.compression-level";
         match properties.parse(name, "zstd".to_owned())?.as_str() {
             "zstd" => Ok(Self::Zstd(properties.parse(level, 1)?)),
             "gzip" => Ok(Self::Gzip(properties.parse(level, 6)?.min(9))),
@@ -45,12 +46,13 @@ impl Codec {
 /// A page as it lies in the file.
 pub(super) struct SealedPage {
     pub bytes: Bytes,
-    /// Its size, with its header, had it not been compressed.
+    /// The uncompressed size of the page, including its header.
     pub plain_size: usize,
 }
 
 impl Scratch {
-    /// Compresses `self.page`, and gives it the header of what `describe` makes of the result.
+    /// Compresses `self.page`, and adds the header of the page that `describe` builds from the
+    /// compressed bytes.
     pub(super) fn seal(
         &mut self,
         codec: Codec,

@@ -1,4 +1,4 @@
-//! Strings column chunks into a Parquet file, and describes the file for a manifest.
+//! Assembles column chunks into a Parquet file, and describes the file for a manifest.
 //!
 //! The file comes out as a series of byte buffers, to be stored in order. No page is copied.
 
@@ -34,7 +34,7 @@ impl FileAssembler {
         }
     }
 
-    /// How many bytes have come out so far.
+    /// How many bytes of the file have been returned so far.
     pub fn size(&self) -> u64 {
         self.size
     }
@@ -44,7 +44,7 @@ impl FileAssembler {
         self.row_groups.len() * self.stats.len() * (size_of::<ColumnChunkMetaData>() + 200)
     }
 
-    /// Adds a row group of `rows` rows, with one chunk for each leaf, and gives its bytes.
+    /// Adds a row group of `rows` rows, with one chunk for each leaf, and returns its bytes.
     pub fn row_group(&mut self, rows: u64, chunks: Vec<ColumnChunk>) -> Result<Vec<Bytes>> {
         let mut out = Vec::new();
         if self.size == 0 {
@@ -71,7 +71,8 @@ impl FileAssembler {
         Ok(out)
     }
 
-    /// Gives the footer, and fills in what `file` says of its content.
+    /// Returns the footer, and fills in the format, size, record count, metrics and split offsets
+    /// of `file`.
     pub fn finish(self, file: &mut DataFile) -> Result<Bytes> {
         let leaves = self.layout.leaves.iter().zip(&self.stats);
         file.metrics = Metrics::new(
@@ -82,7 +83,8 @@ impl FileAssembler {
 }
 
 fn describe(chunk: &ColumnChunk, start: i64) -> Result<ColumnChunkMetaData> {
-    // Java skips a row group by its dictionary only if these show that no page does without it.
+    // Java prunes a row group by its dictionary only if these statistics show that every page uses
+    // it.
     let pages = [
         (PageType::DICTIONARY_PAGE, Encoding::PLAIN, chunk.dictionary.iter().len()),
         (PageType::DATA_PAGE, Encoding::RLE_DICTIONARY, chunk.dictionary_pages),

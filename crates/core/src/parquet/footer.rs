@@ -12,7 +12,8 @@ use crate::{Error, Result};
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
 
-/// The length of the footer of the file that ends in `tail`, with its last eight bytes.
+/// Returns the length of the footer of the file that ends in `tail`, including the last eight
+/// bytes.
 pub fn footer_len(tail: &[u8]) -> Result<u64> {
     match tail.last_chunk() {
         Some(&[a, b, c, d, b'P', b'A', b'R', b'1']) => {
@@ -23,7 +24,8 @@ pub fn footer_len(tail: &[u8]) -> Result<u64> {
     }
 }
 
-/// The footer of the file that ends in `tail`, if all of it is there.
+/// Decodes the footer of the file that ends in `tail`. Returns `None` if `tail` holds only part of
+/// it.
 pub(crate) fn read_footer(
     tail: &[u8],
     options: Option<&ParquetMetaDataOptions>,
@@ -37,12 +39,13 @@ pub(crate) fn read_footer(
     })
 }
 
-/// Some writers state 0 where there is no dictionary.
+/// Returns the offset of the dictionary page. Some writers state 0 where there is no dictionary.
 pub(crate) fn dictionary_offset(chunk: &ColumnChunkMetaData) -> Option<i64> {
     chunk.dictionary_page_offset().filter(|offset| *offset != 0)
 }
 
-/// The footer that follows `groups`, which end at `size`. Fills in `entry`, all but its metrics.
+/// Encodes the footer that follows the row `groups`, which end at offset `size`. Fills in the
+/// format, size, record count and split offsets of `entry`.
 pub(super) fn write_footer(
     layout: &ParquetLayout,
     groups: Vec<RowGroupMetaData>,
@@ -55,9 +58,9 @@ pub(super) fn write_footer(
     entry.split_offsets = groups.iter().filter_map(RowGroupMetaData::file_offset).collect();
     // Java trusts the statistics of strings only from a writer named in this form.
     let writer = format!("calve version {} (build release)", env!("CARGO_PKG_VERSION"));
-    let about = FileMetaData::new(1, rows, Some(writer), None, layout.schema.clone(), None);
+    let file_metadata = FileMetaData::new(1, rows, Some(writer), None, layout.schema.clone(), None);
     let mut footer = if size == 0 { MAGIC.to_vec() } else { Vec::new() };
-    ParquetMetaDataWriter::new(&mut footer, &ParquetMetaData::new(about, groups))
+    ParquetMetaDataWriter::new(&mut footer, &ParquetMetaData::new(file_metadata, groups))
         .finish()
         .map_err(Error::internal)?;
     entry.size = size + footer.len() as u64;

@@ -3,10 +3,10 @@
 use crate::avro::write_varint;
 
 /// Shorter runs cost more as runs than packed.
-const SHORTEST_RUN: usize = 24;
+const MIN_RUN_LEN: usize = 24;
 
-/// Java writes at most 63 groups of eight at a time, so every reader has met that.
-const LONGEST_PACKED: usize = 63 * 8;
+/// Java packs at most 63 groups of eight values at a time, so every reader supports that many.
+const MAX_PACKED_VALUES: usize = 63 * 8;
 
 /// The bits needed for numbers up to `max`.
 pub(super) fn bit_width(max: u32) -> u32 {
@@ -15,17 +15,20 @@ pub(super) fn bit_width(max: u32) -> u32 {
 
 /// Appends `values`, each of which fits in `width` bits.
 pub(super) fn encode<T: Copy + PartialEq + Into<u32>>(out: &mut Vec<u8>, values: &[T], width: u32) {
-    let (mut written, mut at) = (0, 0);
-    while at < values.len() {
-        let run = run_length(&values[at..]);
-        if run >= SHORTEST_RUN {
-            packed(out, &values[written..at], width);
+    let mut written = 0;
+    let mut position = 0;
+    while position < values.len() {
+        let run = run_length(&values[position..]);
+        if run >= MIN_RUN_LEN {
+            packed(out, &values[written..position], width);
             write_varint(out, (run as u64) << 1);
-            out.extend_from_slice(&values[at].into().to_le_bytes()[..width.div_ceil(8) as usize]);
-            at += run;
-            written = at;
+            out.extend_from_slice(
+                &values[position].into().to_le_bytes()[..width.div_ceil(8) as usize],
+            );
+            position += run;
+            written = position;
         } else {
-            at += 8;
+            position += 8;
         }
     }
     packed(out, &values[written..], width);
@@ -40,7 +43,7 @@ fn run_length<T: Copy + PartialEq>(values: &[T]) -> usize {
 }
 
 fn packed<T: Copy + Into<u32>>(out: &mut Vec<u8>, values: &[T], width: u32) {
-    for part in values.chunks(LONGEST_PACKED) {
+    for part in values.chunks(MAX_PACKED_VALUES) {
         let groups = part.len().div_ceil(8);
         write_varint(out, (groups as u64) << 1 | 1);
         let end = out.len() + groups * width as usize;

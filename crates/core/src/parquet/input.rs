@@ -1,7 +1,7 @@
 //! A Parquet file that is to be loaded, with the types that it states for itself.
 //!
-//! Its rows are decoded as those of a table's files are. Only the types differ: no table says what
-//! they should be, so nothing may be cut or guessed.
+//! Its rows are decoded in the same way as a table's data files. Only the types differ: no table
+//! schema says what they should be, so no value may be truncated and no type guessed.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -51,18 +51,20 @@ impl ParquetInput {
     pub fn open(tail: &[u8], size: u64) -> Result<Self> {
         let footer = read_footer(tail, None)?;
         let footer = footer.ok_or_else(|| Error::corrupt("the footer is longer than the file"))?;
-        let (about, row_counts) = (footer.file_metadata(), row_counts(&footer)?);
+        let metadata = footer.file_metadata();
+        let row_counts = row_counts(&footer)?;
         // Some writers leave the total at 0. A total that is too high may stand for lost rows.
-        let (stated, found) = (about.num_rows(), row_counts.iter().map(|n| *n as i128).sum());
+        let (stated, found) = (metadata.num_rows(), row_counts.iter().map(|n| *n as i128).sum());
         if i128::from(stated) > found {
             let message = format!("the footer counts {stated} rows, and its row groups {found}");
             return Err(Error::corrupt(message));
         }
-        let schema = about.schema_descr();
+        let schema = metadata.schema_descr();
         let stated = guarded(|| {
-            parquet_to_arrow_schema(schema, about.key_value_metadata()).map_err(Error::corrupt)
+            parquet_to_arrow_schema(schema, metadata.key_value_metadata()).map_err(Error::corrupt)
         })?;
-        let (mut leaves, mut durations) = (schema.columns().iter(), BTreeMap::<_, Vec<_>>::new());
+        let mut leaves = schema.columns().iter();
+        let mut durations = BTreeMap::<_, Vec<_>>::new();
         let decoded =
             map_leaves(stated.fields(), &mut |ty| match (leaves.next(), plain_type(ty)) {
                 (Some(leaf), _) if leaf.physical_type() == Physical::INT96 => {
@@ -76,9 +78,11 @@ impl ParquetInput {
             });
         let int96 = schema.columns().iter().map(|leaf| leaf.physical_type() == Physical::INT96);
         let raw = int96_as_bytes(&schema.root_schema_ptr()).map_err(Error::corrupt)?;
-        let (raw, all) = (SchemaDescriptor::new(raw), (0..schema.num_columns()).collect());
+        let raw = SchemaDescriptor::new(raw);
+        let all = (0..schema.num_columns()).collect();
         let columns = Arc::new(Columns::new(&raw, all, Some(decoded.clone()))?);
-        let (int96, footer) = (int96.collect(), Arc::new(footer));
+        let int96 = int96.collect();
+        let footer = Arc::new(footer);
         Ok(Self { footer, size, row_counts, decoded, columns, int96, durations })
     }
 
@@ -102,8 +106,8 @@ impl ParquetInput {
         self.int96.contains(&true)
     }
 
-    /// Each top-level column that has durations, and their units. Iceberg has no such type, so each
-    /// is read as a count.
+    /// Iterates over the top-level columns that hold durations, with their units. Iceberg has no
+    /// duration type, so a duration is read as a count of its unit.
     pub fn durations(&self) -> impl Iterator<Item = (&str, String)> {
         let name = |unit: &TimeUnit| match unit {
             TimeUnit::Second => "seconds",
@@ -116,15 +120,16 @@ impl ParquetInput {
         })
     }
 
-    /// The columns of a table that holds the file. An INT96 is in microseconds, unless it is in
-    /// nanoseconds in one of `samples`, the schemas of some [typed](Self::typed) batches.
+    /// Returns the columns of a table that can hold the file. An INT96 column is in microseconds,
+    /// unless it is in nanoseconds in any of `samples`, which are schemas of [typed](Self::typed)
+    /// batches.
     pub fn table_columns(&self, samples: &[Arc<Schema>]) -> Result<Vec<NestedFieldRef>> {
         let mut units = vec![TimeUnit::Microsecond; self.int96.len()];
         for sample in samples {
             let mut units = units.iter_mut();
             map_leaves(sample.fields(), &mut |ty| {
-                if let (Some(unit), DataType::Timestamp(own, _)) = (units.next(), ty) {
-                    *unit = (*unit).max(*own);
+                if let (Some(unit), DataType::Timestamp(sampled, _)) = (units.next(), ty) {
+                    *unit = (*unit).max(*sampled);
                 }
                 ty.clone()
             });
@@ -138,7 +143,8 @@ impl ParquetInput {
         fields_for(&fields, leaves.map(|leaf| leaf.logical_type_ref() == Some(&LogicalType::Uuid)))
     }
 
-    /// The batches of a row group, given a way to `read` a part of the file. They end at an error.
+    /// Iterates over the batches of a row group. `read` fetches a byte range of the file. The
+    /// iterator ends after an error.
     pub fn batches(
         &self,
         index: usize,
@@ -146,19 +152,21 @@ impl ParquetInput {
         spill: Arc<dyn Spill>,
         mut read: impl FnMut(Range<u64>) -> Result<Bytes>,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
-        let (footer, columns) = (self.footer.clone(), self.columns.clone());
+        let footer = self.footer.clone();
+        let columns = self.columns.clone();
         let group = RowGroup { footer, index, columns, file_size: self.size, limits };
         let bytes = group.first_ranges()?.into_iter().map(&mut read).collect::<Result<_>>()?;
         Ok(batches(guarded(|| group.decoders(bytes, &spill))?.joined(spill), read))
     }
 
-    /// A decoded batch with each INT96 as an instant, in the coarser unit that holds all its values.
-    /// Where neither unit does, nanoseconds are cut if `truncates` allows it.
+    /// Converts each INT96 column of a decoded batch to timestamps, in the coarser unit that holds
+    /// all its values. If neither unit does, nanoseconds are truncated if `truncates` allows it.
     pub fn typed(&self, batch: RecordBatch, truncates: bool) -> Result<RecordBatch> {
         if !self.has_int96() {
             return Ok(batch);
         }
-        let (mut int96, count) = (self.int96.iter(), batch.num_rows());
+        let mut int96 = self.int96.iter();
+        let count = batch.num_rows();
         let rows = with_instants(&StructArray::from(batch), &mut int96, truncates)?;
         let (fields, columns, _) = rows.into_parts();
         let options = RecordBatchOptions::new().with_row_count(Some(count));
@@ -171,7 +179,8 @@ fn instant(unit: TimeUnit) -> DataType {
     DataType::Timestamp(unit, Some("+00:00".into()))
 }
 
-/// The type with the same values whose arrays hold each value in full, and share no page.
+/// Returns the equivalent type whose arrays hold each value in full and share no buffer with a
+/// page.
 fn plain_type(ty: &DataType) -> DataType {
     match ty {
         DataType::Dictionary(_, values) => plain_type(values),
@@ -181,8 +190,9 @@ fn plain_type(ty: &DataType) -> DataType {
     }
 }
 
-/// The `parquet` crate either wraps an INT96 beyond the year 2262 or cuts its nanoseconds. Its
-/// pages are also those of twelve fixed bytes, from which both can be seen.
+/// Retypes each INT96 column as twelve fixed bytes, whose pages are encoded identically. The
+/// `parquet` crate would either wrap an INT96 beyond the year 2262 or truncate its nanoseconds, and
+/// the raw bytes keep both.
 fn int96_as_bytes(ty: &TypePtr) -> ParquetResult<TypePtr> {
     Ok(match &**ty {
         Type::GroupType { basic_info, fields } => {
@@ -203,7 +213,8 @@ fn with_instants(
     int96: &mut std::slice::Iter<'_, bool>,
     truncates: bool,
 ) -> Result<StructArray> {
-    let (mut fields, mut columns) = (Vec::new(), Vec::new());
+    let mut fields = Vec::new();
+    let mut columns = Vec::new();
     for (field, column) in rows.fields().iter().zip(rows.columns()) {
         let column = convert(column, int96, truncates);
         let column =
@@ -228,13 +239,15 @@ fn convert(
         DataType::Struct(_) => Arc::new(with_instants(array.as_struct(), int96, truncates)?),
         DataType::List(item) => {
             let list = array.as_list::<i32>();
-            let (values, offsets) = (convert(list.values(), int96, truncates)?, list.offsets());
+            let values = convert(list.values(), int96, truncates)?;
+            let offsets = list.offsets();
             let list = ListArray::try_new(retyped(item, &values), offsets.clone(), values, nulls);
             Arc::new(list.map_err(Error::internal)?)
         }
         DataType::Map(entry, sorted) => {
             let map = array.as_map();
-            let (pairs, offsets) = (with_instants(map.entries(), int96, truncates)?, map.offsets());
+            let pairs = with_instants(map.entries(), int96, truncates)?;
+            let offsets = map.offsets();
             let map =
                 MapArray::try_new(retyped(entry, &pairs), offsets.clone(), pairs, nulls, *sorted);
             Arc::new(map.map_err(Error::internal)?)

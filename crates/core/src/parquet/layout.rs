@@ -16,7 +16,7 @@ use crate::schema::children;
 use crate::value::decimal_width;
 use crate::{Error, Result};
 
-/// What all Parquet files of one schema share.
+/// The schema and the settings that all Parquet files of one table schema share.
 #[derive(Debug)]
 pub struct ParquetLayout {
     pub(super) schema: SchemaDescPtr,
@@ -48,7 +48,7 @@ impl ParquetLayout {
             .build()
             .map_err(Error::internal)?;
         let descriptor = Arc::new(SchemaDescriptor::new(Arc::new(root)));
-        let leaves = descriptor.columns().iter().enumerate().map(|(at, descriptor)| {
+        let leaves = descriptor.columns().iter().enumerate().map(|(index, descriptor)| {
             let id = descriptor.self_type().get_basic_info().id();
             let name = schema.name_by_field_id(id).unwrap_or_default();
             let ty = schema.field_by_id(id).and_then(|field| field.field_type.as_primitive_type());
@@ -61,7 +61,7 @@ impl ParquetLayout {
                     .cloned()
                     .ok_or_else(|| Error::internal(format!("no primitive field {id}")))?,
                 descriptor: descriptor.clone(),
-                metrics: MetricsMode::of(id, at, schema, order, properties)?,
+                metrics: MetricsMode::of(id, index, schema, order, properties)?,
                 codec: Codec::from_properties(properties)?,
                 page_bytes: properties.parse("write.parquet.page-size-bytes", 1 << 20)?,
                 page_rows: properties.parse("write.parquet.page-row-limit", 20_000)?.max(1),

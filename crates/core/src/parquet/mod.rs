@@ -1,9 +1,10 @@
 //! Parquet data files.
 //!
 //! Calve encodes pages itself, and leaves page headers, footers and the decoding of values to the
-//! `parquet` crate. Its encoder gathers values by row number, so partitioning copies nothing; allocates
-//! nothing ahead, so an open file is cheap; and chooses between a dictionary and plain values for
-//! each column chunk. It uses only v1 pages with those two encodings, which every engine reads.
+//! `parquet` crate. Calve's encoder gathers values by row number, so partitioning copies nothing.
+//! It allocates nothing ahead, so an open file is cheap. It chooses between a dictionary and plain
+//! values for each column chunk, and writes only v1 pages with those two encodings, which every
+//! engine reads.
 
 mod column;
 mod compress;

@@ -21,7 +21,7 @@ pub struct Splicer(ParquetLayout);
 
 /// A file whose row groups can be copied.
 pub struct Piece {
-    /// Its entry.
+    /// The file as its manifest describes it.
     pub file: DataFile,
     /// Each row group, and where its bytes lie.
     row_groups: Vec<(RowGroupMetaData, Range<u64>)>,
@@ -38,16 +38,19 @@ impl Piece {
 fn span(group: &RowGroupMetaData, size: u64) -> Option<Range<u64>> {
     let start_of = |c: &ColumnChunkMetaData| dictionary_offset(c).unwrap_or(c.data_page_offset());
     let start = start_of(group.columns().first()?);
-    let end = group.columns().iter().try_fold(start, |at, column| {
-        let is_next =
-            start_of(column) == at && column.compressed_size() > 0 && column.file_path().is_none();
-        at.checked_add(column.compressed_size())
+    let end = group.columns().iter().try_fold(start, |offset, column| {
+        let is_next = start_of(column) == offset
+            && column.compressed_size() > 0
+            && column.file_path().is_none();
+        offset
+            .checked_add(column.compressed_size())
             .filter(|end| is_next && column.data_page_offset() < *end)
     })?;
     Some(u64::try_from(start).ok()?..u64::try_from(end).ok().filter(|end| *end <= size)?)
 }
 
-/// Whether every row has its lineage stored. A row that inherits it would lose it in another file.
+/// Whether every row has its lineage stored. A row that inherits its lineage would lose it in
+/// another file.
 fn stores_lineage(group: &RowGroupMetaData) -> bool {
     group.columns().iter().all(|column| {
         let id = column.column_descr().self_type().get_basic_info().id();
@@ -62,15 +65,17 @@ impl Splicer {
         ParquetLayout::new(schema, &SortOrder::unsorted_order(), properties).map(Self)
     }
 
-    /// The Parquet file that ends in `tail`, or `None` if its rows must be decoded to be moved.
+    /// Reads the footer of `file` from `tail`. Returns `None` if the row groups cannot be copied,
+    /// so that the rows must be decoded and rewritten.
     pub fn piece(&self, file: &DataFile, tail: &[u8]) -> Option<Piece> {
         let footer = read_footer(tail, None).ok()??;
-        let (about, groups) = (footer.file_metadata(), footer.row_groups());
+        let metadata = footer.file_metadata();
+        let groups = footer.row_groups();
         let rows =
             groups.iter().try_fold(0_u64, |rows, g| rows.checked_add_signed(g.num_rows()))?;
         // The new footer vouches for the statistics, and some old writers got theirs wrong.
-        let is_alike = about.schema().get_fields() == self.0.schema.root_schema().get_fields()
-            && (about.column_orders().is_some() || about.created_by()?.starts_with("calve "))
+        let is_alike = metadata.schema().get_fields() == self.0.schema.root_schema().get_fields()
+            && (metadata.column_orders().is_some() || metadata.created_by()?.starts_with("calve "))
             && rows == file.record_count
             && groups.iter().all(stores_lineage);
         let groups = groups.iter().map(|group| Some((group.clone(), span(group, file.size)?)));
@@ -79,10 +84,11 @@ impl Splicer {
         })?
     }
 
-    /// The bytes that go before and after the [ranges](Piece::ranges) of `pieces` to make one file.
-    /// Fills in what `entry` says of its content.
+    /// Returns the bytes that go before and after the [ranges](Piece::ranges) of `pieces` to make
+    /// one file. Fills in the format, size, record count, metrics and split offsets of `entry`.
     pub fn join(&self, pieces: &[Piece], entry: &mut DataFile) -> Result<(Bytes, Bytes)> {
-        let (mut size, mut groups) = (MAGIC.len() as i64, Vec::new());
+        let mut size = MAGIC.len() as i64;
+        let mut groups = Vec::new();
         for (group, range) in pieces.iter().flat_map(|piece| &piece.row_groups) {
             groups.push(
                 self.moved(group, size - range.start as i64, size, groups.len())
@@ -92,14 +98,15 @@ impl Splicer {
         }
         let columns = self.0.leaves.iter().map(|leaf| {
             let all = pieces.iter().map(|piece| piece.file.metrics.column(leaf.id));
-            (leaf.id, all.reduce(|a, b| merged(a, b, &leaf.ty)).unwrap_or_default())
+            (leaf.id, all.reduce(|a, b| merge_metrics(a, b, &leaf.ty)).unwrap_or_default())
         });
         entry.metrics = Metrics::new(&BTreeMap::from_iter(columns));
         let footer = write_footer(&self.0, groups, size as u64, entry)?;
         Ok((Bytes::from_static(MAGIC), footer.into()))
     }
 
-    /// `group`, `shift` bytes further on, without the indexes and filters that lay outside it.
+    /// Returns the metadata of `group` moved by `shift` bytes, without the page indexes and Bloom
+    /// filters, which lie outside the row group and are not copied.
     fn moved(
         &self,
         group: &RowGroupMetaData,
@@ -111,7 +118,7 @@ impl Splicer {
             let builder = column
                 .clone()
                 .into_builder()
-                .set_dictionary_page_offset(dictionary_offset(column).map(|at| at + shift))
+                .set_dictionary_page_offset(dictionary_offset(column).map(|offset| offset + shift))
                 .set_data_page_offset(column.data_page_offset() + shift)
                 .set_index_page_offset(None)
                 .set_bloom_filter_offset(None)
@@ -136,8 +143,8 @@ impl Splicer {
     }
 }
 
-/// What is known of a column in two files together.
-fn merged(a: ColumnMetrics, b: ColumnMetrics, ty: &PrimitiveType) -> ColumnMetrics {
+/// Merges the metrics of a column in two files.
+fn merge_metrics(a: ColumnMetrics, b: ColumnMetrics, ty: &PrimitiveType) -> ColumnMetrics {
     let sum = |get: fn(&ColumnMetrics) -> Option<i64>| get(&a)?.checked_add(get(&b)?);
     let is_all_null =
         |metrics: &ColumnMetrics| metrics.values.is_some() && metrics.values == metrics.nulls;

@@ -10,7 +10,7 @@ pub(super) use crate::encode::stats::ColumnStats;
 use crate::manifest::ColumnMetrics;
 
 /// The most characters or bytes of a bound in the Parquet footer.
-const FOOTER_BOUND: usize = 64;
+const MAX_FOOTER_BOUND_LEN: usize = 64;
 
 impl ColumnStats {
     pub(super) fn for_manifest(&self, leaf: &Leaf) -> ColumnMetrics {
@@ -18,7 +18,7 @@ impl ColumnStats {
     }
 
     pub(super) fn for_footer(&self, leaf: &Leaf) -> Statistics {
-        let (lower, upper) = self.bounds(&leaf.ty, FOOTER_BOUND);
+        let (lower, upper) = self.bounds(&leaf.ty, MAX_FOOTER_BOUND_LEN);
         let range = lower.zip(upper);
         let int = |value: &Value<'_>| match value {
             Value::Int(v) => *v,

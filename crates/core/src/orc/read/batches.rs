@@ -19,8 +19,8 @@ pub(super) struct StripeDecoder {
     cursor: Cursor,
 }
 
-/// All that decoding changes. Where streams are fetched in windows, a batch is tried on a copy of
-/// it, so that it can be tried again when a window runs out in the middle.
+/// All state that decoding changes. When streams are fetched in windows, the cursor is saved before
+/// each batch, so that the batch can be retried if a window runs out in the middle.
 #[derive(Clone)]
 struct Cursor {
     /// Empty until the first batch, since making a column reads its dictionary.
@@ -47,8 +47,9 @@ impl StripeDecoder {
         let at_most = |rows: usize| (*rows_left).min(rows as u64) as usize;
         let rows = sizer.next(|rows, limit| {
             columns.iter_mut().zip(&self.nodes).try_fold(0_u64, |bytes, (column, node)| {
-                let own = column.measure(at_most(rows), at_most(rows), limit.saturating_sub(bytes));
-                own.map(|own| bytes.saturating_add(own)).map_err(in_column(node.field.name()))
+                let size =
+                    column.measure(at_most(rows), at_most(rows), limit.saturating_sub(bytes));
+                size.map(|size| bytes.saturating_add(size)).map_err(in_column(node.field.name()))
             })
         });
         let rows = at_most(rows?);

@@ -1,4 +1,4 @@
-//! What a stripe's statistics say for certain of a column. Any doubt leaves a bound out.
+//! Column bounds from a stripe's statistics. A bound that may be wrong is left out.
 
 use arrow_schema::{DataType, TimeUnit};
 use bytes::Bytes;
@@ -13,19 +13,19 @@ use crate::orc::proto::{ColumnStatistics, Kind};
 use crate::orc::types::Node;
 use crate::text::parse_scaled;
 
-type Ends = (Option<Value<'static>>, Option<Value<'static>>);
+type MinMax = (Option<Value<'static>>, Option<Value<'static>>);
 
-/// The number of the Java implementation.
+/// The writer id of ORC's Java implementation.
 const JAVA: u32 = 0;
 
 impl OrcFile {
-    /// The bounds, as values of `ty`, of the column at `path`: its position among the
-    /// [`fields`](Self::fields), and then in each struct.
+    /// Returns the bounds of a column in a stripe, as values of `ty`. `path` is the column's index
+    /// among the [`fields`](Self::fields), followed by its index in each nested struct.
     pub fn bounds(&self, stripe: usize, path: &[usize], ty: &PrimitiveType) -> Bounds<'static> {
         let stripe = &self.stripes[stripe];
         let node = path.split_first().and_then(|(first, rest)| {
-            rest.iter().try_fold(self.columns.get(*first)?, |node, at| {
-                node.children.get(*at).filter(|_| node.kind == Some(Kind::Struct))
+            rest.iter().try_fold(self.columns.get(*first)?, |node, index| {
+                node.children.get(*index).filter(|_| node.kind == Some(Kind::Struct))
             })
         });
         // The first Java writer got the greatest value of a stripe wrong.
@@ -34,8 +34,9 @@ impl OrcFile {
         else {
             return Bounds::UNKNOWN;
         };
-        let (values, has_null) = (stats.number_of_values, stats.has_null);
-        let (lower, upper) = self.ends(node, stats, ty).unwrap_or_default();
+        let values = stats.number_of_values;
+        let has_null = stats.has_null;
+        let (lower, upper) = self.min_max(node, stats, ty).unwrap_or_default();
         Bounds {
             lower,
             upper,
@@ -45,7 +46,7 @@ impl OrcFile {
         }
     }
 
-    fn ends(&self, node: &Node, stats: ColumnStatistics, ty: &PrimitiveType) -> Option<Ends> {
+    fn min_max(&self, node: &Node, stats: ColumnStatistics, ty: &PrimitiveType) -> Option<MinMax> {
         use {DataType as D, PrimitiveType as T};
         let count = stats.number_of_values.filter(|count| *count > 0)?;
         let ints =
@@ -85,8 +86,9 @@ impl OrcFile {
                     (TimeUnit::Nanosecond, T::TimestampNs | T::TimestamptzNs) => 1_000_000,
                     _ => return None,
                 };
-                // Writers round in different ways before 1970. Those that do not know Iceberg,
-                // and so give no field ids, may use a local zone, and err by its offset.
+                // Writers round in different ways before 1970. A writer that does not know Iceberg,
+                // and so writes no field ids, may use a local time zone, and be off by that zone's
+                // offset.
                 let is_utc = zone.is_some() || !node.field.metadata().is_empty();
                 let margin = if is_utc { 1001 } else { 86_400_000 };
                 let bound =
@@ -104,12 +106,12 @@ impl Stripe {
         ColumnStatistics::decode(self.statistics.get(node.number())?.clone()).ok()
     }
 
-    /// About how many bytes the expanded chunks of a column take at any one time.
+    /// Estimates how many bytes the decompressed chunks of a column take at any one time.
     pub(super) fn open_size(&self, node: &Node) -> u64 {
         let stats = self.statistics(node).unwrap_or_default();
         let count = stats.number_of_values.unwrap_or(0).max(self.rows);
         let lengths = stats.strings.and_then(|s| s.sum).or(stats.binaries.and_then(|s| s.sum));
-        let own = match node.field.data_type() {
+        let size = match node.field.data_type() {
             DataType::FixedSizeBinary(size) => count.saturating_mul(*size as u64),
             DataType::Utf8 | DataType::LargeBinary => {
                 lengths.map_or(self.data.end - self.data.start, i64::unsigned_abs)
@@ -117,6 +119,6 @@ impl Stripe {
             _ => count.saturating_mul(8),
         };
         let children: u64 = node.children.iter().map(|child| self.open_size(child)).sum();
-        children + own.min(CHUNK_BYTES as u64)
+        children + size.min(CHUNK_BYTES as u64)
     }
 }

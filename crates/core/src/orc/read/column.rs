@@ -1,7 +1,8 @@
 //! Decodes a column's streams into Arrow arrays.
 //!
-//! A null takes no place in any stream but its own column's `PRESENT`, not even in those of the
-//! columns inside it. Values are decoded first, and then spread among the nulls.
+//! A null appears only in its column's `PRESENT` stream. It takes no place in any other stream, not
+//! even in the streams of nested columns. Values are decoded first, and then spread among the
+//! nulls.
 
 use std::sync::Arc;
 
@@ -44,7 +45,7 @@ enum Values {
     },
     Timestamps(Timestamps),
     Strings(Strings),
-    /// Of lists or of maps.
+    /// The lengths of lists or of maps.
     Lengths(Integers),
     Struct,
 }
@@ -76,8 +77,8 @@ impl Column {
         Ok(Self { ty, present, values, children: children.collect::<Result<_>>()? })
     }
 
-    /// About how many bytes the next `rows` rows will take, of which the struct around them has
-    /// `stored`. It stops counting once that is over `limit`, and leaves the rows to be read.
+    /// Estimates the decoded size of the next `rows` rows, without consuming them. The enclosing
+    /// struct is not null in `stored` of those rows. Counting stops once the size is over `limit`.
     pub fn measure(&mut self, rows: usize, stored: usize, limit: u64) -> Result<u64> {
         let width = match self.ty {
             DataType::FixedSizeBinary(size) => size as u64,
@@ -105,7 +106,7 @@ impl Column {
         Ok(bytes)
     }
 
-    /// The next `rows` rows, which are null wherever the struct around them is.
+    /// Reads the next `rows` rows. They are null wherever the enclosing struct, `outer`, is null.
     pub fn read(&mut self, rows: usize, outer: Option<&NullBuffer>) -> Result<ArrayRef> {
         let count_of = |nulls: Option<&NullBuffer>| rows - nulls.map_or(0, NullBuffer::null_count);
         let nulls = match &mut self.present {
@@ -113,7 +114,8 @@ impl Column {
             None => outer.cloned(),
         };
         let nulls = nulls.filter(|nulls: &NullBuffer| nulls.null_count() > 0);
-        let (count, ty) = (count_of(nulls.as_ref()), &self.ty);
+        let count = count_of(nulls.as_ref());
+        let ty = &self.ty;
         Ok(match (&mut self.values, ty) {
             (Values::Booleans(bits), _) => {
                 Arc::new(BooleanArray::new(spread_bits(bits.read(count)?, nulls.as_ref()), nulls))
@@ -207,7 +209,8 @@ fn floats<const N: usize, T>(
     Ok(bytes.as_chunks().0.iter().map(|bytes| read(*bytes)).collect())
 }
 
-/// Each value has a scale of its own. One with too many places is rounded half up, as in Java.
+/// Reads decimals, each of which is stored with its own scale. A value with too many decimal places
+/// is rounded half up, as in Java.
 fn decimals(digits: &mut Stream, scales: &[i64], precision: u8, scale: i8) -> Result<Vec<i128>> {
     let limit = 10_u128.pow(precision.into());
     let rescale = |value: i128, stored_scale: i64| {
@@ -230,11 +233,11 @@ fn decimals(digits: &mut Stream, scales: &[i64], precision: u8, scale: i8) -> Re
     Ok(values)
 }
 
-/// Moves each value to its row, and leaves a zero in each null one.
+/// Moves each value to its row, and leaves a zero in each null row.
 pub(super) fn spread<T: Copy + Default>(values: Vec<T>, nulls: Option<&NullBuffer>) -> Vec<T> {
     let Some(nulls) = nulls else { return values };
     let mut rows = vec![T::default(); nulls.len()];
-    nulls.valid_indices().zip(values).for_each(|(at, value)| rows[at] = value);
+    nulls.valid_indices().zip(values).for_each(|(row, value)| rows[row] = value);
     rows
 }
 
@@ -242,11 +245,11 @@ fn spread_bits(bits: BooleanBuffer, nulls: Option<&NullBuffer>) -> BooleanBuffer
     let Some(nulls) = nulls else { return bits };
     let mut rows = BooleanBufferBuilder::new(nulls.len());
     rows.append_n(nulls.len(), false);
-    nulls.valid_indices().zip(&bits).for_each(|(at, bit)| rows.set_bit(at, bit));
+    nulls.valid_indices().zip(&bits).for_each(|(row, bit)| rows.set_bit(row, bit));
     rows.finish()
 }
 
-/// The offsets of values of these lengths, and where the last one ends.
+/// Converts lengths to offsets. Also returns the total length.
 pub(super) fn offsets(lengths: &[i64]) -> Result<(OffsetBuffer<i32>, usize)> {
     let mut end = 0_u64;
     let mut offsets = Vec::with_capacity(lengths.len() + 1);

@@ -19,7 +19,7 @@ fn unzigzag(value: u64) -> i64 {
 }
 
 fn steps(first: i64, step: i64, count: usize) -> impl Iterator<Item = i64> {
-    (0..count).map(move |at| first.wrapping_add(step.wrapping_mul(at as i64)))
+    (0..count).map(move |index| first.wrapping_add(step.wrapping_mul(index as i64)))
 }
 
 fn damaged() -> Error {
@@ -31,7 +31,7 @@ impl Integers {
         Self { stream, is_v2, is_signed, surplus: Vec::new(), packed: Vec::new() }
     }
 
-    /// The next `count` values, which stay to be read.
+    /// Returns the next `count` values without consuming them.
     pub fn peek(&mut self, count: usize) -> Result<&[i64]> {
         let mut out = std::mem::take(&mut self.surplus);
         if out.len() < count {
@@ -39,13 +39,17 @@ impl Integers {
         }
         while out.len() < count {
             let header = self.stream.byte()?;
-            if self.is_v2 { self.run_v2(header, &mut out) } else { self.run_v1(header, &mut out) }?;
+            if self.is_v2 {
+                self.read_run_v2(header, &mut out)
+            } else {
+                self.read_run_v1(header, &mut out)
+            }?;
         }
         self.surplus = out;
         Ok(&self.surplus[..count])
     }
 
-    /// The sum of the next `count` values, which are lengths and stay to be read.
+    /// Returns the sum of the next `count` values, which are lengths, without consuming them.
     pub fn peek_total(&mut self, count: usize) -> Result<u64> {
         Ok(self.peek(count)?.iter().fold(0, |sum: u64, len| sum.saturating_add(*len as u64)))
     }
@@ -67,7 +71,7 @@ impl Integers {
         self.stream.varint().map(|stored| self.value(stored as u64))
     }
 
-    fn run_v1(&mut self, header: u8, out: &mut Vec<i64>) -> Result<()> {
+    fn read_run_v1(&mut self, header: u8, out: &mut Vec<i64>) -> Result<()> {
         if header >= 0x80 {
             return (header..=0xff).try_for_each(|_| self.varint().map(|value| out.push(value)));
         }
@@ -76,7 +80,7 @@ impl Integers {
         Ok(())
     }
 
-    fn run_v2(&mut self, header: u8, out: &mut Vec<i64>) -> Result<()> {
+    fn read_run_v2(&mut self, header: u8, out: &mut Vec<i64>) -> Result<()> {
         let start = out.len();
         if header >> 6 == 0 {
             let stored = self.stream.big_endian((header >> 3) + 1)?;
@@ -93,35 +97,38 @@ impl Integers {
                 }
                 Ok(())
             }
-            2 => self.patched(WIDTHS[code], count, out),
-            _ => self.deltas(code, count, out),
+            2 => self.read_patched_base(WIDTHS[code], count, out),
+            _ => self.read_deltas(code, count, out),
         }
     }
 
-    /// Values above a base, of which a few have their high bits in a list of patches.
-    fn patched(&mut self, width: u8, count: usize, out: &mut Vec<i64>) -> Result<()> {
+    /// Reads a `PATCHED_BASE` run: offsets from a base value, a few of which have their high bits
+    /// in a list of patches.
+    fn read_patched_base(&mut self, width: u8, count: usize, out: &mut Vec<i64>) -> Result<()> {
         let (third, fourth) = (self.stream.byte()?, self.stream.byte()?);
-        let (base_len, patch_width) = ((third >> 5) + 1, WIDTHS[usize::from(third & 31)]);
+        let base_len = (third >> 5) + 1;
+        let patch_width = WIDTHS[usize::from(third & 31)];
         let entry_width = WIDTHS.into_iter().find(|w| *w > patch_width + (fourth >> 5));
-        let (base, sign) = (self.stream.big_endian(base_len)?, 1 << (8 * base_len - 1));
+        let base = self.stream.big_endian(base_len)?;
+        let sign = 1 << (8 * base_len - 1);
         let base = if base & sign == 0 { base as i64 } else { -((base ^ sign) as i64) };
         let start = out.len();
         self.unpack(width, count, out)?;
         self.unpack(entry_width.ok_or_else(damaged)?, usize::from(fourth & 31), out)?;
         let (values, entries) = out[start..].split_at_mut(count);
-        let mut at = 0_usize;
+        let mut index = 0_usize;
         for entry in entries.iter().map(|entry| *entry as u64) {
-            at = at.saturating_add((entry >> patch_width) as usize);
+            index = index.saturating_add((entry >> patch_width) as usize);
             let patch = (entry & ((1 << patch_width) - 1)).unbounded_shl(width.into());
-            *values.get_mut(at).ok_or_else(damaged)? |= patch as i64;
+            *values.get_mut(index).ok_or_else(damaged)? |= patch as i64;
         }
         values.iter_mut().for_each(|value| *value = value.wrapping_add(base));
         out.truncate(start + count);
         Ok(())
     }
 
-    /// A first value and a first step, whose sign the other steps share.
-    fn deltas(&mut self, code: usize, count: usize, out: &mut Vec<i64>) -> Result<()> {
+    /// Reads a `DELTA` run: a first value, a first delta, and further deltas with the same sign.
+    fn read_deltas(&mut self, code: usize, count: usize, out: &mut Vec<i64>) -> Result<()> {
         let first = self.varint()?;
         let step = unzigzag(self.stream.varint()? as u64);
         if code == 0 {
@@ -146,8 +153,8 @@ impl Integers {
         self.stream.copy((width * count).div_ceil(8), &mut self.packed)?;
         self.packed.extend([0; 8]);
         // A width above 32 is whole bytes, so every value lies within eight bytes.
-        out.extend((0..count).map(|at| {
-            let bit = at * width;
+        out.extend((0..count).map(|index| {
+            let bit = index * width;
             let word = self.packed[bit / 8..].first_chunk().map_or(0, |b| u64::from_be_bytes(*b));
             (word << (bit % 8) >> (64 - width)) as i64
         }));

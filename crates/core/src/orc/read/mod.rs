@@ -24,7 +24,7 @@ use super::proto::{Footer, Metadata, PostScript, StripeInformation};
 use super::types::{self, Node};
 use crate::{Error, Result};
 
-/// What came of reading the end of a file.
+/// The result of parsing the end of a file.
 pub(crate) enum Tail {
     Ready(OrcFile),
     /// Try again with this many of the file's last bytes.
@@ -37,19 +37,19 @@ pub(crate) struct OrcFile {
     columns: Vec<Node>,
     fields: Fields,
     stripes: Vec<Stripe>,
-    /// Which implementation wrote the file, and which of its faults had been mended.
+    /// Which implementation wrote the file, and its version, which shows which bugs had been fixed.
     writer: u32,
     writer_version: u32,
 }
 
 struct Stripe {
     rows: u64,
-    /// Where its streams start. Those of its index, which are not read, come first.
+    /// The offset of the stripe's first stream. The index streams, which are not read, come first.
     start: u64,
     data: Range<u64>,
     footer_range: Range<u64>,
     footer: Option<Bytes>,
-    /// Encoded, by column number. Empty if the file has none.
+    /// The encoded statistics, by column number. Empty if the file has none.
     statistics: Vec<Bytes>,
 }
 
@@ -108,7 +108,8 @@ impl OrcFile {
         }))
     }
 
-    /// The file's top-level columns. Each field that has an id carries it, as Parquet's do.
+    /// The file's top-level columns. A field's id is in its metadata, under the same key as for
+    /// Parquet.
     pub fn fields(&self) -> &Fields {
         &self.fields
     }
@@ -135,9 +136,11 @@ impl OrcFile {
     }
 }
 
-/// The stripes, if they follow one another up to at most `end`, and their rows add up.
+/// Returns the stripes of `footer`, or `None` unless they are in order, end by `end`, and have the
+/// footer's row count in total.
 fn stripes(footer: &Footer, end: u64) -> Option<Vec<Stripe>> {
-    let (mut position, mut rows) = (0, 0_u64);
+    let mut position = 0;
+    let mut rows = 0_u64;
     let stripe = |stripe: &StripeInformation| {
         let data_start = stripe.offset.checked_add(stripe.index_length)?;
         let data_end = data_start.checked_add(stripe.data_length)?;

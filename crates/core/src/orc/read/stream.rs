@@ -1,4 +1,4 @@
-//! The bytes of one stream, expanded a chunk at a time, and its runs of bytes and of bits.
+//! Reads one stream, decompressing a chunk at a time, and decodes its byte and bit runs.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -15,14 +15,14 @@ pub(in crate::orc) struct Stream {
     /// The chunks after the current one.
     rest: Stored,
     chunk: Bytes,
-    at: usize,
+    position: usize,
 }
 
 /// The bytes of a stream as the file has them.
 #[derive(Clone)]
 pub(super) enum Stored {
     Whole(Bytes),
-    /// From this offset in the file on.
+    /// A stream that is fetched in windows, with the file offset of its next chunk.
     Windowed(Arc<Mutex<Fetched>>, u64),
 }
 
@@ -40,7 +40,7 @@ impl Fetched {
         self.window.release(self.read_to);
     }
 
-    /// The stored chunk at `offset`, or as much of it as the stream has.
+    /// Returns the stored chunk at `offset`, or as much of the chunk as the stream has.
     fn chunk(&mut self, offset: u64, expander: Expander) -> Option<Bytes> {
         let end = self.window.end();
         let header = self.window.get(offset..end.min(offset + 3))?;
@@ -87,36 +87,36 @@ impl Stream {
     }
 
     pub(super) fn of(rest: Stored, expander: Expander) -> Self {
-        Self { expander, rest, chunk: Bytes::new(), at: 0 }
+        Self { expander, rest, chunk: Bytes::new(), position: 0 }
     }
 
     #[cold]
     fn refill(&mut self) -> Result<()> {
-        while self.at == self.chunk.len() {
-            (self.chunk, self.at) = (self.rest.next_chunk(self.expander)?, 0);
+        while self.position == self.chunk.len() {
+            (self.chunk, self.position) = (self.rest.next_chunk(self.expander)?, 0);
         }
         Ok(())
     }
 
     #[inline]
     pub fn byte(&mut self) -> Result<u8> {
-        if self.at == self.chunk.len() {
+        if self.position == self.chunk.len() {
             self.refill()?;
         }
-        self.at += 1;
-        Ok(self.chunk[self.at - 1])
+        self.position += 1;
+        Ok(self.chunk[self.position - 1])
     }
 
     /// Appends the next `len` bytes to `out`.
     pub fn copy(&mut self, mut len: usize, out: &mut Vec<u8>) -> Result<()> {
         out.reserve(len.min(8 << 20));
         while len > 0 {
-            if self.at == self.chunk.len() {
+            if self.position == self.chunk.len() {
                 self.refill()?;
             }
-            let part = len.min(self.chunk.len() - self.at);
-            out.extend_from_slice(&self.chunk[self.at..][..part]);
-            self.at += part;
+            let part = len.min(self.chunk.len() - self.position);
+            out.extend_from_slice(&self.chunk[self.position..][..part]);
+            self.position += part;
             len -= part;
         }
         Ok(())
@@ -155,7 +155,7 @@ impl ByteRuns {
         Self { stream, surplus: Vec::new() }
     }
 
-    /// The next `count` bytes, which stay to be read.
+    /// Returns the next `count` bytes without consuming them.
     fn peek(&mut self, count: usize) -> Result<&[u8]> {
         let out = &mut self.surplus;
         while out.len() < count {
@@ -189,7 +189,7 @@ impl BitRuns {
         Self { bytes: ByteRuns::new(stream), used: 0 }
     }
 
-    /// How many of the next `count` bits are set. They stay to be read.
+    /// Counts the set bits among the next `count` bits, without consuming them.
     pub fn peek_ones(&mut self, count: usize) -> Result<usize> {
         let bytes = self.bytes.peek((self.used + count).div_ceil(8))?;
         let bits = Buffer::from_iter(bytes.iter().map(|byte| byte.reverse_bits()));

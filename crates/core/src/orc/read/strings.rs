@@ -44,12 +44,12 @@ impl Strings {
         Ok(Self { source, is_padded: node.kind == Some(Kind::Char) })
     }
 
-    /// The bytes of the next `count` values, which stay to be read.
+    /// Returns the total length of the next `count` values, without consuming them.
     pub fn measure(&mut self, count: usize) -> Result<u64> {
         match &mut self.source {
             Source::Direct { lengths, .. } => lengths.peek_total(count),
             Source::Dictionary { indices, offsets, .. } => {
-                let len = |at: &i64| match offsets.get(*at as usize..) {
+                let len = |index: &i64| match offsets.get(*index as usize..) {
                     Some([start, end, ..]) => (end - start) as u64,
                     _ => 0,
                 };
@@ -77,7 +77,8 @@ impl Strings {
             let strings = StringArray::try_new(offsets, bytes.into(), nulls);
             Arc::new(strings.map_err(|_| Error::corrupt("a string is not UTF-8"))?)
         } else {
-            let offsets = OffsetBuffer::new(offsets.iter().map(|at| i64::from(*at)).collect());
+            let offsets =
+                OffsetBuffer::new(offsets.iter().map(|offset| i64::from(*offset)).collect());
             let blobs = LargeBinaryArray::try_new(offsets, bytes.into(), nulls);
             Arc::new(blobs.map_err(Error::corrupt)?)
         })
@@ -85,7 +86,7 @@ impl Strings {
 }
 
 impl Source {
-    /// The lengths of the next values, and the bytes of them all.
+    /// Returns the lengths of the next `count` values, and their concatenated bytes.
     fn read(&mut self, count: usize) -> Result<(Vec<i64>, Vec<u8>)> {
         let total = |lengths: &[i64]| {
             let sum = lengths.iter().fold(0_u64, |sum, len| sum.saturating_add(*len as u64));
@@ -99,14 +100,15 @@ impl Source {
             }
             Self::Dictionary { indices, offsets, bytes } => {
                 let indices = indices.read(count)?;
-                if indices.iter().any(|at| *at as u64 >= offsets.len() as u64 - 1) {
+                if indices.iter().any(|index| *index as u64 >= offsets.len() as u64 - 1) {
                     return Err(Error::corrupt("a value lies outside its dictionary"));
                 }
-                let range =
-                    |at: &i64| offsets[*at as usize] as usize..offsets[*at as usize + 1] as usize;
-                let lengths = Vec::from_iter(indices.iter().map(|at| range(at).len() as i64));
+                let range = |index: &i64| {
+                    offsets[*index as usize] as usize..offsets[*index as usize + 1] as usize
+                };
+                let lengths = Vec::from_iter(indices.iter().map(|index| range(index).len() as i64));
                 out.try_reserve_exact(total(&lengths)?).map_err(|_| too_large())?;
-                indices.iter().for_each(|at| out.extend_from_slice(&bytes[range(at)]));
+                indices.iter().for_each(|index| out.extend_from_slice(&bytes[range(index)]));
                 Ok((lengths, out))
             }
         }
@@ -137,8 +139,8 @@ fn fixed(
     if let Some(nulls) = &nulls {
         let total = i32::try_from(nulls.len()).ok().and_then(|rows| rows.checked_mul(size));
         let mut all = vec![0; total.ok_or_else(too_large)? as usize];
-        for (at, value) in nulls.valid_indices().zip(bytes.chunks(size as usize)) {
-            all[at * value.len()..][..value.len()].copy_from_slice(value);
+        for (row, value) in nulls.valid_indices().zip(bytes.chunks(size as usize)) {
+            all[row * value.len()..][..value.len()].copy_from_slice(value);
         }
         bytes = all;
     }

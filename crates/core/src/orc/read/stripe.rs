@@ -17,13 +17,13 @@ use crate::rows::{Decoder, Decoders, Limits, MIN_WINDOW, Window};
 use crate::{Error, ErrorPlace, Result};
 
 /// A stream's column number and kind.
-type Name = (usize, i32);
+type StreamKey = (usize, i32);
 
-/// The fetched streams of a stripe, and what its footer says of them.
+/// The fetched streams of a stripe, with the stripe footer that describes them.
 pub(super) struct Streams {
     expander: Expander,
     footer: Arc<StripeFooter>,
-    stored: BTreeMap<Name, Stored>,
+    stored: BTreeMap<StreamKey, Stored>,
     /// The library that wrote the file.
     pub writer: u32,
 }
@@ -33,24 +33,30 @@ fn len(range: &Range<u64>) -> u64 {
 }
 
 impl OrcFile {
-    /// Whether some stripe may be too large to be fetched and decoded at once. Its footer is then
-    /// needed first. `columns` are positions among the [`fields`](Self::fields).
+    /// Whether any stripe may be too large to be fetched and decoded at once, in which case its
+    /// footer is needed first. `columns` are indices into the [`fields`](Self::fields).
     pub fn has_large_stripe(&self, columns: &[usize], limits: Limits) -> bool {
-        let nodes = Vec::from_iter(columns.iter().map(|at| &self.columns[*at]));
+        let nodes = Vec::from_iter(columns.iter().map(|index| &self.columns[*index]));
         let is_large = |stripe: &Stripe| {
             len(&stripe.data) > limits.fetch_bytes || stripe.page_bytes(&nodes) > limits.page_bytes
         };
         !nodes.is_empty() && self.stripes.iter().any(is_large)
     }
 
-    /// The parts of the file that the [`decoders`](Self::decoders) of some columns of a stripe
-    /// start from. There are none if the decoders fetch their streams in windows.
-    pub fn ranges(&self, at: usize, columns: &[usize], limits: Limits) -> Result<Vec<Range<u64>>> {
-        let whole = self.whole_ranges(&self.stripes[at], &self.nodes(columns)?, limits)?;
+    /// Returns the byte ranges to fetch for the [`decoders`](Self::decoders) of `columns` in a
+    /// stripe. There are none if the decoders fetch their streams in windows.
+    pub fn ranges(
+        &self,
+        index: usize,
+        columns: &[usize],
+        limits: Limits,
+    ) -> Result<Vec<Range<u64>>> {
+        let whole = self.whole_ranges(&self.stripes[index], &self.nodes(columns)?, limits)?;
         Ok(whole.unwrap_or_default())
     }
 
-    /// Where the streams of `nodes` lie, unless they are too large to be read at once.
+    /// Returns the byte ranges of the streams of `nodes`, or `None` if they are too large to read
+    /// at once.
     fn whole_ranges(
         &self,
         stripe: &Stripe,
@@ -75,15 +81,17 @@ impl OrcFile {
         Ok(fits.then_some(ranges))
     }
 
-    /// The decoders of those columns, given the bytes of their [`ranges`](Self::ranges).
+    /// Returns the decoders of `columns` in a stripe, given the bytes of their
+    /// [`ranges`](Self::ranges).
     pub fn decoders(
         &self,
-        at: usize,
+        index: usize,
         columns: &[usize],
         limits: Limits,
         bytes: Vec<Bytes>,
     ) -> Result<Decoders> {
-        let (stripe, nodes) = (&self.stripes[at], self.nodes(columns)?);
+        let stripe = &self.stripes[index];
+        let nodes = self.nodes(columns)?;
         let Some(ranges) = self.whole_ranges(stripe, &nodes, limits)? else {
             return self.windowed_decoders(stripe, &nodes, limits);
         };
@@ -115,11 +123,11 @@ impl OrcFile {
         let footer: Arc<StripeFooter> = Arc::new(self.expander.message(footer)?);
         let mut sizes = Vec::from_iter(nodes.iter().map(|node| stripe.open_size(node)));
         for ((number, _), range) in stripe.locate(&footer, nodes)? {
-            let at = nodes.partition_point(|node| node.numbers.end <= number);
-            sizes[at] += len(&range).min(MIN_WINDOW);
+            let index = nodes.partition_point(|node| node.numbers.end <= number);
+            sizes[index] += len(&range).min(MIN_WINDOW);
         }
         let page_bytes = sizes.iter().sum::<u64>();
-        let (groups, own_limits) = match page_bytes > limits.page_bytes {
+        let (groups, group_limits) = match page_bytes > limits.page_bytes {
             true => limits.column_groups(&sizes),
             false => (std::iter::once(0..nodes.len()).collect(), limits),
         };
@@ -128,9 +136,10 @@ impl OrcFile {
             let (names, ranges): (Vec<_>, Vec<_>) = located.into_iter().unzip();
             let windows = Window::all(&ranges, limits.fetch_bytes).into_iter().zip(&ranges);
             let stored = windows.map(|(window, range)| Stored::windowed(window, range.start));
-            let (footer, stored) = (footer.clone(), names.into_iter().zip(stored).collect());
+            let footer = footer.clone();
+            let stored = names.into_iter().zip(stored).collect();
             let streams = Streams { expander: self.expander, footer, stored, writer: self.writer };
-            let decoder = StripeDecoder::new(streams, &nodes[group], stripe.rows, own_limits);
+            let decoder = StripeDecoder::new(streams, &nodes[group], stripe.rows, group_limits);
             Ok(Box::new(decoder) as Box<dyn Decoder>)
         };
         let parts = groups.into_iter().map(part).collect::<Result<_>>()?;
@@ -138,7 +147,7 @@ impl OrcFile {
     }
 
     fn nodes(&self, columns: &[usize]) -> Result<Vec<&Node>> {
-        let nodes = columns.iter().map(|at| &self.columns[*at]);
+        let nodes = columns.iter().map(|index| &self.columns[*index]);
         nodes
             .map(|node| node.check_readable().map(|()| node).map_err(in_column(node.field.name())))
             .collect()
@@ -154,8 +163,12 @@ impl Stripe {
         nodes.iter().map(|node| self.open_size(node)).sum()
     }
 
-    /// Where the streams lie that hold the values of `nodes`, in the file's order.
-    fn locate(&self, footer: &StripeFooter, nodes: &[&Node]) -> Result<Vec<(Name, Range<u64>)>> {
+    /// Returns the byte range of each stream that holds values of `nodes`, in the file's order.
+    fn locate(
+        &self,
+        footer: &StripeFooter,
+        nodes: &[&Node],
+    ) -> Result<Vec<(StreamKey, Range<u64>)>> {
         let damaged = || Error::corrupt("a stripe's list of streams is damaged");
         let mut is_wanted = vec![false; nodes.iter().map(|n| n.numbers.end).max().unwrap_or(0)];
         nodes.iter().for_each(|node| is_wanted[node.numbers.clone()].fill(true));
@@ -178,7 +191,7 @@ impl Stripe {
 }
 
 impl Streams {
-    /// A stream, unless it is missing or empty.
+    /// Returns a stream, or `None` if it is missing or empty.
     pub fn find(&self, node: &Node, kind: StreamKind) -> Option<Stream> {
         let stored = self.stored.get(&(node.number(), kind as i32))?;
         Some(Stream::of(stored.clone(), self.expander))
@@ -189,7 +202,7 @@ impl Streams {
         self.stored.values().filter_map(Stored::fetched)
     }
 
-    /// A stream. Writers may leave out one that is empty.
+    /// Returns a stream, which is empty if it is missing. Writers may leave out empty streams.
     pub fn get(&self, node: &Node, kind: StreamKind) -> Stream {
         self.find(node, kind).unwrap_or_else(|| Stream::new(Bytes::new(), self.expander))
     }

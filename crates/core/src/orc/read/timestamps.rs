@@ -51,12 +51,13 @@ impl Zone {
         };
         let known = DateTime::from_timestamp(instant, 0).filter(|time| time.year() >= 1900);
         let Some(mut time) = known.map(|time| time.naive_utc()) else {
-            // Java's history starts in 1900. Before it, the latest standard time holds.
+            // Java's time zone history starts in 1900. For earlier times it uses the latest
+            // standard offset.
             let latest = DateTime::from_timestamp(i32::MAX.into(), 0).unwrap_or_default();
             let offset = zone.offset_from_utc_datetime(&latest.naive_utc());
             return offset.base_utc_offset().num_seconds();
         };
-        // The list of changes ends in 2099, and Java repeats the last rule for ever.
+        // The list of transitions ends in 2099, and Java repeats the last rule for ever.
         if time.year() >= 2100 {
             let mut same_days = (2072..2100).filter_map(|year| time.with_year(year));
             time = same_days.find(|day| day.weekday() == time.weekday()).unwrap_or(time);
@@ -79,7 +80,8 @@ impl Timestamps {
     pub fn read(&mut self, count: usize, unit: TimeUnit) -> Result<Vec<i64>> {
         const SCALES: [i32; 8] =
             [1, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
-        let (zone, is_from_cpp) = (self.zone, self.is_from_cpp);
+        let zone = self.zone;
+        let is_from_cpp = self.is_from_cpp;
         let epoch = EPOCH - zone.offset(EPOCH - zone.offset(EPOCH));
         let convert = |seconds: i64, nanos: i64| {
             let nanos = i64::from(((nanos >> 3) as i32).wrapping_mul(SCALES[nanos as usize & 7]));

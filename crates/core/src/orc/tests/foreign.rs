@@ -85,11 +85,11 @@ impl File {
 fn text(batches: &[RecordBatch]) -> Vec<String> {
     let [batch] = batches else { panic!("{} batches", batches.len()) };
     let columns = batch.columns().iter().map(|column| {
-        let cell = |at| {
-            if column.is_null(at) {
+        let cell = |row| {
+            if column.is_null(row) {
                 "null".into()
             } else {
-                array_value_to_string(column, at).unwrap()
+                array_value_to_string(column, row).unwrap()
             }
         };
         Vec::from_iter((0..column.len()).map(cell)).join("|")
@@ -214,7 +214,8 @@ fn a_union_and_lzo_are_refused_by_name() {
             .column(Kind::Int, &[], Encoding::Direct, &[(Data, &literals(&[1]))])
             .column(Kind::Int, &[], Encoding::Direct, &[(Data, &literals(&[2]))])
     };
-    let (bytes, mut lzo) = (file().bytes(), file());
+    let bytes = file().bytes();
+    let mut lzo = file();
     assert_eq!(text(&read_columns(&open(&bytes).unwrap(), &bytes, &[1]).unwrap()), ["2"]);
     lzo.script.compression = Some(Compression::Lzo.into());
     for (bytes, message) in [

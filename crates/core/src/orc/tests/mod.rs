@@ -1,4 +1,4 @@
-//! Round trips and damage. Other engines' files, and their reading of ours, are in `tests/orc`.
+//! Tests of round trips and damaged files. Tests against other engines are in `tests/orc`.
 
 mod foreign;
 mod written;
@@ -51,7 +51,8 @@ fn read_columns(file: &OrcFile, bytes: &Bytes, columns: &[usize]) -> Result<Vec<
     read_within(file, bytes, columns, LIMITS, |range| panic!("{range:?} was not fetched at first"))
 }
 
-/// `on_fetch` is told of each range that is fetched after the first ones of a stripe.
+/// Reads `columns` within `limits`. Calls `on_fetch` for each range that is fetched after a
+/// stripe's initial ranges.
 fn read_within(
     file: &OrcFile,
     bytes: &Bytes,
@@ -82,27 +83,31 @@ fn read(bytes: &Bytes) -> Result<Vec<RecordBatch>> {
 #[test]
 fn a_damaged_file_is_an_error_or_gives_all_its_rows() {
     let mut random = Random(1);
-    let (schema, rows) = (written::schema(), written::random_rows(&mut random, 40));
-    let own = written::CODECS.map(|codec| written::write(&rows, codec, 25, 1 << 20));
-    for original in own.into_iter().chain([foreign::nested(), foreign::old_hive("Asia/Tokyo")]) {
+    let schema = written::schema();
+    let rows = written::random_rows(&mut random, 40);
+    let written_files = written::CODECS.map(|codec| written::write(&rows, codec, 25, 1 << 20));
+    for original in
+        written_files.into_iter().chain([foreign::nested(), foreign::old_hive("Asia/Tokyo")])
+    {
         let expected: u64 = open(&original).unwrap().stripe_rows().sum();
         let mut refused = 0;
         for _ in 0..600 {
             let mut bytes = original.to_vec();
             for _ in 0..=random.below(3) {
-                let at = random.below(bytes.len());
+                let offset = random.below(bytes.len());
                 match random.below(8) {
-                    0 => bytes.truncate(at + 1),
-                    1 => bytes[at..].iter_mut().take(9).for_each(|byte| *byte = 0xff),
-                    2 | 3 => bytes[at] ^= 1 << random.below(8),
-                    _ => bytes[at] = random.next() as u8,
+                    0 => bytes.truncate(offset + 1),
+                    1 => bytes[offset..].iter_mut().take(9).for_each(|byte| *byte = 0xff),
+                    2 | 3 => bytes[offset] ^= 1 << random.below(8),
+                    _ => bytes[offset] = random.next() as u8,
                 }
             }
             let bytes = Bytes::from(bytes);
             if let Ok(file) = open(&bytes) {
-                for (at, field) in schema.as_struct().fields().iter().enumerate() {
+                for (index, field) in schema.as_struct().fields().iter().enumerate() {
                     let ty = field.field_type.as_primitive_type().unwrap();
-                    (0..file.stripe_rows().count()).for_each(|s| drop(file.bounds(s, &[at], ty)));
+                    (0..file.stripe_rows().count())
+                        .for_each(|s| drop(file.bounds(s, &[index], ty)));
                 }
             }
             match read(&bytes) {

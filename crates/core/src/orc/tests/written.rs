@@ -1,4 +1,4 @@
-//! What the writer writes, the reader gives back.
+//! Tests that the reader returns what the writer wrote.
 
 use std::sync::Arc;
 
@@ -36,9 +36,11 @@ fn numbers(random: &mut Random, count: usize) -> Vec<Option<i64>> {
     let mut values = Vec::new();
     let has_nulls = random.below(3) > 0;
     while values.len() < count {
-        let (shape, shift, nulls) = (random.below(7), random.below(64), random.below(3));
-        let (mut last, step) =
-            (random.next() as i64 >> random.below(64), random.next() as i64 >> shift);
+        let shape = random.below(7);
+        let shift = random.below(64);
+        let nulls = random.below(3);
+        let mut last = random.next() as i64 >> random.below(64);
+        let step = random.next() as i64 >> shift;
         for _ in 0..1 << random.below(count.ilog2().min(11) as usize + 1) {
             last = match shape {
                 0 => last,
@@ -109,8 +111,9 @@ fn write_as(
     let properties = Properties(properties.map(|(k, v)| (k.to_owned(), v.to_owned())).into());
     let layout =
         Arc::new(FileLayout::new(schema, &SortOrder::unsorted_order(), &properties).unwrap());
-    let (mut file, mut parts, scratch) =
-        (FileAssembler::new(layout.clone()), Vec::new(), &mut Scratch::default());
+    let mut file = FileAssembler::new(layout.clone());
+    let mut parts = Vec::new();
+    let scratch = &mut Scratch::default();
     for stripe in Vec::from_iter(0..rows.num_rows() as u32).chunks(stripe_rows) {
         let chunks =
             layout.encoders().into_iter().zip(LeafRows::of(rows)).map(|(mut encoder, leaf)| {
@@ -136,8 +139,9 @@ fn assert_same(found: &[RecordBatch], expected: &RecordBatch) {
     let mut start = 0;
     for batch in found {
         assert_eq!(batch.schema(), expected.schema());
-        for (at, column) in expected.slice(start, batch.num_rows()).columns().iter().enumerate() {
-            assert!(batch.column(at) == column, "column {at}, from row {start}");
+        for (index, column) in expected.slice(start, batch.num_rows()).columns().iter().enumerate()
+        {
+            assert!(batch.column(index) == column, "column {index}, from row {start}");
         }
         start += batch.num_rows();
     }
@@ -149,15 +153,17 @@ fn rows_come_back_within_their_bounds() {
     for seed in 0..20 {
         let random = &mut Random(seed);
         let rows = random_rows(random, [1, 9, 3000, 12_000][seed as usize % 4]);
-        let (stripe_rows, allowance) = (1000 << random.below(5), 64 << random.below(16));
+        let stripe_rows = 1000 << random.below(5);
+        let allowance = 64 << random.below(16);
         let bytes = write(&rows, CODECS[seed as usize % 5], stripe_rows, allowance);
         assert_same(&read(&bytes).unwrap(), &rows);
 
-        let (file, mut start) = (open(&bytes).unwrap(), 0);
+        let file = open(&bytes).unwrap();
+        let mut start = 0;
         for (stripe, count) in file.stripe_rows().enumerate() {
-            for (at, field) in schema().as_struct().fields().iter().enumerate() {
+            for (index, field) in schema().as_struct().fields().iter().enumerate() {
                 let bounds =
-                    file.bounds(stripe, &[at], field.field_type.as_primitive_type().unwrap());
+                    file.bounds(stripe, &[index], field.field_type.as_primitive_type().unwrap());
                 let check = |value: Option<crate::Value<'_>>| match value {
                     None => bounds.may_have_null,
                     Some(value) if value.is_nan() => bounds.may_have_nan,
@@ -167,7 +173,7 @@ fn rows_come_back_within_their_bounds() {
                             && bounds.upper.as_ref().is_none_or(|up| up.sql_cmp(&value).is_ge())
                     }
                 };
-                let column = rows.column(at).slice(start, count as usize);
+                let column = rows.column(index).slice(start, count as usize);
                 for_each(&column, |value| assert!(check(value), "seed {seed}, {}", field.name))
                     .unwrap();
             }
@@ -185,7 +191,8 @@ fn strings(values: impl Iterator<Item = String>) -> (Schema, RecordBatch) {
 
 #[test]
 fn a_dictionary_is_kept_until_it_outgrows_its_allowance() {
-    let value = |at: usize| format!("a long value {}", if at < 9000 { at % 7 } else { at });
+    let value =
+        |index: usize| format!("a long value {}", if index < 9000 { index % 7 } else { index });
     for (count, is_small) in [(9000, true), (12_000, false)] {
         let (schema, rows) = strings((0..count).map(value));
         let bytes = write_as(&schema, &rows, "none", count, 16 << 10);
@@ -196,7 +203,7 @@ fn a_dictionary_is_kept_until_it_outgrows_its_allowance() {
 
 #[test]
 fn long_values_come_in_short_batches() {
-    let (schema, rows) = strings((0..40).map(|at| at.to_string().repeat(300_000)));
+    let (schema, rows) = strings((0..40).map(|index| index.to_string().repeat(300_000)));
     let batches = read(&write_as(&schema, &rows, "lz4", 40, 1 << 20)).unwrap();
     assert!(batches.iter().all(|batch| batch.num_rows() <= 8));
     assert_same(&batches, &rows);
@@ -204,7 +211,8 @@ fn long_values_come_in_short_batches() {
 
 #[test]
 fn a_long_value_that_repeats_among_short_ones_comes_in_short_batches() {
-    let value = |at: usize| "x".repeat(if (20_000..20_200).contains(&at) { 200_000 } else { 1 });
+    let value =
+        |index: usize| "x".repeat(if (20_000..20_200).contains(&index) { 200_000 } else { 1 });
     let (schema, rows) = strings((0..40_000).map(value));
     let batches = read(&write_as(&schema, &rows, "lz4", 40_000, 1 << 30)).unwrap();
     assert!(batches.iter().all(|batch| batch.get_array_memory_size() < 17 << 20));
@@ -234,7 +242,8 @@ fn columns_that_do_not_fit_together_are_read_in_groups() {
         let bytes = write(&rows, codec, 2000, 1 << 20);
         let mut file = open(&bytes).unwrap();
         file.add_footers(fetch(&bytes, file.missing_footers())).unwrap();
-        let (all, mut fetches) = (Vec::from_iter(0..rows.num_columns()), 0);
+        let all = Vec::from_iter(0..rows.num_columns());
+        let mut fetches = 0;
         let limits = Limits { page_bytes: 100 << 10, batch_bytes: 16 << 10, ..LIMITS };
         assert_same(&read_within(&file, &bytes, &all, limits, |_| fetches += 1).unwrap(), &rows);
         assert!(fetches > 0);

@@ -21,7 +21,7 @@ use crate::orc::read::{Integers, Stream};
 /// The most rows added between two checks of a page's size.
 const STRIDE: usize = 512;
 
-const MOST_DICTIONARY_BYTES: usize = 2 << 20;
+const MAX_DICTIONARY_BYTES: usize = 2 << 20;
 
 /// One column of one stripe, while it is being filled.
 pub(crate) struct ColumnEncoder {
@@ -31,7 +31,8 @@ pub(crate) struct ColumnEncoder {
     values: Vec<u8>,
     /// The chunks of `PRESENT`, of `DATA`, of `LENGTH` or `SECONDARY`, and of `DICTIONARY_DATA`.
     streams: [Vec<Bytes>; 4],
-    /// The strings so far, if they are few. `DATA` then holds `indexed` positions in it.
+    /// The distinct strings so far, if there are few. `DATA` then holds `indexed` dictionary
+    /// indices.
     dictionary: Option<Dictionary>,
     indexed: usize,
     stats: Statistics,
@@ -89,7 +90,7 @@ impl ColumnEncoder {
             self.stats.common.values += rows.len() as u64;
             self.stats.common.nulls += (rows.len() - valid.len()) as u64;
             if self.open_bytes() >= allowance.min(CHUNK_BYTES) {
-                self.seal_page(allowance.min(MOST_DICTIONARY_BYTES), false, scratch)?;
+                self.seal_page(allowance.min(MAX_DICTIONARY_BYTES), false, scratch)?;
             }
         }
         Ok(())
@@ -108,7 +109,7 @@ impl ColumnEncoder {
         Ok(())
     }
 
-    /// Takes back all chunks of a stream.
+    /// Removes and returns all chunks of a stream.
     fn remove(&mut self, stream: usize) -> Vec<Bytes> {
         let chunks = std::mem::take(&mut self.streams[stream]);
         self.stats.common.bytes -= chunks.iter().map(|chunk| chunk.len() as u64).sum::<u64>();
@@ -118,7 +119,8 @@ impl ColumnEncoder {
     fn seal_page(&mut self, limit: usize, is_last: bool, scratch: &mut Scratch) -> Result<()> {
         // Bits that do not fill a byte wait for the next page.
         let whole_bytes = |bits: &[u8]| if is_last { bits.len() } else { bits.len() / 8 * 8 };
-        let (rows, mut encoded) = (whole_bytes(&self.present), Vec::new());
+        let rows = whole_bytes(&self.present);
+        let mut encoded = Vec::new();
         runs::bits(&mut encoded, &self.present[..rows]);
         self.push(PRESENT, &encoded, scratch)?;
         self.present.drain(..rows);
@@ -160,16 +162,17 @@ impl ColumnEncoder {
         let mut encoded = Vec::new();
         runs::integers(
             &mut encoded,
-            &Vec::from_iter(indices.iter().map(|at| i64::from(*at))),
+            &Vec::from_iter(indices.iter().map(|index| i64::from(*index))),
             false,
         );
         self.indexed += indices.len();
         self.push(DATA, &encoded, scratch)?;
-        if is_full { self.give_up_dictionary(scratch) } else { Ok(()) }
+        if is_full { self.abandon_dictionary(scratch) } else { Ok(()) }
     }
 
     fn write_direct(&mut self, page: &[u8], stream: usize, scratch: &mut Scratch) -> Result<()> {
-        let (mut data, mut extra) = (std::mem::take(&mut scratch.page), Vec::new());
+        let mut data = std::mem::take(&mut scratch.page);
+        let mut extra = Vec::new();
         data.clear();
         values::encode(&self.leaf.ty, page, &mut data, &mut extra);
         self.push(stream, &data, scratch)?;
@@ -177,15 +180,17 @@ impl ColumnEncoder {
         self.push(EXTRA, &extra, scratch)
     }
 
-    /// A column has one encoding in a stripe, so what was indexed is written again in full.
-    fn give_up_dictionary(&mut self, scratch: &mut Scratch) -> Result<()> {
+    /// Rewrites the dictionary-encoded values as direct values, because a column has only one
+    /// encoding in a stripe.
+    fn abandon_dictionary(&mut self, scratch: &mut Scratch) -> Result<()> {
         let Some(dictionary) = self.dictionary.take() else { return Ok(()) };
         let entries = Vec::from_iter(plain::split(&dictionary.values, None));
         let stream = Stream::new(self.remove(DATA).concat().into(), self.leaf.codec.expander());
-        let (mut indices, mut page) = (Integers::new(stream, true, false), Vec::new());
+        let mut indices = Integers::new(stream, true, false);
+        let mut page = Vec::new();
         for done in (0..self.indexed).step_by(STRIDE) {
-            for at in indices.read(STRIDE.min(self.indexed - done))? {
-                page.extend_from_slice(entries[at as usize]);
+            for index in indices.read(STRIDE.min(self.indexed - done))? {
+                page.extend_from_slice(entries[index as usize]);
                 if page.len() >= CHUNK_BYTES {
                     self.write_direct(&page, DATA, scratch)?;
                     page.clear();

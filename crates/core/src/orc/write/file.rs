@@ -1,4 +1,4 @@
-//! Strings encoded columns into an ORC file, and describes the file for a manifest.
+//! Assembles encoded columns into an ORC file, and describes the file for a manifest.
 
 use std::sync::Arc;
 
@@ -18,13 +18,15 @@ use crate::orc::proto::{
 
 const MAGIC: &str = "ORC";
 
-/// A number that no implementation has registered. Readers expect none of their known faults.
+/// A writer id that no implementation has registered, so readers apply no workarounds for known
+/// bugs.
 const WRITER: u32 = u32::MAX;
 
 /// The first version of any writer but Java's.
 const WRITER_VERSION: u32 = 6;
 
-/// The calendar that Iceberg's Java code declares. Its readers shift the old dates of any other.
+/// The calendar that Iceberg's Java code declares. Java's readers shift old dates in files that
+/// declare any other calendar.
 const JULIAN_GREGORIAN: i32 = 1;
 
 /// An ORC file whose stripes are being written.
@@ -65,7 +67,7 @@ impl FileAssembler {
         self.memory
     }
 
-    /// The header, unless it has come out already.
+    /// Returns the file header on the first call, and no bytes after that.
     fn header(&mut self) -> Bytes {
         let header = if self.size == 0 { MAGIC } else { "" };
         self.size += header.len() as u64;
@@ -107,7 +109,8 @@ impl FileAssembler {
 
     pub fn finish(mut self, file: &mut DataFile) -> Result<Bytes> {
         let header = self.header();
-        let (layout, scratch) = (&self.layout, &mut Scratch::default());
+        let layout = &self.layout;
+        let scratch = &mut Scratch::default();
         let rows = self.stripes.iter().map(|stripe| stripe.number_of_rows).sum();
         let leaves = layout.leaves.iter().zip(&self.stats);
         let metrics =

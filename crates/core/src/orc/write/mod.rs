@@ -21,7 +21,7 @@ use crate::encode::metrics::MetricsMode;
 use crate::properties::Properties;
 use crate::{Error, Result};
 
-/// What all ORC files of one schema share.
+/// The types and the settings that all ORC files of one schema share.
 #[derive(Debug)]
 pub(crate) struct OrcLayout {
     types: Vec<Type>,
@@ -41,7 +41,8 @@ struct Leaf {
 
 impl OrcLayout {
     pub fn new(schema: &Schema, order: &SortOrder, properties: &Properties) -> Result<Self> {
-        let (fields, codec) = (schema.as_struct().fields(), Codec::from_properties(properties)?);
+        let fields = schema.as_struct().fields();
+        let codec = Codec::from_properties(properties)?;
         let mut types = vec![Type {
             kind: Kind::Struct.into(),
             subtypes: (1..=fields.len() as u32).collect(),
@@ -49,7 +50,7 @@ impl OrcLayout {
             ..Type::default()
         }];
         let mut leaves = Vec::with_capacity(fields.len());
-        for (at, field) in fields.iter().enumerate() {
+        for (index, field) in fields.iter().enumerate() {
             let ty = field.field_type.as_primitive_type().ok_or_else(|| {
                 let kind = match *field.field_type {
                     iceberg::spec::Type::Struct(_) => "struct",
@@ -63,7 +64,7 @@ impl OrcLayout {
                 ))
                 .with_hint("Use write.format.default=parquet, or make the column a string.")
             })?;
-            let metrics = MetricsMode::of(field.id, at, schema, order, properties)?;
+            let metrics = MetricsMode::of(field.id, index, schema, order, properties)?;
             types.push(types::of_primitive(field, ty));
             leaves.push(Arc::new(Leaf { id: field.id, ty: ty.clone(), metrics, codec }));
         }

@@ -1,14 +1,14 @@
 //! Run-length encodes bits, and integers in version 2 of ORC's encoding.
 //!
-//! Each call ends its last run, so the results of many calls can be strung together.
+//! Each call ends its last run, so the results of many calls can be concatenated.
 
 use crate::orc::WIDTHS;
 
 /// The most values in a run of integers.
-const LONGEST: usize = 512;
+const MAX_RUN_LEN: usize = 512;
 
-/// The fewest integers with one step between them that are worth a run of their own.
-const SHORTEST: usize = 8;
+/// The fewest evenly spaced integers that are worth a run of their own.
+const MIN_RUN_LEN: usize = 8;
 
 pub(super) fn varint(out: &mut Vec<u8>, mut value: u128) {
     while value >= 0x80 {
@@ -27,7 +27,8 @@ pub(super) fn bits(out: &mut Vec<u8>, bits: &[u8]) {
     let gather =
         |eight| (u64::from_le_bytes(eight).wrapping_mul(0x8040_2010_0804_0201) >> 56) as u8;
     let (whole, rest) = bits.as_chunks();
-    let last = (!rest.is_empty()).then(|| std::array::from_fn(|at| *rest.get(at).unwrap_or(&0)));
+    let last =
+        (!rest.is_empty()).then(|| std::array::from_fn(|index| *rest.get(index).unwrap_or(&0)));
     let bytes = Vec::from_iter(whole.iter().copied().chain(last).map(gather));
     let mut bytes = &bytes[..];
     while let [first, ..] = bytes {
@@ -47,9 +48,9 @@ pub(super) fn bits(out: &mut Vec<u8>, bits: &[u8]) {
 pub(super) fn integers(out: &mut Vec<u8>, values: &[i64], is_signed: bool) {
     let stored =
         |value: i64| if is_signed { (value << 1 ^ value >> 63) as u64 } else { value as u64 };
-    for mut values in values.chunks(LONGEST) {
+    for mut values in values.chunks(MAX_RUN_LEN) {
         while !values.is_empty() {
-            let (start, len, step) = next_steady(values).unwrap_or((values.len(), 0, 0));
+            let (start, len, step) = next_delta_run(values).unwrap_or((values.len(), 0, 0));
             if start > 0 {
                 literals(out, &values[..start], stored);
             }
@@ -63,15 +64,16 @@ pub(super) fn integers(out: &mut Vec<u8>, values: &[i64], is_signed: bool) {
     }
 }
 
-/// The start, the length and the step of the first stretch that is worth a run.
-fn next_steady(values: &[i64]) -> Option<(usize, usize, i64)> {
-    let (mut len, mut step) = (1, 0);
-    for (at, pair) in values.windows(2).enumerate() {
+/// Finds the first stretch of evenly spaced values that is long enough for a run.
+fn next_delta_run(values: &[i64]) -> Option<(usize, usize, i64)> {
+    let mut len = 1;
+    let mut step = 0;
+    for (index, pair) in values.windows(2).enumerate() {
         let next = pair[1].wrapping_sub(pair[0]);
         len = if next == step { len + 1 } else { 2 };
         step = next;
-        if len == SHORTEST {
-            let start = at + 2 - SHORTEST;
+        if len == MIN_RUN_LEN {
+            let start = index + 2 - MIN_RUN_LEN;
             let pairs = values[start..].windows(2);
             let steady =
                 pairs.take_while(|pair| pair[1].checked_sub(pair[0]) == Some(step)).count();
@@ -81,7 +83,7 @@ fn next_steady(values: &[i64]) -> Option<(usize, usize, i64)> {
     None
 }
 
-/// Packs the values, or their steps if those all go one way and are narrower.
+/// Bit-packs the values, or their deltas if the values are monotonic and the deltas are narrower.
 fn literals(out: &mut Vec<u8>, values: &[i64], stored: impl Fn(i64) -> u64) {
     let code = width_code(values.iter().fold(0, |all, value| all | stored(*value)));
     if let [first, second, _, ..] = *values
@@ -90,7 +92,7 @@ fn literals(out: &mut Vec<u8>, values: &[i64], stored: impl Fn(i64) -> u64) {
         && values[values.len() - 1].checked_sub(first).is_some_and(|span| span > i64::MIN)
     {
         let steps = values[1..].windows(2).map(|pair| pair[0].abs_diff(pair[1]));
-        // The code of one bit means that there are no steps.
+        // The width code of one bit means a fixed delta, so packed deltas take at least two bits.
         let step_code = width_code(steps.clone().fold(2, |all, step| all | step));
         if step_code < code {
             header(out, 3, step_code, values.len());
@@ -107,7 +109,7 @@ fn header(out: &mut Vec<u8>, encoding: u8, width_code: u8, len: usize) {
     out.extend([encoding << 6 | width_code << 1 | ((len - 1) >> 8) as u8, (len - 1) as u8]);
 }
 
-/// The code of the least width that holds `value`, of those that do not straddle bytes.
+/// Returns the code of the narrowest width that holds `value` and does not straddle bytes.
 fn width_code(value: u64) -> u8 {
     let bits = (64 - value.leading_zeros() as u8).max(1);
     let width = if bits < 8 { bits.next_power_of_two() } else { bits.next_multiple_of(8) };
@@ -115,11 +117,12 @@ fn width_code(value: u64) -> u8 {
 }
 
 fn pack(out: &mut Vec<u8>, width_code: u8, values: impl ExactSizeIterator<Item = u64>) {
-    let (start, width) = (out.len(), usize::from(WIDTHS[usize::from(width_code)]));
+    let start = out.len();
+    let width = usize::from(WIDTHS[usize::from(width_code)]);
     let end = start + (values.len() * width).div_ceil(8);
     out.resize(end + 8, 0);
-    for (at, value) in values.enumerate() {
-        let (byte, bit) = (start + at * width / 8, at * width % 8);
+    for (index, value) in values.enumerate() {
+        let (byte, bit) = (start + index * width / 8, index * width % 8);
         if width < 8 {
             out[byte] |= (value as u8) << (8 - width - bit);
         } else {

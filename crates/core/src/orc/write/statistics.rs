@@ -14,19 +14,19 @@ use crate::orc::proto::{
 use crate::text::format_value;
 
 /// The most characters of a string's bound.
-const LONGEST_BOUND: usize = 256;
+const MAX_BOUND_CHARS: usize = 256;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Statistics {
     pub common: ColumnStats,
-    /// Of floats. Readers trust their bounds only if this is a number.
+    /// The sum of a float column. Readers trust the column's bounds only if the sum is not NaN.
     sum: f64,
     /// How many booleans are true, or how many bytes the strings or binaries hold.
     total: u64,
 }
 
 impl Statistics {
-    /// Takes a page of plain values into the sums.
+    /// Adds a page of plain values to the sums.
     pub fn add_up(&mut self, ty: &PrimitiveType, page: &[u8]) {
         use PrimitiveType as T;
         match ty {
@@ -64,7 +64,7 @@ impl Statistics {
             T::Boolean => stats.booleans = Some(BucketStatistics { count: vec![*total] }),
             T::Int | T::Long | T::Time => stats.integers = integers,
             T::Date => stats.dates = integers,
-            // Readers differ on where NaN sorts, so no bounds are safe with all of them.
+            // Readers differ on where NaN sorts, so no bounds are safe for every reader.
             T::Float | T::Double if common.nans > 0 => {}
             T::Float | T::Double => {
                 let (minimum, maximum) = (float(low), float(high));
@@ -91,7 +91,7 @@ impl Statistics {
     fn strings(&self) -> Option<StringStatistics> {
         let ty = PrimitiveType::String;
         let (least, greatest) = self.common.range.as_ref()?;
-        let (low, high) = self.common.bounds(&ty, LONGEST_BOUND);
+        let (low, high) = self.common.bounds(&ty, MAX_BOUND_CHARS);
         let exact_or_cut = |bound: Value<'_>, end: &Value<'_>| {
             let bytes = Some(Bytes::from(bound.to_bytes(&ty)));
             if bound == *end { (bytes, None) } else { (None, bytes) }
@@ -115,6 +115,7 @@ fn timestamps(low: Option<i64>, high: Option<i64>, per_milli: i64) -> Option<Tim
 
 /// The statistics of the struct that holds all columns.
 pub(super) fn of_rows(rows: u64) -> Bytes {
-    let (number_of_values, has_null) = (Some(rows), Some(false));
+    let number_of_values = Some(rows);
+    let has_null = Some(false);
     ColumnStatistics { number_of_values, has_null, ..Default::default() }.encode_to_vec().into()
 }

@@ -48,7 +48,7 @@ fn timestamps<const PER_SECOND: i64>(
 ) {
     let nanos = Vec::from_iter(values.iter_mut().map(|value| {
         let nanos = value.rem_euclid(PER_SECOND) * (NANOS_PER_SECOND / PER_SECOND);
-        let (seconds, nanos) = stored(value.div_euclid(PER_SECOND), nanos);
+        let (seconds, nanos) = encode_timestamp(value.div_euclid(PER_SECOND), nanos);
         *value = seconds - EPOCH;
         nanos
     }));
@@ -56,9 +56,10 @@ fn timestamps<const PER_SECOND: i64>(
     runs::integers(extra, &nanos, false);
 }
 
-/// The seconds and the coded nanoseconds that Iceberg's Java readers turn into this time.
+/// Returns the stored seconds and encoded nanoseconds that Iceberg's Java readers decode as this
+/// time.
 #[inline]
-fn stored(seconds: i64, nanos: i64) -> (i64, i64) {
+fn encode_timestamp(seconds: i64, nanos: i64) -> (i64, i64) {
     // Readers take a second off a time before 1970 that has milliseconds.
     let has_millis = nanos > 999_999;
     if seconds == -1 && has_millis {

@@ -1,6 +1,6 @@
 //! The bytes of a very large page, fetched and decompressed only as far as they are wanted.
 //!
-//! A call that stalls for want of bytes can be repeated.
+//! A call that stalls because bytes are missing can be repeated.
 
 use std::ops::Range;
 use std::vec::Drain;
@@ -19,7 +19,7 @@ use crate::{Error, Result};
 /// How many stored bytes the codec is given at once, unless it needs more.
 const INPUT_BYTES: u64 = 64 << 10;
 
-/// The page after its header.
+/// The body of a page, which follows its header.
 pub(super) struct Body {
     header: PageHeader,
     codec: Compression,
@@ -32,7 +32,7 @@ pub(super) struct Body {
     output: Vec<u8>,
     /// How many bytes have been decompressed in all.
     inflated: u64,
-    /// How many bytes are dropped, because they were decompressed before a new start.
+    /// How many bytes of output to drop, because they were already produced before a restart.
     repeated: u64,
 }
 
@@ -73,25 +73,26 @@ impl Body {
         max: [i16; 2],
         window: &mut Window,
     ) -> Result<[Hybrid; 2], Stall> {
-        let (mut places, mut end) = ([0..0, 0..0], 0_usize);
-        for (at, place) in places.iter_mut().enumerate() {
+        let mut ranges = [0..0, 0..0];
+        let mut end = 0_usize;
+        for (index, place) in ranges.iter_mut().enumerate() {
             *place = match self.header.level_lens {
-                Some(lens) => end..end.saturating_add(lens[at] as usize),
-                None if max[at] > 0 => end + 4..self.end_of_sized(end, window)?,
+                Some(lens) => end..end.saturating_add(lens[index] as usize),
+                None if max[index] > 0 => end + 4..self.end_of_sized(end, window)?,
                 None => end..end,
             };
             end = place.end;
         }
         self.fill(end, window)?;
         let levels = Bytes::copy_from_slice(self.take(end).as_slice());
-        let runs = |at: usize| {
-            Hybrid::new(levels.slice(places[at].clone()), bit_width(max[at] as u32))
+        let runs = |index: usize| {
+            Hybrid::new(levels.slice(ranges[index].clone()), bit_width(max[index] as u32))
                 .ok_or_else(damaged)
         };
         Ok([runs(0)?, runs(1)?])
     }
 
-    /// Where the bytes end that have their length in front of them, at `start` in the output.
+    /// Returns the end of the length-prefixed value that begins at `start` in the output.
     #[inline]
     pub fn end_of_sized(&mut self, start: usize, window: &mut Window) -> Result<usize, Stall> {
         self.fill(start + 4, window)?;
@@ -120,7 +121,7 @@ impl Body {
         Ok(is_whole.then_some(()).ok_or_else(damaged)?)
     }
 
-    /// Decompresses a little more. Gives false if there is no more.
+    /// Decompresses a little more. Returns false at the end of the page.
     fn inflate(&mut self, window: &mut Window) -> Result<bool, Stall> {
         let levels_end = self.start + self.header.level_lens.map_or(0, |[a, b]| a + b);
         let (Range { start, mut end }, mut wanted) = (self.input.clone(), INPUT_BYTES);
@@ -133,13 +134,15 @@ impl Body {
         };
         loop {
             let input = window.get(start..end.min(start + wanted)).ok_or(Stall::Starved)?;
-            let (mut rest, before) = (&input[..], self.output.len());
+            let mut rest = &input[..];
+            let before = self.output.len();
             match inflater.inflate(&mut rest, &mut self.output) {
                 Ok(()) => {}
                 Err(Failure::Damaged) => return Err(damaged().into()),
-                Err(Failure::NeedsHistory) => return self.start_again(window),
+                Err(Failure::NeedsHistory) => return self.restart_with_history(window),
             }
-            let (used, made) = (input.len() - rest.len(), (self.output.len() - before) as u64);
+            let used = input.len() - rest.len();
+            let made = (self.output.len() - before) as u64;
             if self.header.crc.is_some() {
                 self.crc.update(&input[..used]);
             }
@@ -158,9 +161,11 @@ impl Body {
         }
     }
 
-    /// Snappy allows a copy from any distance, so a page that has one is held whole after all.
-    fn start_again(&mut self, window: &mut Window) -> Result<bool, Stall> {
-        let (output, repeated) = (std::mem::take(&mut self.output), self.inflated);
+    /// Restarts decompression and keeps all output as history. Snappy allows a copy from any
+    /// distance, so a page with a distant copy has to be held whole.
+    fn restart_with_history(&mut self, window: &mut Window) -> Result<bool, Stall> {
+        let output = std::mem::take(&mut self.output);
+        let repeated = self.inflated;
         *self = Self {
             output,
             repeated,

@@ -17,7 +17,7 @@ use super::{Stall, damaged, zstd};
 use crate::rows::{MIN_WINDOW, Window};
 use crate::{Error, Result};
 
-/// A header holds little but two bounds. One that is not whole within this many bytes is damaged.
+/// A page header holds little besides two bounds, so a header longer than this is damaged.
 const MAX_HEADER_BYTES: u64 = 64 << 20;
 
 pub(super) struct ChunkPages {
@@ -26,7 +26,7 @@ pub(super) struct ChunkPages {
     codec: Compression,
     /// Where the next page's header starts.
     offset: u64,
-    /// The page that is being given in parts.
+    /// The large page that is being returned in parts.
     large: Option<Box<LargePage>>,
     room: DictionaryRoom,
     spilled: Option<Box<LargeDictionary>>,
@@ -43,7 +43,7 @@ impl ChunkPages {
         Self { window, column, codec, offset: start, large: None, room, spilled: None }
     }
 
-    /// Whether the last page has been given.
+    /// Whether the last page has been returned.
     pub fn is_done(&self) -> bool {
         self.large.is_none()
             && self.spilled.as_ref().is_none_or(|spilled| spilled.is_idle())
@@ -53,7 +53,9 @@ impl ChunkPages {
     /// About how much memory the open pages take, by the headers that have been fetched.
     /// `uncompressed` is the size of the whole chunk.
     pub fn memory(&self, uncompressed: u64) -> u64 {
-        let (mut offset, mut dictionary, mut largest) = (self.offset, 0, None);
+        let mut offset = self.offset;
+        let mut dictionary = 0;
+        let mut largest = None;
         while let Some(header) = PageHeader::parse(&self.window.contiguous(offset)) {
             if LargePage::suits(&header, &self.column, self.codec)
                 || self.room.spills(&header, &self.column, self.codec)
@@ -86,7 +88,8 @@ impl ChunkPages {
             }
             let header = self.header()?;
             let start = self.offset + header.len;
-            let (body, end) = (|codec| Body::new(header, codec, start), start + header.stored_len);
+            let body = |codec| Body::new(header, codec, start);
+            let end = start + header.stored_len;
             if end > self.window.end() {
                 return Err(Error::corrupt("a column is cut short").into());
             }
@@ -118,14 +121,14 @@ impl ChunkPages {
     }
 
     fn header(&mut self) -> Result<PageHeader, Stall> {
-        let most = (self.window.end() - self.offset).min(MAX_HEADER_BYTES);
+        let max_len = (self.window.end() - self.offset).min(MAX_HEADER_BYTES);
         let mut bytes = self.window.contiguous(self.offset);
         loop {
             match PageHeader::parse(&bytes) {
                 Some(header) => return Ok(header),
-                None if bytes.len() as u64 >= most => return Err(damaged().into()),
+                None if bytes.len() as u64 >= max_len => return Err(damaged().into()),
                 None => {
-                    let len = (2 * bytes.len() as u64).max(256).min(most);
+                    let len = (2 * bytes.len() as u64).max(256).min(max_len);
                     bytes =
                         self.window.get(self.offset..self.offset + len).ok_or(Stall::Starved)?;
                 }

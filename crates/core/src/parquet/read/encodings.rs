@@ -44,10 +44,12 @@ impl Packed {
     }
 
     fn read(&mut self, count: usize) -> impl Iterator<Item = u32> {
-        let (bytes, first, width) = (&self.bytes[..], self.bit, self.width);
+        let bytes = &self.bytes[..];
+        let first = self.bit;
+        let width = self.width;
         self.bit += count * width;
-        (0..count).map(move |at| {
-            let bit = first + at * width;
+        (0..count).map(move |index| {
+            let bit = first + index * width;
             let rest = bytes.get(bit / 8..).unwrap_or_default();
             let word = match rest.first_chunk() {
                 Some(word) => u64::from_le_bytes(*word),
@@ -71,11 +73,12 @@ pub(super) struct Hybrid {
 
 impl Hybrid {
     pub fn new(bytes: Bytes, width: u32) -> Option<Self> {
-        let (width, packed) = (width as usize, Packed::default());
+        let width = width as usize;
+        let packed = Packed::default();
         (width <= 32).then_some(Self { rest: bytes, width, left: 0, repeated: None, packed })
     }
 
-    /// The next `count` levels in the deprecated encoding that has no runs.
+    /// Takes the next `count` levels in the deprecated `BIT_PACKED` encoding, which has no runs.
     pub fn without_runs(bytes: &mut Bytes, count: u64, width: u32) -> Self {
         let packed = Packed::split_from(bytes, count, width as usize);
         Self { rest: Bytes::new(), width: packed.width, left: count, repeated: None, packed }
@@ -117,10 +120,10 @@ pub(super) struct Deltas {
     rest: Bytes,
     miniblocks: usize,
     miniblock_len: u64,
-    /// The last value that was read, or the first before any was.
+    /// The last value that was read, or the first value if none has been read.
     last: u32,
     has_begun: bool,
-    least_delta: u32,
+    min_delta: u32,
     /// The widths of the block's further miniblocks.
     widths: Bytes,
     /// How many values `packed` has left.
@@ -139,7 +142,7 @@ impl Deltas {
             miniblock_len: block_len.checked_div(miniblocks)?,
             last: first as u32,
             has_begun: false,
-            least_delta: 0,
+            min_delta: 0,
             widths: Bytes::new(),
             left: 0,
             packed: Packed::default(),
@@ -158,7 +161,7 @@ impl Deltas {
             }
             let len = self.left.min((count - out.len()) as u64) as usize;
             out.extend(self.packed.read(len).map(|delta| {
-                self.last = self.last.wrapping_add(self.least_delta).wrapping_add(delta);
+                self.last = self.last.wrapping_add(self.min_delta).wrapping_add(delta);
                 self.last
             }));
             self.left -= len as u64;
@@ -168,7 +171,7 @@ impl Deltas {
 
     fn start_miniblock(&mut self) -> Option<()> {
         if self.widths.is_empty() {
-            self.least_delta = take(&mut self.rest, zigzag)? as u32;
+            self.min_delta = take(&mut self.rest, zigzag)? as u32;
             self.widths = self.rest.split_to(self.miniblocks.min(self.rest.len()));
         }
         let width = self.widths.try_get_u8().ok().filter(|width| *width <= 32)?;

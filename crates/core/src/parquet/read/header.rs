@@ -1,4 +1,4 @@
-//! The header of a page, which the `parquet` crate reads but does not show.
+//! The header of a page, which the `parquet` crate reads but does not expose.
 
 use parquet::basic::Encoding;
 
@@ -29,7 +29,8 @@ pub(super) struct PageHeader {
 impl PageHeader {
     /// The header at the start of `bytes`, unless it is damaged or cut short.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let (mut header, mut rest) = (Self::default(), bytes);
+        let mut header = Self::default();
+        let mut rest = bytes;
         let len = |value: i64| u32::try_from(value).ok().map(u64::from);
         read_struct(&mut rest, 0, 0, &mut |parent, id, value| {
             match (parent, id) {
@@ -50,8 +51,8 @@ impl PageHeader {
         Some(Self { len: (bytes.len() - rest.len()) as u64, ..header })
     }
 
-    /// Whether this is a data page of plain values. Its levels must be in runs where
-    /// `[definition, repetition]` says that it has any.
+    /// Whether this is a data page of plain values with RLE levels. `has_levels` says whether the
+    /// column has definition levels and repetition levels, in that order.
     pub fn is_plain(&self, has_levels: [bool; 2]) -> bool {
         let [values, levels @ ..] = self.encodings;
         let mut levels = levels.into_iter().zip(has_levels);
@@ -61,8 +62,8 @@ impl PageHeader {
     }
 }
 
-/// Reads a struct in Thrift's compact protocol. Each integer and boolean goes to `visit`, after the
-/// field id of its struct and its own.
+/// Reads a struct in Thrift's compact protocol. For each integer and boolean, calls `visit` with
+/// the field id of the enclosing struct, the field's own id, and the value.
 fn read_struct(
     bytes: &mut &[u8],
     parent: i64,

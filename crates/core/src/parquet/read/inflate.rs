@@ -12,7 +12,7 @@ use super::encodings::varint;
 /// About the most bytes that one call produces.
 const STEP: usize = 256 << 10;
 
-/// How far back LZ4 can copy from, and the usual Snappy compressors do.
+/// The longest copy distance that LZ4 allows, and that the usual Snappy compressors use.
 const HISTORY: usize = 64 << 10;
 
 /// Why a page could not be decompressed.
@@ -50,14 +50,15 @@ impl Inflater {
         })
     }
 
-    /// Takes some bytes from the front of `input`, and appends some to `out`. If it does neither,
-    /// it needs a longer input.
+    /// Consumes some bytes from the front of `input`, and appends some output to `out`. A call that
+    /// does neither needs a longer input.
     pub fn inflate(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<(), Failure> {
         let used = match self {
             Self::Stored => out.write(input),
             Self::Copies(copies) => return copies.inflate(input, out),
             Self::Zstd(decoder) => {
-                let (mut source, filled) = (InBuffer::around(input), out.len());
+                let mut source = InBuffer::around(input);
+                let filled = out.len();
                 out.reserve(STEP);
                 let outcome = decoder.run(&mut source, &mut OutBuffer::around_pos(out, filled));
                 outcome.map(|_| source.pos())
@@ -93,7 +94,7 @@ enum Token {
     SnappyLength,
     SnappyTag,
     Lz4Sequence,
-    /// With the four bits that begin its length.
+    /// An LZ4 copy, with the four bits that begin its length.
     Lz4Copy(u8),
 }
 
@@ -130,7 +131,8 @@ impl Copies {
         Ok(())
     }
 
-    /// Takes in the token at the start of `input` if all of it is there, and gives what follows.
+    /// Reads the token at the start of `input`, and returns the rest. Returns `None` if the token
+    /// is incomplete.
     #[inline]
     fn read_token<'a>(&mut self, mut input: &'a [u8]) -> Option<&'a [u8]> {
         match self.next {
@@ -165,7 +167,8 @@ impl Copies {
 }
 
 fn lz4_length(bits: u8, input: &mut &[u8]) -> Option<usize> {
-    let (mut len, mut goes_on) = (usize::from(bits), bits == 15);
+    let mut len = usize::from(bits);
+    let mut goes_on = bits == 15;
     while goes_on {
         let more = *input.split_off_first()?;
         (len, goes_on) = (len.checked_add(more.into())?, more == u8::MAX);

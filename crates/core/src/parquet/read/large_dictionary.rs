@@ -1,4 +1,4 @@
-//! Keeps a very large dictionary out of memory, and gives the pages that use it as plain values.
+//! Spills a very large dictionary out of memory, and returns its data pages as plain values.
 //!
 //! PyArrow looks at a dictionary's size only after every 1,024 values, however long they are.
 
@@ -20,7 +20,7 @@ use super::{Stall, damaged};
 use crate::Result;
 use crate::rows::{Spill, Window};
 
-/// How large a dictionary may be in memory, and where a larger one goes.
+/// The maximum size of a dictionary in memory, and the spill that takes larger dictionaries.
 pub(super) struct DictionaryRoom {
     pub max_bytes: u64,
     pub spill: Arc<dyn Spill>,
@@ -48,13 +48,14 @@ pub(super) struct LargeDictionary {
     unread: Option<(Body, u64)>,
     /// Where each value lies in the spill, with its length in front of it.
     places: Vec<Range<u64>>,
-    /// The levels and the indices of the data page that is being given in parts.
+    /// The levels and the indices of the data page that is being returned in parts.
     page: Option<(Parts, Hybrid)>,
 }
 
 impl LargeDictionary {
     pub fn new(room: &DictionaryRoom, body: Body, values: u64) -> Self {
-        let (spill, places) = (room.spill.clone(), Vec::new());
+        let spill = room.spill.clone();
+        let places = Vec::new();
         Self { spill, unread: Some((body, values)), places, page: None }
     }
 
@@ -72,11 +73,14 @@ impl LargeDictionary {
         Ok(())
     }
 
-    /// The next part of that page, if it has any left. A call that stalls can be repeated.
+    /// Returns the next part of the current data page, if any is left. A call that stalls can be
+    /// repeated.
     pub fn next_part(&mut self, window: &mut Window) -> Result<Option<Page>, Stall> {
         self.spill_values(window)?;
         let Some((parts, indices)) = &mut self.page else { return Ok(None) };
-        let (mut count, mut values, mut index) = (0, Vec::new(), Vec::new());
+        let mut count = 0;
+        let mut values = Vec::new();
+        let mut index = Vec::new();
         for has_value in parts.peek()? {
             if values.len() >= PART_BYTES {
                 break;
@@ -95,7 +99,8 @@ impl LargeDictionary {
 
     fn spill_values(&mut self, window: &mut Window) -> Result<(), Stall> {
         while let Some((body, left)) = &mut self.unread {
-            let (mut places, mut len) = (Vec::new(), 0);
+            let mut places = Vec::new();
+            let mut len = 0;
             while (places.len() as u64) < *left && len < PART_BYTES {
                 let end = body.end_of_sized(len, window)?;
                 places.push(len as u64..end as u64);

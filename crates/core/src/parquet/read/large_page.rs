@@ -1,4 +1,4 @@
-//! Gives a very large page of plain values as a series of small pages.
+//! Splits a very large page of plain values into a series of small pages.
 //!
 //! DuckDB writes pages of 100 MB, and PyArrow puts 1,024 values in a page however long they are.
 //! Such a page is fetched and decompressed only as far as its rows are wanted.
@@ -66,7 +66,9 @@ impl LargePage {
                 self.parts.insert(Parts::new(&self.column, runs.map(Some), self.levels))
             }
         };
-        let (mut count, mut len, width) = (0, 0, width(&self.column));
+        let mut count = 0;
+        let mut len = 0;
+        let width = width(&self.column);
         for has_value in parts.peek()? {
             len = match width {
                 _ if len >= PART_BYTES => break,

@@ -1,7 +1,8 @@
-//! The pages of one leaf, between their chunk and the Arrow reader.
+//! Buffers the pages of one leaf column between its column chunk and the Arrow reader.
 //!
-//! Pages are decompressed and measured before the Arrow reader asks for them, so it never waits for
-//! bytes. They are kept until their rows are past, so that a new reader can start among them.
+//! Pages are decompressed and measured before the Arrow reader asks for them, so the reader never
+//! waits for bytes. A page is kept until its rows have been read, so that a new reader can start in
+//! it.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -29,9 +30,9 @@ pub(super) struct Leaf {
 
 struct HeldPage {
     page: Page,
-    /// The row to which its first level belongs.
+    /// The row to which the page's first level belongs.
     first_row: u64,
-    /// How many rows began before it.
+    /// How many rows began before the page.
     rows_before: u64,
 }
 
@@ -49,8 +50,8 @@ impl Leaf {
         }
     }
 
-    /// Loads the pages of `rows` and gives their decoded size, but stops once that is over `limit`.
-    /// The leaf must have `total` rows in all.
+    /// Loads the pages of `rows` and returns their decoded size, but stops once that size is over
+    /// `limit`. The leaf must have `total` rows in all.
     pub fn load(
         &mut self,
         rows: Range<u64>,
@@ -84,8 +85,8 @@ impl Leaf {
             self.sizes.add_dictionary(&page)?;
             self.dictionary = Some(page.clone());
         } else {
-            let (rows_before, first_row) =
-                (self.sizes.rows(), self.sizes.add_page(&page, scratch)?);
+            let rows_before = self.sizes.rows();
+            let first_row = self.sizes.add_page(&page, scratch)?;
             self.levels_left = self.levels_left.saturating_sub(page.num_values().into());
             self.held.push_back(HeldPage { page: page.clone(), first_row, rows_before });
         }
@@ -95,7 +96,7 @@ impl Leaf {
         Some(())
     }
 
-    /// Forgets what only the rows before `row` need.
+    /// Drops the pages and the sizes that only rows before `row` need.
     pub fn release(&mut self, row: u64) {
         self.sizes.release(row);
         while self.held.get(1).is_some_and(|next| next.rows_before <= row) {
@@ -122,7 +123,7 @@ pub(super) struct Feed(Arc<Mutex<Queue>>);
 
 #[derive(Default)]
 struct Queue {
-    /// The rows before `pages`. The reader is shown them as one page, which it skips unread.
+    /// The number of rows before `pages`. The reader sees them as one page, which it skips unread.
     released_rows: usize,
     pages: VecDeque<Page>,
     has_last_page: bool,
@@ -147,7 +148,7 @@ impl PageReader for Feed {
         Ok(queue.pages.front().map(about))
     }
 
-    /// Only the released rows are shown with a count, so nothing else is ever skipped.
+    /// Only the page of released rows reports a row count, so no other page is ever skipped.
     fn skip_next_page(&mut self) -> ParquetResult<()> {
         self.queue().released_rows = 0;
         Ok(())

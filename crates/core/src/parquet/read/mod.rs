@@ -61,7 +61,7 @@ fn miscounted() -> Error {
 /// Some leaves of a schema, and the Arrow types to decode them as.
 pub(crate) struct Columns {
     schema: SchemaDescriptor,
-    /// Positions among the leaves, in order.
+    /// The indices of the wanted leaves, in order.
     leaves: Vec<usize>,
     /// All fields of the schema, if their types are not the default ones.
     types: Option<Fields>,
@@ -80,7 +80,8 @@ impl Columns {
     }
 }
 
-/// `fields` with the type that `change` gives for each leaf, in the order of the file's columns.
+/// Returns `fields` with each leaf's type replaced by `change`, which is called in the file's
+/// column order.
 pub(crate) fn map_leaves(fields: &Fields, change: &mut dyn FnMut(&DataType) -> DataType) -> Fields {
     fn map(field: &FieldRef, change: &mut dyn FnMut(&DataType) -> DataType) -> FieldRef {
         use DataType as T;
@@ -99,7 +100,8 @@ pub(crate) fn map_leaves(fields: &Fields, change: &mut dyn FnMut(&DataType) -> D
     fields.iter().map(|field| map(field, change)).collect()
 }
 
-/// The rows of each row group. The count of a row group that has rows is checked as it is decoded.
+/// Returns the row count of each row group. A count other than zero is checked later, as the row
+/// group is decoded.
 pub(crate) fn row_counts(footer: &ParquetMetaData) -> Result<Vec<u64>> {
     let counts = footer.row_groups().iter().map(|group| {
         let has_values = || group.columns().iter().any(|chunk| chunk.num_values() > 0);
@@ -119,7 +121,8 @@ pub(crate) struct RowGroup {
 }
 
 impl RowGroup {
-    /// The parts of the file that [`decoders`](Self::decoders) starts from. There may be none.
+    /// Returns the byte ranges to fetch before calling [`decoders`](Self::decoders). There may be
+    /// none.
     pub fn first_ranges(&self) -> Result<Vec<Range<u64>>> {
         let windows = if self.is_too_wide()? { Vec::new() } else { self.windows()? };
         Ok(windows.iter().filter_map(Window::refill).collect())
@@ -150,7 +153,8 @@ impl RowGroup {
     fn chunk_ranges(&self) -> Result<Vec<Range<u64>>> {
         let range = |chunk: &ColumnChunkMetaData| {
             let start = u64::try_from(dictionary_offset(chunk).unwrap_or(chunk.data_page_offset()));
-            let (start, len) = (start.ok()?, u64::try_from(chunk.compressed_size()).ok()?);
+            let start = start.ok()?;
+            let len = u64::try_from(chunk.compressed_size()).ok()?;
             (start + len <= self.file_size).then_some(start..start + len)
         };
         let ranges = self.chunks().map(|chunk| match chunk.compression() {
@@ -167,8 +171,9 @@ impl RowGroup {
     /// Whether even the smallest windows on all the columns would take too much memory.
     fn is_too_wide(&self) -> Result<bool> {
         let ranges = self.chunk_ranges()?;
-        let least: u64 = ranges.iter().map(|range| (range.end - range.start).min(MIN_WINDOW)).sum();
-        Ok(least > self.limits.page_bytes && self.roots().len() > 1)
+        let min_bytes: u64 =
+            ranges.iter().map(|range| (range.end - range.start).min(MIN_WINDOW)).sum();
+        Ok(min_bytes > self.limits.page_bytes && self.roots().len() > 1)
     }
 
     fn leaves(&self, bytes: Vec<Bytes>, spill: &Arc<dyn Spill>) -> Result<Vec<Leaf>> {
@@ -193,7 +198,8 @@ impl RowGroup {
     }
 
     fn by_columns(&self, spill: &Arc<dyn Spill>) -> Result<Decoders> {
-        let (group, roots) = (self.footer.row_group(self.index), self.roots());
+        let group = self.footer.row_group(self.index);
+        let roots = self.roots();
         let size = |leaves: &&[usize]| {
             let sizes = leaves.iter().map(|leaf| uncompressed_len(group.column(*leaf)));
             sizes.fold(0, u64::saturating_add)

@@ -15,13 +15,15 @@ pub(super) const PART_BYTES: usize = 512 << 10;
 /// The most levels in a part.
 const PART_LEVELS: u64 = 32 << 10;
 
-/// The levels that have not been given yet. Each pair is of repetition and of definition levels.
+/// The levels of a page that have not been returned yet. Each pair holds the repetition levels,
+/// then the definition levels.
 pub(super) struct Parts {
     max_levels: [i16; 2],
     runs: [Option<Hybrid>; 2],
     /// How many levels have not been taken from `runs`.
     undecoded: u64,
-    /// How many have been taken and not given, and those levels where the leaf has any.
+    /// How many levels have been decoded but not returned. `levels` holds them if the leaf has
+    /// levels.
     pending: usize,
     levels: [Vec<u32>; 2],
 }
@@ -37,7 +39,8 @@ impl Parts {
     }
 
     pub fn new(column: &ColumnDescriptor, runs: [Option<Hybrid>; 2], count: u64) -> Self {
-        let (max_levels, levels) = (max_levels(column), Default::default());
+        let max_levels = max_levels(column);
+        let levels = Default::default();
         Self { max_levels, runs, undecoded: count, pending: 0, levels }
     }
 
@@ -51,17 +54,19 @@ impl Parts {
         if self.pending == 0 {
             self.pending = self.undecoded.min(PART_LEVELS) as usize;
             self.undecoded -= self.pending as u64;
-            for at in (0..2).filter(|at| self.max_levels[*at] > 0) {
-                let runs = self.runs[at].as_mut();
-                runs.and_then(|runs| runs.read(self.pending, &mut self.levels[at]))
+            for index in (0..2).filter(|index| self.max_levels[*index] > 0) {
+                let runs = self.runs[index].as_mut();
+                runs.and_then(|runs| runs.read(self.pending, &mut self.levels[index]))
                     .ok_or_else(damaged)?;
             }
         }
-        let (levels, max) = (&self.levels[1], self.max_levels[1] as u32);
-        Ok((0..self.pending).map(move |at| levels.get(at).is_none_or(|level| *level == max)))
+        let levels = &self.levels[1];
+        let max = self.max_levels[1] as u32;
+        Ok((0..self.pending).map(move |index| levels.get(index).is_none_or(|level| *level == max)))
     }
 
-    /// The first `count` of those levels with their `values`. It may begin and end inside a row.
+    /// Returns a page of the first `count` pending levels with their `values`. The page may begin
+    /// and end inside a row.
     pub fn take(&mut self, count: usize, values: &[u8]) -> Page {
         let mut buf = Vec::with_capacity(values.len() + count);
         for (levels, max) in self.levels.iter_mut().zip(self.max_levels).filter(|(_, max)| *max > 0)

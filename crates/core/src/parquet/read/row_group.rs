@@ -18,7 +18,7 @@ pub(super) struct RowGroupDecoder {
     leaves: Vec<Leaf>,
     sizer: BatchSizer,
     scratch: Scratch,
-    /// How many rows have been given.
+    /// How many rows have been returned.
     position: u64,
     /// The reader, with the number of rows in its batches.
     reader: Option<(usize, ParquetRecordBatchReader)>,
@@ -26,12 +26,14 @@ pub(super) struct RowGroupDecoder {
 
 impl RowGroupDecoder {
     pub fn new(group: RowGroup, leaves: Vec<Leaf>) -> Self {
-        let (sizer, scratch) = (BatchSizer::new(group.limits), Scratch::default());
+        let sizer = BatchSizer::new(group.limits);
+        let scratch = Scratch::default();
         Self { group, leaves, sizer, scratch, position: 0, reader: None }
     }
 
     fn next_batch(&mut self) -> Result<RecordBatch, Stall> {
-        let (start, total) = (self.position, self.group.rows());
+        let start = self.position;
+        let total = self.group.rows();
         let end_of = |rows: usize| total.min(start + rows as u64);
         let batch_rows = self.sizer.next(|rows, limit| {
             let mut bytes = 0;
@@ -56,7 +58,8 @@ impl RowGroupDecoder {
 
     /// A reader that starts at the current row.
     fn new_reader(&mut self, batch_rows: usize) -> Result<ParquetRecordBatchReader> {
-        let (past, total) = (self.position as usize, self.group.rows() as usize);
+        let past = self.position as usize;
+        let total = self.group.rows() as usize;
         let rest = || vec![RowSelector::skip(past), RowSelector::select(total - past)].into();
         let feeds = self.leaves.iter_mut().map(Leaf::new_feed).collect();
         ParquetRecordBatchReader::try_new_with_row_groups(
@@ -103,9 +106,9 @@ impl RowGroups for Feeds<'_> {
     }
 
     fn column_chunks(&self, leaf: usize) -> ParquetResult<Box<dyn PageIterator>> {
-        let at = self.group.columns.leaves.binary_search(&leaf);
-        let at = at.map_err(|_| ParquetError::General("a column was not fetched".into()))?;
-        Ok(Box::new(OneChunk(Some(self.feeds[at].clone()))))
+        let index = self.group.columns.leaves.binary_search(&leaf);
+        let index = index.map_err(|_| ParquetError::General("a column was not fetched".into()))?;
+        Ok(Box::new(OneChunk(Some(self.feeds[index].clone()))))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {

@@ -1,8 +1,9 @@
-//! Tells what the rows of a leaf will take in memory, from its pages and before they are decoded.
+//! Estimates the memory that the rows of a leaf will take, from its pages and before they are
+//! decoded.
 //!
-//! No figure in a footer can tell that: a dictionary index, a shared prefix or a run of levels
+//! No figure in a footer can tell that size: a dictionary index, a shared prefix or a run of levels
 //! takes almost no space in the file. Where no value of a page can be much longer than the others,
-//! the page is spread evenly over its rows, and none of its values is looked at.
+//! the page's size is spread evenly over its rows, and its values are not examined.
 
 use std::collections::VecDeque;
 
@@ -20,10 +21,12 @@ const STRIDE: u64 = 1024;
 /// A stride of fewer bytes than this is spread evenly over its rows.
 const EVEN_STRIDE_BYTES: u64 = 64 << 10;
 
-/// So is a page of plain values up to this size, which is also the most by which that can be wrong.
+/// A page of plain values up to this size is spread evenly over its rows. This size also bounds the
+/// error of that estimate.
 const EVEN_PAGE_BYTES: usize = 2 << 20;
 
-/// So are the pages of a dictionary that has no value longer than this.
+/// Dictionary-encoded pages are spread evenly over their rows if no dictionary value is longer than
+/// this.
 const EVEN_VALUE_BYTES: u32 = 512;
 
 /// How many rows have begun, and how many bytes have gone by, at some level of the leaf.
@@ -44,7 +47,7 @@ pub(super) struct RowSizes {
 }
 
 enum Dictionary {
-    /// What to count for each value. No value is more than four times as long.
+    /// The size to count for each value. No value is more than four times as long.
     Even(u64),
     Lengths(Vec<u32>),
 }
@@ -74,12 +77,14 @@ pub(super) struct Scratch {
     lengths: Vec<u32>,
 }
 
-/// The repetition and the definition levels of a data page, where its leaf has any, and its values.
+/// Splits a data page into its repetition and definition levels, if its leaf has any, and its
+/// values.
 pub(super) fn split(
     page: &Page,
     column: &ColumnDescriptor,
 ) -> Option<([Option<Hybrid>; 2], Bytes)> {
-    let (mut rest, count) = (page.buffer().clone(), page.num_values().into());
+    let mut rest = page.buffer().clone();
+    let count = page.num_values().into();
     let mut levels = |max: i16, encoding: Encoding, len: Option<u32>| {
         let width = bit_width(max as u32);
         let len = match len {
@@ -121,7 +126,8 @@ fn plain_lengths(values: &mut Bytes, count: usize, out: &mut Vec<u32>) -> Option
 
 impl RowSizes {
     pub fn new(column: ColumnDescPtr) -> Self {
-        let (last, dictionary) = (Mark::default(), Dictionary::Even(0));
+        let last = Mark::default();
+        let dictionary = Dictionary::Even(0);
         Self { column, marks: [last].into(), last, dictionary, page: None }
     }
 
@@ -147,7 +153,8 @@ impl RowSizes {
 
     pub fn add_dictionary(&mut self, page: &Page) -> Option<()> {
         if self.column.physical_type() == Physical::BYTE_ARRAY {
-            let (mut lengths, count) = (Vec::new(), page.num_values() as usize);
+            let mut lengths = Vec::new();
+            let count = page.num_values() as usize;
             plain_lengths(&mut page.buffer().clone(), count, &mut lengths)?;
             let longest = lengths.iter().copied().max().unwrap_or(0);
             let mean = (page.buffer().len() / count.max(1)) as u64;
@@ -159,8 +166,8 @@ impl RowSizes {
         Some(())
     }
 
-    /// Starts on a data page, once [`advance`](Self::advance) has finished the one before it.
-    /// Gives the row to which its first level belongs.
+    /// Starts on a data page, once [`advance`](Self::advance) has finished the previous page.
+    /// Returns the row to which the page's first level belongs.
     pub fn add_page(&mut self, page: &Page, scratch: &mut Scratch) -> Option<u64> {
         let ([repetitions, definitions], mut values) = split(page, &self.column)?;
         let left = u64::from(page.num_values());
@@ -196,7 +203,7 @@ impl RowSizes {
         Some(first_row)
     }
 
-    /// Looks at some more levels of the page. Gives false if it has none left.
+    /// Measures some more levels of the page. Returns false if the page has no levels left.
     pub fn advance(&mut self, scratch: &mut Scratch) -> Option<bool> {
         let Some(mut page) = self.page.take().filter(|page| page.left > 0) else {
             return Some(false);
@@ -212,10 +219,10 @@ impl RowSizes {
             self.mark(count - continued as u64, bytes);
         } else {
             let mut lengths = lengths.iter().copied();
-            for at in 0..count as usize {
-                let has_value = definitions.get(at).is_none_or(|level| *level == max_definition);
+            for index in 0..count as usize {
+                let has_value = definitions.get(index).is_none_or(|level| *level == max_definition);
                 let len = if has_value { lengths.next().unwrap_or(0) } else { 0 };
-                let begins_row = repetitions.get(at).is_none_or(|level| *level == 0);
+                let begins_row = repetitions.get(index).is_none_or(|level| *level == 0);
                 self.mark(begins_row.into(), page.level_bytes + u64::from(len));
             }
         }
@@ -230,7 +237,8 @@ impl RowSizes {
 }
 
 impl OpenPage {
-    /// Decodes what sizes depend on in the next `count` levels. The rest of `out` is left empty.
+    /// Decodes the next `count` levels and value lengths, as far as row sizes depend on them. The
+    /// other vectors of `out` are left empty.
     fn read(
         &mut self,
         count: usize,
@@ -252,7 +260,9 @@ impl OpenPage {
         match (source, dictionary) {
             (Lengths::Dictionary(indices), Dictionary::Lengths(known)) => {
                 indices.read(values, lengths)?;
-                lengths.iter_mut().try_for_each(|at| known.get(*at as usize).map(|len| *at = *len))
+                lengths
+                    .iter_mut()
+                    .try_for_each(|index| known.get(*index as usize).map(|len| *index = *len))
             }
             (Lengths::Dictionary(_), Dictionary::Even(_)) => None,
             (Lengths::Prefixes(prefixes), _) => prefixes.read(values, lengths),

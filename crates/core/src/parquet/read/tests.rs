@@ -21,7 +21,7 @@ const LIMITS: Limits =
 
 const VERSIONS: [WriterVersion; 2] = [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0];
 
-/// What reading a file gave, and what it took.
+/// The batches that reading a file returned, and the fetches and the spill that it needed.
 #[derive(Default)]
 struct Reading {
     batches: Vec<RecordBatch>,
@@ -59,7 +59,8 @@ fn write(rows: &RecordBatch, properties: WriterPropertiesBuilder) -> Bytes {
 }
 
 fn read(file: &Bytes, limits: Limits) -> Result<Reading> {
-    let (input, mut reading) = (ParquetInput::open(file, file.len() as u64)?, Reading::default());
+    let input = ParquetInput::open(file, file.len() as u64)?;
+    let mut reading = Reading::default();
     let spill = Arc::new(Mutex::new(Vec::<u8>::new()));
     for group in 0..input.row_counts().len() {
         let fetch = |range: Range<u64>| {
@@ -197,10 +198,10 @@ fn columns_whose_pages_do_not_fit_together_are_read_in_groups() {
 fn with_counts(file: &Bytes, total: i64, of_group: i64) -> Bytes {
     let footer = read_footer(file, None).unwrap().unwrap();
     let group = footer.row_group(0).clone().into_builder().set_num_rows(of_group).build().unwrap();
-    let about = FileMetaData::new(1, total, None, None, group.schema_descr_ptr(), None);
+    let metadata = FileMetaData::new(1, total, None, None, group.schema_descr_ptr(), None);
     let mut bytes = file[..file.len() - footer_len(file).unwrap() as usize].to_vec();
     let start = bytes.len();
-    ParquetMetaDataWriter::new(&mut bytes, &ParquetMetaData::new(about, vec![group]))
+    ParquetMetaDataWriter::new(&mut bytes, &ParquetMetaData::new(metadata, vec![group]))
         .finish()
         .unwrap();
     // The writer sums the row groups for the total, which is the first field 3 of type i64.
@@ -233,9 +234,9 @@ fn a_damaged_page_is_an_error_or_gives_all_its_rows() {
     for (version, page_bytes) in VERSIONS.into_iter().zip([1 << 30, 4 << 10]) {
         let file = write(&expected, WriterProperties::builder().set_writer_version(version));
         let pages = file.len() - footer_len(&file).unwrap() as usize;
-        for at in (4..pages).filter(|at| !file[*at].is_ascii_hexdigit()) {
+        for offset in (4..pages).filter(|offset| !file[*offset].is_ascii_hexdigit()) {
             let mut bytes = file.to_vec();
-            bytes[at] ^= 1 << (at % 8);
+            bytes[offset] ^= 1 << (offset % 8);
             match read(&bytes.into(), Limits { page_bytes, ..LIMITS }) {
                 Ok(found) => {
                     assert_eq!(found.batches.iter().map(|b| b.num_rows()).sum::<usize>(), 60)
@@ -254,12 +255,13 @@ fn a_damaged_page_is_an_error_or_gives_all_its_rows() {
 fn a_snappy_copy_from_far_back_needs_all_history() {
     let text = letters(1, 400_000).into_bytes();
     // The length, which is not checked here, one literal, and a copy of 64 bytes from its start.
-    let (len, distance) =
-        ((text.len() as u32 - 1).to_le_bytes(), (text.len() as u32).to_le_bytes());
+    let len = (text.len() as u32 - 1).to_le_bytes();
+    let distance = (text.len() as u32).to_le_bytes();
     let block = [&[0, 63 << 2][..], &len, &text, &[63 << 2 | 3], &distance].concat();
     let inflate = |keeps_all_history| {
         let mut inflater = Inflater::new(Compression::SNAPPY, keeps_all_history).unwrap();
-        let (mut input, mut out) = (&block[..], Vec::new());
+        let mut input = &block[..];
+        let mut out = Vec::new();
         while !input.is_empty() {
             inflater.inflate(&mut input, &mut out)?;
         }

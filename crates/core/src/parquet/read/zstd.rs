@@ -12,7 +12,8 @@ thread_local! {
     static CONTEXT: RefCell<Decompressor<'static>> = RefCell::default();
 }
 
-/// `plain`, and then what `frames` hold. Together they must have `len` bytes.
+/// Returns the bytes of `plain` followed by the decompressed `frames`. Together they must have
+/// `len` bytes.
 pub(super) fn decompress(plain: &[u8], frames: &[u8], len: usize) -> io::Result<Bytes> {
     let mut page = Vec::new();
     page.try_reserve_exact(len)?;
@@ -35,7 +36,7 @@ mod tests {
     #[test]
     fn frames_with_and_without_a_size_give_their_bytes_or_an_error() -> io::Result<()> {
         for len in [1, 4096, 300_000] {
-            let data = Vec::from_iter((0..len).map(|at| (at / 7 % 251) as u8));
+            let data = Vec::from_iter((0..len).map(|index| (index / 7 % 251) as u8));
             let (sized, unsized_) =
                 (zstd::bulk::compress(&data, 1)?, zstd::encode_all(&data[..], 1)?);
             let both = decompress(b"levels", &[&sized[..], &unsized_].concat(), 6 + 2 * len)?;
