@@ -1,4 +1,4 @@
-//! Deleted keys of any type, as the bytes that a [`SortKeyer`](crate::sort::SortKeyer) makes of them.
+//! Deleted keys of any type, encoded as bytes by a [`SortKeyer`](crate::sort::SortKeyer).
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -19,8 +19,8 @@ impl EncodedKeys {
     /// About the most memory that a key takes besides twice its own bytes.
     pub const ENTRY_BYTES: u64 = 96;
 
-    /// About the most memory that the keys take while `count` more are added. A table that grows is
-    /// held beside one of twice its size.
+    /// Estimates the peak memory while `count` more keys are added. While the hash table grows, it
+    /// is held beside a new table of twice its size.
     pub fn memory_with(&self, count: usize) -> usize {
         let grows = self.entries.len() + count > self.entries.capacity();
         self.entries.allocation_size() * if grows { 3 } else { 1 } + 2 * self.bytes.len()
@@ -48,7 +48,7 @@ impl EncodedKeys {
         *deleted_at = sequence_number.max(*deleted_at);
     }
 
-    /// When `key` was last deleted.
+    /// Returns the greatest sequence number at which `key` was deleted.
     #[inline]
     pub fn get(&self, key: &[u8]) -> Option<&i64> {
         let is_key = |(known, _): &(Range<usize>, i64)| self.bytes[known.clone()] == *key;

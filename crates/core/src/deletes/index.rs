@@ -1,6 +1,7 @@
 //! Finds the deletes that apply to a data file, by sequence number, partition, path and bounds.
 //!
-//! It may give a delete that turns out to match no row. It must never leave out one that matches.
+//! The index may return a delete that turns out to match no row. It must never leave out a delete
+//! that matches.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -17,7 +18,7 @@ use crate::{Error, Partition, Result, TableMetadata, Value};
 #[derive(Debug, Default)]
 pub struct DeleteIndex {
     location: String,
-    /// Position deletes of one data file, by its [`path_in_table`].
+    /// Position deletes that reference one data file, keyed by that file's [`path_in_table`].
     by_file: HashMap<String, Vec<Arc<ManifestEntry>>>,
     by_partition: HashMap<i32, HashMap<Partition, Scope>>,
     global: Scope,
@@ -35,15 +36,16 @@ struct Scope {
 pub fn without_host(location: &str) -> &str {
     match location.split_once(":/") {
         Some((_, rest)) if rest.starts_with('/') => {
-            rest[1..].find('/').map_or("", |at| &rest[at + 1..])
+            rest[1..].find('/').map_or("", |slash| &rest[slash + 1..])
         }
         Some((scheme, _)) => &location[scheme.len() + 1..],
         None => location,
     }
 }
 
-/// The name by which position deletes find a data file: its path from the table's folder on, or
-/// its whole location if it lies elsewhere. A copied table may spell one folder in several ways.
+/// Returns the path by which position deletes are matched to a data file: the path below the
+/// table's location, or the whole location of a file elsewhere. A copied table may spell the same
+/// folder in several ways.
 pub fn path_in_table<'a>(table_location: &str, file: &'a str) -> &'a str {
     let inside = without_host(file).strip_prefix(without_host(table_location));
     inside.filter(|rest| rest.starts_with('/')).unwrap_or(file)
@@ -70,7 +72,8 @@ impl DataFile {
         range.ok_or_else(|| Error::corrupt("a deletion vector has no offset").at(&self.path))
     }
 
-    /// The one data file that a position delete names, where its entry shows that.
+    /// Returns the only data file that this position delete references, if its manifest entry shows
+    /// that there is only one.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn only_deletes_from(&self) -> Option<&str> {
         let by_bounds = || path_bounds(self).filter(|(a, b)| a == b).map(|(path, _)| path);
@@ -120,8 +123,8 @@ impl DeleteIndex {
 
     /// The task that reads the data file of `entry`.
     pub fn task(&self, entry: ManifestEntry) -> ScanTask {
-        let position_deletes = self.positions(&entry).into_iter().cloned().collect();
-        let groups = self.groups(&entry.file);
+        let position_deletes = self.position_deletes(&entry).into_iter().cloned().collect();
+        let groups = self.equality_groups(&entry.file);
         let applying = groups.filter(|group| self.matching(group, &entry).next().is_some());
         let equality_deletes = applying.cloned().collect();
         let file = DataFile { metrics: Metrics::default(), ..entry.file };
@@ -138,15 +141,19 @@ impl DeleteIndex {
         &'a self,
         entry: &'a ManifestEntry,
     ) -> impl Iterator<Item = &'a ManifestEntry> {
-        let equalities = self.groups(&entry.file).flat_map(|group| self.matching(group, entry));
-        self.positions(entry).into_iter().map(|delete| &**delete).chain(equalities)
+        let equalities =
+            self.equality_groups(&entry.file).flat_map(|group| self.matching(group, entry));
+        self.position_deletes(entry).into_iter().map(|delete| &**delete).chain(equalities)
     }
 
     fn scope(&self, data: &DataFile) -> Option<&Scope> {
         self.by_partition.get(&data.spec_id)?.get(&data.partition)
     }
 
-    fn groups(&self, data: &DataFile) -> impl Iterator<Item = &Arc<EqualityDeletes>> + use<'_> {
+    fn equality_groups(
+        &self,
+        data: &DataFile,
+    ) -> impl Iterator<Item = &Arc<EqualityDeletes>> + use<'_> {
         self.scope(data).into_iter().chain([&self.global]).flat_map(|scope| &scope.equalities)
     }
 
@@ -156,14 +163,16 @@ impl DeleteIndex {
         data: &'a ManifestEntry,
     ) -> impl Iterator<Item = &'a ManifestEntry> {
         let fields = group.field_ids.iter().filter_map(|id| Some((*id, self.types.get(id)?)));
-        let ours =
+        let data_bounds =
             Vec::from_iter(fields.map(|(id, ty)| (id, ty, data.file.metrics.bounds(id, ty))));
         group.newer_than(data.sequence_number).iter().filter(move |delete| {
-            ours.iter().all(|(id, ty, ours)| ours.may_share(&delete.file.metrics.bounds(*id, ty)))
+            data_bounds.iter().all(|(id, ty, data_bounds)| {
+                data_bounds.may_share(&delete.file.metrics.bounds(*id, ty))
+            })
         })
     }
 
-    fn positions(&self, data: &ManifestEntry) -> Vec<&Arc<ManifestEntry>> {
+    fn position_deletes(&self, data: &ManifestEntry) -> Vec<&Arc<ManifestEntry>> {
         if self.by_file.is_empty() && self.by_partition.is_empty() {
             return Vec::new();
         }
@@ -171,7 +180,8 @@ impl DeleteIndex {
         // A delete cannot name a file that was committed after it, however old that file's rows.
         let may_name = |delete: &&Arc<ManifestEntry>| {
             let added = data.file_sequence_number.zip(delete.file_sequence_number);
-            added.is_none_or(|(data, delete)| data <= delete) && self.spans(&delete.file, path)
+            added.is_none_or(|(data, delete)| data <= delete)
+                && self.may_reference(&delete.file, path)
         };
         let shared = self.scope(&data.file).into_iter().flat_map(|scope| &scope.positions);
         let all = self.by_file.get(path).into_iter().flatten().chain(shared.filter(may_name));
@@ -182,8 +192,8 @@ impl DeleteIndex {
         all
     }
 
-    /// False if the bounds of the paths in a position delete file leave `path` out.
-    fn spans(&self, delete: &DataFile, path: &str) -> bool {
+    /// Returns false if the `file_path` bounds of a position delete file exclude `path`.
+    fn may_reference(&self, delete: &DataFile, path: &str) -> bool {
         let Some((lower, upper)) = path_bounds(delete) else { return true };
         let (low, high) =
             (path_in_table(&self.location, lower), path_in_table(&self.location, upper));

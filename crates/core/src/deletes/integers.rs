@@ -1,18 +1,18 @@
 //! Deleted integer keys, in order.
 //!
-//! Keys that are near in value are near in memory, as they are not in a hash table. Rows mostly come
-//! in about the order of their ids, so few lookups miss the cache.
+//! Keys that are close in value are close in memory, unlike in a hash table. Rows mostly arrive in
+//! about the order of their ids, so few lookups miss the cache.
 
 /// A key, and the sequence number at which it was deleted.
 pub(super) type Deleted = (i64, i64);
 
-/// Sorted keys, cut into ranges of equal width that hold about two each.
+/// Sorted keys, divided into ranges of equal width that hold about two keys each.
 #[derive(Default)]
 pub(super) struct Integers {
     keys: Vec<Deleted>,
     /// A key's range is its distance from the least key, without this many low bits.
     shift: u32,
-    /// Where each range starts in `keys`, and then their count.
+    /// The index in `keys` at which each range starts, followed by the number of keys.
     starts: Vec<usize>,
 }
 
@@ -34,8 +34,8 @@ impl Integers {
         let Some((least, greatest)) = all.span() else { return all };
         let width = greatest.abs_diff(least) / all.keys.len() as u64;
         all.shift = (u64::BITS - width.leading_zeros()).min(u64::BITS - 1);
-        for (at, (key, _)) in all.keys.iter().enumerate() {
-            all.starts.resize((key.abs_diff(least) >> all.shift) as usize + 1, at);
+        for (index, (key, _)) in all.keys.iter().enumerate() {
+            all.starts.resize((key.abs_diff(least) >> all.shift) as usize + 1, index);
         }
         all.starts.push(all.keys.len());
         all
@@ -51,7 +51,7 @@ impl Integers {
         let range = key.wrapping_sub(self.keys.first()?.0) as u64 >> self.shift;
         let [start, end] = *self.starts.get(usize::try_from(range).ok()?..)?.first_chunk()?;
         let near = &self.keys[start..end];
-        near.binary_search_by_key(&key, |(known, _)| *known).ok().map(|at| &near[at].1)
+        near.binary_search_by_key(&key, |(known, _)| *known).ok().map(|index| &near[index].1)
     }
 }
 

@@ -14,8 +14,8 @@ use crate::sort::SortKeyer;
 use crate::value::{self, Value};
 use crate::{Error, Result};
 
-/// Fewer integer keys than this are not searched for repeats until all are in.
-const SETTLED_FROM: usize = 1 << 15;
+/// Integer keys are not deduplicated while they are being added until there are this many.
+const MIN_KEYS_TO_DEDUP: usize = 1 << 15;
 
 /// A schema of only the fields `ids` and the structs around them. Each field is taken from the
 /// first of `schemas` that has it, since a delete still applies after its column is dropped.
@@ -32,19 +32,20 @@ pub fn key_schema<'a>(
         let holder = holder.ok_or_else(|| {
             Error::unsupported(format!("a key has field {id}, which is no primitive column"))
         })?;
-        graft(&mut fields, holder.as_struct(), *id);
+        add_field_path(&mut fields, holder.as_struct(), *id);
     }
     Schema::builder().with_fields(fields).build().map_err(Error::internal)
 }
 
-/// Adds to `fields` the way from `source` down to the field `id`.
-fn graft(fields: &mut Vec<NestedFieldRef>, source: &StructType, id: i32) {
+/// Adds to `fields` the field `id` of `source`, with the structs that enclose it.
+fn add_field_path(fields: &mut Vec<NestedFieldRef>, source: &StructType, id: i32) {
     let Some(path) = FieldPath::find(source, id) else { return };
     let mut field = NestedField::clone(&source.fields()[path.root()]);
-    let earlier = fields.iter().position(|known| known.id == field.id).map(|at| fields.remove(at));
+    let earlier =
+        fields.iter().position(|known| known.id == field.id).map(|index| fields.remove(index));
     if let Type::Struct(members) = &*field.field_type {
         let mut kept = earlier.map_or(Vec::new(), |old| crate::schema::children(&old.field_type));
-        graft(&mut kept, members, id);
+        add_field_path(&mut kept, members, id);
         *field.field_type = Type::Struct(StructType::new(kept));
     }
     if fields.iter().any(|known| known.name == field.name) {
@@ -55,11 +56,11 @@ fn graft(fields: &mut Vec<NestedFieldRef>, source: &StructType, id: i32) {
 
 /// Deleted keys, each with the greatest sequence number at which it was deleted.
 pub struct KeySet {
-    /// The id and the column of a key that is one integer. Such keys are not encoded: they are
-    /// gathered in `added`, and then looked up in `integers`.
+    /// The field id and the column, if the key is a single integer. Such keys are not encoded: they
+    /// are collected in `added`, and then looked up in `integers`.
     integer: Option<(i32, Column)>,
     added: Vec<Deleted>,
-    /// How many keys `added` had when it was last rid of repeats.
+    /// How many keys `added` had when it was last deduplicated.
     distinct: usize,
     integers: Integers,
     null: Option<i64>,
@@ -85,15 +86,15 @@ impl KeySet {
         })
     }
 
-    /// About the most memory that the set takes while `rows` more keys are added. A table that
-    /// grows is held beside one of twice its size, and sealing takes no more than that.
+    /// Estimates the peak memory while `rows` more keys are added. While a table grows, it is held
+    /// beside a new table of twice its size, and sealing takes no more than that.
     pub fn memory_with(&self, rows: usize) -> usize {
         let grows = self.added.len() + rows > self.added.capacity();
         let integers = self.added.capacity() * size_of::<Deleted>() * if grows { 3 } else { 1 };
         integers + self.encoded.memory_with(rows)
     }
 
-    /// What encodes keys for [`EncodedKeys`].
+    /// The encoder of keys for [`EncodedKeys`].
     pub fn keyer(&self) -> &SortKeyer {
         &self.keyer
     }
@@ -104,7 +105,7 @@ impl KeySet {
         count.saturating_mul(EncodedKeys::ENTRY_BYTES + 2 * len as u64)
     }
 
-    /// Whether any key was deleted after rows of this age were written.
+    /// Whether any key was deleted after rows with this data sequence number were written.
     pub fn applies_to(&self, sequence_number: i64) -> bool {
         self.newest > sequence_number
     }
@@ -119,7 +120,7 @@ impl KeySet {
                 _ => raise(self.null.get_or_insert(sequence_number)),
             })?;
             // A stream deletes the same keys again and again.
-            if self.added.len() >= 2 * self.distinct.max(SETTLED_FROM) {
+            if self.added.len() >= 2 * self.distinct.max(MIN_KEYS_TO_DEDUP) {
                 settle(&mut self.added);
                 self.distinct = self.added.len();
             }
@@ -130,7 +131,7 @@ impl KeySet {
         Ok(())
     }
 
-    /// Ends the adding of keys. Gives a filter that every row with one of them passes.
+    /// Ends the adding of keys. Returns a filter that passes every row that has a deleted key.
     pub fn seal(&mut self) -> Filter {
         self.integers = Integers::new(std::mem::take(&mut self.added));
         match (&self.integer, self.integers.span(), self.null) {
@@ -139,12 +140,13 @@ impl KeySet {
         }
     }
 
-    /// The numbers of the deleted rows of `batch`, which is from a file with `sequence_number`.
-    /// The set must be [sealed](Self::seal).
+    /// Returns the indices of the deleted rows in `batch`, which comes from a data file with
+    /// `sequence_number`. The set must be [sealed](Self::seal).
     pub fn matches(&self, batch: &RecordBatch, sequence_number: i64) -> Result<Vec<u32>> {
-        let (mut rows, mut row) = (Vec::new(), 0);
+        let mut rows = Vec::new();
+        let mut row = 0;
         let mut note = |deleted_at: Option<&i64>| {
-            if deleted_at.is_some_and(|at| *at > sequence_number) {
+            if deleted_at.is_some_and(|deleted_at| *deleted_at > sequence_number) {
                 rows.push(row);
             }
             row += 1;

@@ -30,20 +30,21 @@ const POSITION_ID: i32 = 2_147_483_545;
 pub struct ScanTask {
     /// The file, without its column metrics.
     pub file: DataFile,
-    /// The age of its rows.
+    /// The data sequence number of the file.
     pub sequence_number: i64,
-    /// Its deletion vector, or the position delete files that may name it.
+    /// The file's deletion vector, or the position delete files that may reference it.
     pub position_deletes: Vec<Arc<ManifestEntry>>,
-    /// Of each group, the files with a greater sequence number apply.
+    /// Groups of equality delete files. In each group, the files with a greater sequence number
+    /// than the data file apply.
     pub equality_deletes: Vec<Arc<EqualityDeletes>>,
 }
 
-/// The equality delete files of one scope that compare the same fields. Tasks share them, so that
-/// they are read once.
+/// The equality delete files that compare the same fields and apply to the same partition, or to
+/// all partitions. Tasks share the group, so that its files are read once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EqualityDeletes {
-    /// The fields, by rising id.
+    /// The equality field ids, in ascending order.
     pub field_ids: Vec<i32>,
     /// The files, oldest first.
     pub files: Vec<ManifestEntry>,
@@ -57,7 +58,7 @@ impl ScanTask {
 }
 
 impl EqualityDeletes {
-    /// The files that apply to rows of the given age.
+    /// Returns the delete files that apply to rows with this data sequence number.
     pub fn newer_than(&self, sequence_number: i64) -> &[ManifestEntry] {
         &self.files[self.files.partition_point(|file| file.sequence_number <= sequence_number)..]
     }

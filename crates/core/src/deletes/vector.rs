@@ -25,14 +25,18 @@ pub fn read_vector(blob: &[u8], count: u64) -> Result<Positions> {
     positions.ok_or_else(|| Error::corrupt("a deletion vector is damaged"))
 }
 
-/// A Puffin file, to be stored at `path`, with a vector for each data file, and their entries.
+/// Encodes a Puffin file, to be stored at `path`, with a deletion vector for each data file.
+/// Returns its bytes and a delete file entry for each vector.
 pub fn write_vectors(
     path: &str,
     deletes: &[(DataFile, Positions)],
 ) -> Result<(Bytes, Vec<DataFile>)> {
-    let (mut out, mut entries, mut blobs) = (PUFFIN_MAGIC.to_vec(), Vec::new(), Vec::new());
+    let mut out = PUFFIN_MAGIC.to_vec();
+    let mut entries = Vec::new();
+    let mut blobs = Vec::new();
     for (data, positions) in deletes {
-        let (offset, mut body) = (out.len(), VECTOR_MAGIC.to_vec());
+        let offset = out.len();
+        let mut body = VECTOR_MAGIC.to_vec();
         positions.serialize_into(&mut body).map_err(Error::internal)?;
         out.extend(u32::try_from(body.len()).map_err(Error::internal)?.to_be_bytes());
         out.extend(&body);
@@ -64,7 +68,8 @@ pub fn write_vectors(
     }
     let writer = format!("calve {}", env!("CARGO_PKG_VERSION"));
     let footer = json!({"blobs": blobs, "properties": {"created-by": writer}}).to_string();
-    let (length, flags) = ((footer.len() as u32).to_le_bytes(), [0; 4]);
+    let length = (footer.len() as u32).to_le_bytes();
+    let flags = [0; 4];
     out.extend([PUFFIN_MAGIC, footer.as_bytes(), &length, &flags, PUFFIN_MAGIC].concat());
     entries.iter_mut().for_each(|entry| entry.size = out.len() as u64);
     Ok((out.into(), entries))

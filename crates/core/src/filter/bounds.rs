@@ -1,6 +1,6 @@
 //! The one rule by which manifests, partitions, files and row groups are skipped.
 //!
-//! It may keep what holds no match. It must never skip what holds one.
+//! The rule may keep rows that hold no match. It must never skip rows that hold a match.
 
 use super::Test;
 use crate::{Partition, Value};
@@ -8,9 +8,9 @@ use crate::{Partition, Value};
 /// What is known of one column's values in some set of rows.
 #[derive(Clone, Debug)]
 pub(crate) struct Bounds<'a> {
-    /// At most every value that is neither null nor NaN.
+    /// A lower bound of the values that are neither null nor NaN.
     pub lower: Option<Value<'a>>,
-    /// At least every such value.
+    /// An upper bound of the values that are neither null nor NaN.
     pub upper: Option<Value<'a>>,
     pub may_have_null: bool,
     pub may_have_nan: bool,
@@ -39,13 +39,13 @@ impl<'a> Bounds<'a> {
         }
     }
 
-    /// The bounds of the field at a position of one partition.
-    pub fn in_partition(partition: &'a Partition, at: i32) -> Self {
-        let value = partition.get(at as usize);
+    /// Returns the bounds of the partition field at `index` in one partition.
+    pub fn in_partition(partition: &'a Partition, index: i32) -> Self {
+        let value = partition.get(index as usize);
         value.map_or(Self::UNKNOWN, |value| Self::exactly(value.as_ref().map(Value::borrowed)))
     }
 
-    /// Whether both sets of rows may hold one same value, where a null equals a null.
+    /// Whether the two sets of rows may have a value in common. A null equals a null.
     pub fn may_share(&self, other: &Bounds<'_>) -> bool {
         let is_before = |upper: &Option<Value<'_>>, lower: &Option<Value<'_>>| {
             let pair = upper.as_ref().zip(lower.as_ref());
@@ -68,7 +68,7 @@ impl<'a> Bounds<'a> {
     }
 
     fn range_allows(&self, test: &Test) -> bool {
-        // Some old writers let a NaN into their bounds, which then say nothing.
+        // Some old writers let a NaN into their bounds, which makes those bounds meaningless.
         if [&self.lower, &self.upper].into_iter().flatten().any(Value::is_nan) {
             return true;
         }

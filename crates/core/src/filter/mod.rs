@@ -26,7 +26,7 @@ use crate::{Error, Result};
 #[derive(Clone, Debug)]
 pub struct Filter(Node);
 
-/// There is no `Not`: it has been pushed into the tests.
+/// A node of the predicate tree. There is no `Not`, because negation is pushed into the leaf tests.
 #[derive(Clone, Debug)]
 enum Node {
     All(Vec<Node>),
@@ -71,7 +71,7 @@ impl Test {
         Test::In { values, negated }
     }
 
-    /// The test that passes each value which this one fails.
+    /// Returns the negated test, which passes exactly the values that this test fails.
     fn opposite(&self) -> Self {
         match self.clone() {
             Test::IsNull => Test::NotNull,
@@ -113,7 +113,7 @@ impl Filter {
         bind(predicate, schema, false).map(Self)
     }
 
-    /// The filter that the rows pass whose integer field `id` is within a span, or at its ends.
+    /// Returns a filter for the rows whose integer field `id` is within an inclusive range.
     pub(crate) fn between(id: i32, ty: &PrimitiveType, (least, greatest): (i64, i64)) -> Self {
         let tests = [
             Test::Above { limit: Value::Int(least), inclusive: true },
@@ -122,7 +122,7 @@ impl Filter {
         Self(Node::All(tests.map(|test| Node::Leaf { id, ty: Some(ty.clone()), test }).into()))
     }
 
-    /// The filter that the rows pass which pass both.
+    /// Returns a filter for the rows that pass both filters.
     #[must_use]
     pub fn and(self, other: Self) -> Self {
         if self.is_empty() { other } else { Self(Node::All(vec![self.0, other.0])) }
@@ -164,7 +164,7 @@ impl Filter {
         self.0.must_match(&|id, ty| {
             let mut fields = spec.fields().iter();
             match fields.position(|f| (f.source_id, f.transform) == (id, Transform::Identity)) {
-                Some(at) => Bounds::in_partition(&file.partition, at as i32),
+                Some(index) => Bounds::in_partition(&file.partition, index as i32),
                 None => file.metrics.bounds(id, ty),
             }
         })

@@ -10,15 +10,15 @@ use crate::partition::result_type;
 use crate::transform::{apply, prefix_len};
 use crate::{Partition, Value};
 
-/// A [`Filter`] as it bears on the partitions of one spec.
+/// A [`Filter`] projected onto the partition values of one partition spec.
 #[derive(Clone, Debug)]
 pub struct PartitionFilter(
-    /// Its ids are positions in the partition tuple.
+    /// The ids in this tree are indices into the partition tuple, not field ids.
     pub(super) Node,
 );
 
 impl Filter {
-    /// What the filter says of partitions made by `spec`.
+    /// Projects the filter onto the partition values of `spec`.
     pub fn project(&self, spec: &PartitionSpec) -> PartitionFilter {
         PartitionFilter(project(&self.0, spec))
     }
@@ -27,12 +27,12 @@ impl Filter {
 impl PartitionFilter {
     /// False if no row of this partition can match.
     pub fn may_match(&self, partition: &Partition) -> bool {
-        self.0.may_match(&|at, _| Bounds::in_partition(partition, at))
+        self.0.may_match(&|index, _| Bounds::in_partition(partition, index))
     }
 
     /// False if the manifest's summaries show that none of its files can hold a match.
     pub fn may_match_manifest(&self, manifest: &ManifestFile) -> bool {
-        self.0.may_match(&|at, ty| manifest.bounds(at, ty))
+        self.0.may_match(&|index, ty| manifest.bounds(index, ty))
     }
 }
 
@@ -44,16 +44,15 @@ fn project(node: &Node, spec: &PartitionSpec) -> Node {
         Node::Leaf { ty: None, .. } => ALWAYS,
         Node::Leaf { id, ty: Some(ty), test } => {
             let fields = spec.fields().iter().zip(0..).filter(|(field, _)| field.source_id == *id);
-            let tests =
-                fields.filter_map(|(field, at)| {
-                    let tests = [project_test(test, field.transform, ty)?]
-                        .into_iter()
-                        .chain(wrapped(test, field.transform, ty));
-                    let ty = Some(result_type(field.transform, ty));
-                    Some(Node::Any(
-                        tests.map(|test| Node::Leaf { id: at, ty: ty.clone(), test }).collect(),
-                    ))
-                });
+            let tests = fields.filter_map(|(field, index)| {
+                let tests = [project_test(test, field.transform, ty)?]
+                    .into_iter()
+                    .chain(wraparound_test(test, field.transform, ty));
+                let ty = Some(result_type(field.transform, ty));
+                Some(Node::Any(
+                    tests.map(|test| Node::Leaf { id: index, ty: ty.clone(), test }).collect(),
+                ))
+            });
             Node::All(tests.collect())
         }
     }
@@ -95,9 +94,9 @@ fn project_test(test: &Test, transform: Transform, ty: &PrimitiveType) -> Option
     })
 }
 
-/// At the very bottom of its range, a truncated integer wraps to the top. Such a partition holds
-/// the smallest values, also where its column was an int and is now a long.
-fn wrapped(test: &Test, transform: Transform, ty: &PrimitiveType) -> Option<Test> {
+/// At the very bottom of its range, a truncated integer wraps to the top. Returns a test for those
+/// partitions, which hold the smallest values, also where the column was promoted from int to long.
+fn wraparound_test(test: &Test, transform: Transform, ty: &PrimitiveType) -> Option<Test> {
     let (Transform::Truncate(_), PrimitiveType::Int | PrimitiveType::Long, Test::Below { .. }) =
         (transform, ty, test)
     else {
@@ -110,7 +109,8 @@ fn wrapped(test: &Test, transform: Transform, ty: &PrimitiveType) -> Option<Test
     ))
 }
 
-/// The value closest to `limit` that a comparison accepts, where values can be counted.
+/// Returns the value closest to `limit` that a comparison accepts. Only an exclusive integer limit
+/// moves, by `step`.
 fn nearest(limit: &Value<'static>, inclusive: bool, step: i64) -> Value<'static> {
     match limit {
         Value::Int(v) if !inclusive => Value::Int(v.saturating_add(step)),

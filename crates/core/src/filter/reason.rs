@@ -8,9 +8,9 @@ use crate::partition::format_partition_value;
 use crate::{Partition, Value};
 
 /// The most values of an `IN` that are spelled out.
-const MOST_VALUES: usize = 5;
+const MAX_LISTED_VALUES: usize = 5;
 
-/// The name that an id stands for, and the transform that made its values.
+/// Looks up the column or partition field name of an id, and the transform that made its values.
 type Naming<'a> = dyn Fn(i32) -> Option<(&'a str, Transform)> + 'a;
 
 impl Filter {
@@ -24,7 +24,9 @@ impl Filter {
 impl PartitionFilter {
     /// Why [`may_match`](Self::may_match) is false, if it is.
     pub fn why_not(&self, partition: &Partition, spec: &PartitionSpec) -> Option<String> {
-        self.0.why_not(&|at, _| Bounds::in_partition(partition, at), &|at| field_of(spec, at))
+        self.0.why_not(&|index, _| Bounds::in_partition(partition, index), &|index| {
+            field_of(spec, index)
+        })
     }
 
     /// Why [`may_match_manifest`](Self::may_match_manifest) is false, if it is.
@@ -33,12 +35,12 @@ impl PartitionFilter {
         manifest: &ManifestFile,
         spec: &PartitionSpec,
     ) -> Option<String> {
-        self.0.why_not(&|at, ty| manifest.bounds(at, ty), &|at| field_of(spec, at))
+        self.0.why_not(&|index, ty| manifest.bounds(index, ty), &|index| field_of(spec, index))
     }
 }
 
-fn field_of(spec: &PartitionSpec, at: i32) -> Option<(&str, Transform)> {
-    spec.fields().get(at as usize).map(|field| (field.name.as_str(), field.transform))
+fn field_of(spec: &PartitionSpec, index: i32) -> Option<(&str, Transform)> {
+    spec.fields().get(index as usize).map(|field| (field.name.as_str(), field.transform))
 }
 
 impl Node {
@@ -85,8 +87,8 @@ impl Test {
             Test::In { values, negated } => {
                 let mut texts = Vec::from_iter(values.iter().map(show));
                 texts.dedup();
-                if texts.len() > MOST_VALUES {
-                    texts.splice(MOST_VALUES.., ["…".to_owned()]);
+                if texts.len() > MAX_LISTED_VALUES {
+                    texts.splice(MAX_LISTED_VALUES.., ["…".to_owned()]);
                 }
                 match &texts[..] {
                     [only] => format!("{}= {only}", or(negated, "!")),
@@ -102,7 +104,7 @@ impl Test {
 }
 
 impl Bounds<'_> {
-    /// What the values are, as it would follow "it is".
+    /// Describes the values in words that can follow "it is".
     pub(crate) fn describe(&self, show: &dyn Fn(&Value<'_>) -> String) -> String {
         if !self.may_have_value {
             return match (self.may_have_null, self.may_have_nan) {

@@ -1,5 +1,6 @@
-//! Avro files as blocks. Avro has no footer, so a file is first read through to find its blocks and
-//! count their rows. A small file is then decoded from those bytes, and a large one is fetched again.
+//! Reads Avro data files. Avro has no footer, so a file is first scanned to find its blocks and
+//! count their rows. A small file is then decoded from the scanned bytes, and a large file is
+//! fetched again.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -58,7 +59,8 @@ pub(super) fn window_len(projection: &Projection) -> u64 {
 }
 
 pub(super) fn open(tail: &Bytes, entry: &DataFile, projection: &Arc<Projection>) -> Result<Opened> {
-    let (entry, projection) = (entry.clone(), projection.clone());
+    let entry = entry.clone();
+    let projection = projection.clone();
     let scan = AvroScan { entry, projection, file: None, offset: 0 };
     match tail.len() as u64 >= scan.entry.size {
         true => scan.resume(tail),
@@ -67,14 +69,15 @@ pub(super) fn open(tail: &Bytes, entry: &DataFile, projection: &Arc<Projection>)
 }
 
 impl AvroScan {
-    /// The part of the file that it needs next.
+    /// Returns the byte range that the scan needs next.
     pub fn range(&self) -> Range<u64> {
         self.offset..self.entry.size.min(self.offset + window_len(&self.projection))
     }
 
-    /// Goes on with the bytes of the [`range`](Self::range).
+    /// Continues the scan with the bytes of the [`range`](Self::range).
     pub fn resume(mut self, bytes: &[u8]) -> Result<Opened> {
-        let (start, size) = (self.offset, self.entry.size);
+        let start = self.offset;
+        let size = self.entry.size;
         let mut file = match self.file.take() {
             Some(file) => file,
             None => self.read_header(bytes)?,
@@ -82,7 +85,7 @@ impl AvroScan {
         let has_end = start + bytes.len() as u64 >= size;
         while self.offset < size
             && let Some(rest) =
-                usize::try_from(self.offset - start).ok().and_then(|at| bytes.get(at..))
+                usize::try_from(self.offset - start).ok().and_then(|offset| bytes.get(offset..))
             && (has_end || rest.len() >= BLOCK_HEADER_BYTES)
         {
             let mut header = Decoder(rest);
@@ -162,7 +165,7 @@ struct Records {
     inflater: Inflater,
     /// The blocks that are left, as they are stored.
     blocks: Bytes,
-    /// The records that are left of a block, decompressed.
+    /// The number of records left in the current block, and their decompressed bytes.
     current: (u64, Bytes),
 }
 
@@ -181,9 +184,10 @@ impl super::Decoder for Records {
 }
 
 impl Records {
-    /// Decodes the records of a batch, and counts them.
+    /// Decodes the records of one batch, and returns their count.
     fn read(&mut self) -> Option<usize> {
-        let (mut rows, mut bytes) = (0, 0);
+        let mut rows = 0;
+        let mut bytes = 0;
         while rows < self.limits.batch_rows && bytes < self.limits.batch_bytes {
             let (left, data) = &mut self.current;
             if *left == 0 {

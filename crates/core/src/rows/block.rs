@@ -17,14 +17,15 @@ pub struct BlockReader {
     pub(super) plan: Arc<Plan>,
     pub(super) partition: Arc<Partition>,
     pub(super) rows_left: u64,
-    /// The most bytes of defaults and partition values that one batch is given.
+    /// The most bytes of defaults and partition values that may be added to one batch.
     pub(super) batch_bytes: u64,
-    /// The parts of a decoded batch that was too large with those. The next one is last.
+    /// The parts of a decoded batch that was split to stay within `batch_bytes`. The next part is
+    /// last.
     pub(super) pending: Vec<RecordBatch>,
 }
 
 impl BlockReader {
-    /// About how many bytes of pages and dictionaries it holds while it decodes.
+    /// About how many bytes of pages and dictionaries the reader holds while it decodes.
     pub fn page_bytes(&self) -> u64 {
         self.page_bytes
     }
@@ -42,7 +43,8 @@ impl BlockReader {
         while batch.num_rows() > 1
             && self.plan.constant_bytes(&batch, &self.partition) > self.batch_bytes
         {
-            let (half, all) = (batch.num_rows() / 2, batch.num_rows());
+            let half = batch.num_rows() / 2;
+            let all = batch.num_rows();
             self.pending.push(copy_rows(&batch, half, all)?);
             batch = copy_rows(&batch, 0, half)?;
         }
@@ -52,7 +54,8 @@ impl BlockReader {
     }
 }
 
-/// A slice would keep all the items of its lists, and each of those may get a default.
+/// Copies a range of rows. A slice would keep all list items of the batch, and each item may get a
+/// default.
 fn copy_rows(batch: &RecordBatch, start: usize, end: usize) -> Result<RecordBatch> {
     if !batch.columns().iter().any(|column| column.data_type().is_nested()) {
         return Ok(batch.slice(start, end - start));

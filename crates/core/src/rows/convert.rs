@@ -1,8 +1,8 @@
 //! Which types of a file can be read as which types of a table.
 //!
 //! These are the spec's promotions, and the other ways in which files that were not written for
-//! Iceberg store the same values. A value that does not fit is an error. Only digits of a time
-//! that are finer than its column are cut, as other engines cut them.
+//! Iceberg store the same values. A value that does not fit is an error. Only a time that is more
+//! precise than its column is truncated, as in other engines.
 
 use std::sync::Arc;
 
@@ -34,16 +34,16 @@ pub(super) fn converter(from: &DataType, to: &DataType) -> Result<Convert> {
         (T::Int32, T::Date32) | (T::Int64, T::Time64(_) | T::Timestamp(..)) => relabel,
         (T::Date32 | T::Timestamp(..), T::Timestamp(..))
         | (T::Time32(_) | T::Time64(_), T::Time64(_)) => rescale,
-        (T::FixedSizeBinary(_), T::FixedSizeBinary(_)) => return Err(misfit(from, to)),
+        (T::FixedSizeBinary(_), T::FixedSizeBinary(_)) => return Err(type_mismatch(from, to)),
         (T::FixedSizeBinary(_), T::Utf8) | (T::Utf8 | T::LargeUtf8, T::FixedSizeBinary(_)) => {
             |array, to| cast(&cast(array, &T::Binary)?, to)
         }
         _ if is_bytes(from) && is_bytes(to) => cast,
-        _ => return Err(misfit(from, to)),
+        _ => return Err(type_mismatch(from, to)),
     })
 }
 
-fn misfit(from: &DataType, to: &DataType) -> Error {
+fn type_mismatch(from: &DataType, to: &DataType) -> Error {
     let name = |ty: &DataType| match ty {
         DataType::Struct(_) => "struct".to_owned(),
         DataType::List(_) => "list".to_owned(),
@@ -62,7 +62,8 @@ fn relabel(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     array.to_data().into_builder().data_type(to.clone()).build().map(make_array)
 }
 
-/// A zone only labels the same numbers, so it is not converted.
+/// Converts times to the unit of `to`. A time zone only labels the same numbers, so it is not
+/// converted.
 pub(crate) fn rescale(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     let (have, want) = (nanos_per_tick(array.data_type()), nanos_per_tick(to));
     if have == want {

@@ -39,16 +39,18 @@ impl Limits {
         }
     }
 
-    /// Divides columns that take `sizes` bytes into runs that each fit in half of `page_bytes`, and
-    /// gives the limits of each run. One batch of every run is later held at the same time.
+    /// Divides columns that take `sizes` bytes into groups that each fit in half of `page_bytes`.
+    /// Returns the groups and the limits for each group. One batch of every group is later held at
+    /// the same time.
     pub(crate) fn column_groups(self, sizes: &[u64]) -> (Vec<Range<usize>>, Self) {
-        let (mut groups, mut held) = (Vec::<Range<usize>>::new(), 0_u64);
-        for (at, size) in sizes.iter().enumerate() {
+        let mut groups = Vec::<Range<usize>>::new();
+        let mut held = 0_u64;
+        for (index, size) in sizes.iter().enumerate() {
             held = held.saturating_add(*size);
             match groups.last_mut() {
-                Some(group) if held <= self.page_bytes / 2 => group.end = at + 1,
+                Some(group) if held <= self.page_bytes / 2 => group.end = index + 1,
                 _ => {
-                    groups.push(at..at + 1);
+                    groups.push(index..index + 1);
                     held = *size;
                 }
             }
@@ -58,11 +60,11 @@ impl Limits {
     }
 }
 
-/// What a [`Decoder`] has to give.
+/// The result of one step of a [`Decoder`].
 pub enum Step {
     /// The next rows.
     Rows(RecordBatch),
-    /// It can go on once these parts of the file have been [supplied](Decoder::supply).
+    /// The decoder can continue once these byte ranges have been [supplied](Decoder::supply).
     Needs(Vec<Range<u64>>),
     /// There are no more rows.
     End,
@@ -78,7 +80,8 @@ pub trait Decoder: Send {
     fn supply(&mut self, bytes: Vec<Bytes>);
 }
 
-/// The batches of `decoder`, for a caller who can `read` a range at once. They end at an error.
+/// Iterates over the batches of `decoder`, for a caller that can `read` a range synchronously. The
+/// iterator ends after an error.
 pub fn batches(
     decoder: Box<dyn Decoder>,
     mut read: impl FnMut(Range<u64>) -> Result<Bytes>,
@@ -102,8 +105,8 @@ pub fn batches(
 
 /// Chooses the number of rows in each batch from what the rows ahead will take once decoded.
 ///
-/// The numbers are powers of two, and change only when they are far off, since a change can cost
-/// a decoder a new start.
+/// Row counts are powers of two, and change only when they are far off, since a change can force a
+/// decoder to restart.
 #[derive(Clone, Copy)]
 pub(crate) struct BatchSizer {
     limits: Limits,
@@ -115,14 +118,15 @@ pub(crate) struct BatchSizer {
 
 impl BatchSizer {
     /// After this many small batches, larger ones are tried.
-    const PATIENCE: u32 = 8;
+    const MAX_SMALL_BATCHES: u32 = 8;
 
     pub fn new(limits: Limits) -> Self {
         Self { limits, rows: 0, small_batches: 0 }
     }
 
-    /// The rows of the next batch, which may be more than are left. `measure` gives the bytes of
-    /// that many rows, and may stop counting once they are over its second argument.
+    /// Returns the row count of the next batch, which may be more rows than are left.
+    /// `measure(rows, limit)` returns the decoded size of that many rows, and may stop counting
+    /// once the size is over `limit`.
     pub fn next<E>(
         &mut self,
         mut measure: impl FnMut(usize, u64) -> Result<u64, E>,
@@ -133,7 +137,7 @@ impl BatchSizer {
             measure(rows, limit).map(|bytes| (bytes <= limit).then_some(bytes))
         };
         let mut rows = 1 << self.limits.batch_rows.max(1).ilog2();
-        if self.rows > 0 && self.small_batches < Self::PATIENCE {
+        if self.rows > 0 && self.small_batches < Self::MAX_SMALL_BATCHES {
             if let Some(bytes) = fits(self.rows, 2 * target)? {
                 let is_small = bytes < target / 4 && self.rows < rows;
                 self.small_batches = if is_small { self.small_batches + 1 } else { 0 };

@@ -1,4 +1,4 @@
-//! What a Parquet footer says of its row groups and their columns, for people to read.
+//! Describes the row groups and the column chunks in a Parquet footer, for display.
 
 use iceberg::spec::Schema;
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -13,9 +13,9 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RowGroupInfo {
-    /// Its rows.
+    /// The number of rows.
     pub rows: i64,
-    /// Its columns, in the file's order.
+    /// The column chunks, in the file's order.
     pub columns: Vec<ChunkInfo>,
 }
 
@@ -25,21 +25,21 @@ pub struct RowGroupInfo {
 pub struct ChunkInfo {
     /// The column's path in the file, with dots.
     pub name: String,
-    /// Its Parquet type.
+    /// The Parquet physical type.
     pub physical_type: String,
-    /// Its codec.
+    /// The compression codec.
     pub compression: String,
-    /// The encodings of its pages.
+    /// The encodings of the chunk's pages.
     pub encodings: Vec<String>,
-    /// Its bytes in the file.
+    /// The size of the chunk in the file, in bytes.
     pub size: i64,
-    /// Its bytes before compression.
+    /// The size of the chunk before compression, in bytes.
     pub uncompressed_size: i64,
-    /// Its nulls.
+    /// The number of nulls.
     pub nulls: Option<u64>,
-    /// At most its least value.
+    /// A lower bound of the values.
     pub lower: Option<String>,
-    /// At least its greatest value.
+    /// An upper bound of the values.
     pub upper: Option<String>,
 }
 
@@ -55,10 +55,11 @@ pub fn describe_parquet(tail: &[u8], schema: &Schema) -> Result<Vec<RowGroupInfo
 }
 
 fn describe_chunk(chunk: &ColumnChunkMetaData, schema: &Schema) -> ChunkInfo {
-    let (name, own) = (chunk.column_path().string(), chunk.column_descr().self_type());
-    let own = own.get_basic_info();
+    let name = chunk.column_path().string();
+    let info = chunk.column_descr().self_type();
+    let info = info.get_basic_info();
     let field =
-        if own.has_id() { schema.field_by_id(own.id()) } else { schema.field_by_name(&name) };
+        if info.has_id() { schema.field_by_id(info.id()) } else { schema.field_by_name(&name) };
     let ty = field.and_then(|field| field.field_type.as_primitive_type());
     let [lower, upper] = ty.map_or([None, None], |ty| {
         let found = bounds(chunk, ty);

@@ -1,7 +1,7 @@
-//! Gives field ids to the columns of a file that has none.
+//! Assigns field ids to the columns of a file that has none.
 //!
-//! The table's name mapping decides. With none, this does as Java does: Parquet columns count from
-//! 1, and those of ORC and Avro go by the table's own names.
+//! The table's name mapping decides. Without a name mapping this follows Java: Parquet columns are
+//! numbered from 1, and ORC and Avro columns are matched by the table's column names.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -21,11 +21,11 @@ use crate::{Error, Result, TableMetadata};
 pub(super) struct Node {
     pub field: FieldRef,
     pub id: Option<i32>,
-    /// Whether the id is not the file's own.
+    /// Whether the id was assigned by the mapping rather than stored in the file.
     pub is_mapped: bool,
     /// The fields of a struct, the element of a list, or the key and the value of a map.
     pub children: Vec<Node>,
-    /// Its primitive fields, counted depth first over the whole file.
+    /// The indices of the field's primitive leaves, counted depth first over the whole file.
     pub leaves: Range<usize>,
 }
 
@@ -69,8 +69,11 @@ impl Node {
             DataType::Map(..) => &["key", "value"],
             _ => &[],
         };
-        for (at, child) in self.children.iter_mut().enumerate() {
-            child.take_id(named(mapped.fields(), roles.get(at).unwrap_or(&&**child.field.name())));
+        for (index, child) in self.children.iter_mut().enumerate() {
+            child.take_id(named(
+                mapped.fields(),
+                roles.get(index).unwrap_or(&&**child.field.name()),
+            ));
         }
     }
 }
@@ -97,12 +100,13 @@ fn named<'a>(mapping: &'a [Mapped], name: &str) -> Option<&'a Mapped> {
 fn learn(mapping: &mut Vec<Mapped>, fields: &[NestedFieldRef]) {
     for field in fields {
         let is_free = named(mapping, &field.name).is_none();
-        let at = mapping.iter().position(|m| m.field_id == Some(field.id)).unwrap_or_else(|| {
-            mapping.push(Mapped { field_id: Some(field.id), names: Vec::new(), fields: None });
-            mapping.len() - 1
-        });
-        mapping[at].names.extend(is_free.then(|| field.name.clone()));
-        learn(mapping[at].fields.get_or_insert_default(), &children(&field.field_type));
+        let index =
+            mapping.iter().position(|m| m.field_id == Some(field.id)).unwrap_or_else(|| {
+                mapping.push(Mapped { field_id: Some(field.id), names: Vec::new(), fields: None });
+                mapping.len() - 1
+            });
+        mapping[index].names.extend(is_free.then(|| field.name.clone()));
+        learn(mapping[index].fields.get_or_insert_default(), &children(&field.field_type));
     }
 }
 
@@ -114,7 +118,8 @@ fn lineage(mapping: &[Mapped], parent: Option<i32>, visit: &mut impl FnMut(i32, 
     }
 }
 
-/// A table's names for its fields. They are worked out when a file first needs them.
+/// Resolves the column names of files to field ids. The name mapping is built when a file first
+/// needs it.
 pub(super) struct Mapping {
     json: Option<String>,
     /// The current schema, then the others, newest first.
@@ -133,25 +138,27 @@ impl Mapping {
 
     fn names(&self) -> Result<&[Mapped]> {
         let names = self.names.get_or_init(|| {
-            let mut own = Vec::new();
-            self.schemas.iter().for_each(|schema| learn(&mut own, schema.as_struct().fields()));
-            let Some(json) = &self.json else { return Ok(own) };
+            let mut derived = Vec::new();
+            self.schemas.iter().for_each(|schema| learn(&mut derived, schema.as_struct().fields()));
+            let Some(json) = &self.json else { return Ok(derived) };
             let stated: Vec<Mapped> = serde_json::from_str(json).map_err(|error| {
                 Error::corrupt(error).at(format!("table property {NAME_MAPPING}"))
             })?;
             // A field never moves to another struct. Some of Hive's migrations numbered the mapping
-            // apart from the schema, and their ids would put values in the wrong columns.
-            let (mut parents, mut fits) = (HashMap::new(), true);
-            lineage(&own, None, &mut |id, parent| _ = parents.insert(id, parent));
+            // differently from the schema, and the ids of such a mapping would put values in the
+            // wrong columns.
+            let mut parents = HashMap::new();
+            let mut fits = true;
+            lineage(&derived, None, &mut |id, parent| _ = parents.insert(id, parent));
             lineage(&stated, None, &mut |id, parent| {
                 fits &= parents.get(&id).is_none_or(|known| *known == parent);
             });
-            Ok(if fits { stated } else { own })
+            Ok(if fits { stated } else { derived })
         });
         names.as_deref().map_err(Error::clone)
     }
 
-    /// The `fields` of `file`, each with its id where it has or can be given one.
+    /// Returns the `fields` of `file`, each with its stored or mapped field id, if it has one.
     pub fn label(&self, fields: &Fields, file: &DataFile, wanted: &Schema) -> Result<Vec<Node>> {
         let mut nodes = Node::all(fields, &mut 0);
         let by_name = |nodes: &mut [Node], names: &[Mapped]| {

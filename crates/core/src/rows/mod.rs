@@ -1,8 +1,8 @@
 //! Reads the rows of a data file or a delete file, from byte ranges that the caller fetches.
 //!
-//! Each format shows its file as Arrow fields. One set of rules then finds the table's columns
-//! among them, so a column resolves alike in Parquet, ORC and Avro. A file gives as many rows as
-//! its manifest states, or an error.
+//! Each format presents its file's schema as Arrow fields. One set of rules then finds the table's
+//! columns among those fields, so a column resolves alike in Parquet, ORC and Avro. Reading a file
+//! returns as many rows as its manifest states, or an error.
 
 mod avro;
 mod block;
@@ -47,12 +47,14 @@ use crate::{Error, Partition, Result, TableMetadata};
 /// How much of a file's end to fetch in the hope that it holds the whole footer.
 const FOOTER_GUESS: u64 = 64 << 10;
 
-/// The columns to read, and what the table says about finding them. One serves a whole scan.
+/// The columns to read, and the table metadata needed to find them in files. One projection serves
+/// a whole scan.
 pub struct Projection {
     schema: Schema,
     arrow: SchemaRef,
     mapping: Mapping,
-    /// For each spec, the column that each of its partition values is a copy of, if any.
+    /// For each partition spec, the source field id of each partition field that has the identity
+    /// transform.
     identities: HashMap<i32, Vec<Option<i32>>>,
     parquet_layouts: parquet::Layouts,
     limits: Limits,
@@ -87,11 +89,11 @@ impl Projection {
     }
 }
 
-/// What came of opening a file.
+/// The result of opening a file.
 pub enum Opened {
     /// The file can be read.
     Ready(FileReader),
-    /// Open it again with this many of its last bytes, which is more than were given.
+    /// Open the file again with this many of its last bytes, which is more than were given.
     NeedsTail(u64),
     /// The file has no footer, and has to be read through.
     Scanning(Box<AvroScan>),
@@ -117,7 +119,7 @@ trait Blocks: Send + Sync {
 
     fn ranges(&self, block: usize) -> Result<Vec<Range<u64>>>;
 
-    /// The leaves that the plan wants, in the file's own types.
+    /// Returns the decoders of the leaves that the plan wants, in the file's own types.
     fn decoders(&self, block: usize, bytes: Vec<Bytes>, spill: &Arc<dyn Spill>)
     -> Result<Decoders>;
 }
@@ -139,7 +141,8 @@ impl FileReader {
         if is_whole { file.size } else { file.size.min(FOOTER_GUESS) }
     }
 
-    /// Opens the file that ends in `tail`. No error names the file: the caller does.
+    /// Opens the file that ends in `tail`. Errors do not name the file, so the caller must add its
+    /// location.
     pub fn open(tail: Bytes, file: &DataFile, projection: &Arc<Projection>) -> Result<Opened> {
         if file.key_metadata.as_ref().is_some_and(|key| !key.is_empty()) {
             return Err(Error::unsupported("the file is encrypted"));
@@ -164,12 +167,14 @@ impl FileReader {
         entry: &DataFile,
         projection: &Projection,
     ) -> Result<Opened> {
-        let (mut starts, mut found) = (vec![0], 0_u64);
+        let mut starts = vec![0];
+        let mut found = 0_u64;
         for rows in file.row_counts()? {
             found = found.saturating_add(rows);
             starts.push(found);
         }
-        // Some manifests count too few keys, which no reader relies on.
+        // Some manifests undercount the rows of equality delete files, and no reader relies on that
+        // count.
         let has_more_keys = entry.content == Content::EqualityDeletes && found > entry.record_count;
         if found != entry.record_count && !has_more_keys {
             return Err(Error::corrupt(format!(
@@ -178,12 +183,14 @@ impl FileReader {
             )));
         }
         let partition = Arc::new(entry.partition.clone());
-        let (size, batch_bytes) = (entry.size, projection.limits.batch_bytes as u64);
+        let size = entry.size;
+        let batch_bytes = projection.limits.batch_bytes as u64;
         Ok(Opened::Ready(Self { file: Box::new(file), starts, partition, size, batch_bytes }))
     }
 
-    /// The parts of the file, beyond its tail, that say where the wanted columns lie. Only ORC has
-    /// any. Until they are [added](Self::add_footers), a block's ranges hold all its columns.
+    /// Returns the byte ranges, outside the tail, of the stripe footers that locate the wanted
+    /// columns. Only ORC has any. Until they are [added](Self::add_footers), a block's ranges cover
+    /// all its columns.
     pub fn footer_ranges(&self) -> Vec<Range<u64>> {
         self.file.footer_ranges()
     }
@@ -215,7 +222,8 @@ impl FileReader {
         self.starts[block]..self.starts[block + 1]
     }
 
-    /// The parts of the file that a block's [`reader`](Self::reader) starts from. There may be none.
+    /// Returns the byte ranges to fetch before creating a block's [`reader`](Self::reader). There
+    /// may be none.
     pub fn ranges(&self, block: usize) -> Result<Vec<Range<u64>>> {
         let ranges = self.file.ranges(block)?;
         let is_inside = ranges.iter().all(|range| range.end <= self.size);
@@ -248,7 +256,8 @@ fn outside() -> Error {
     Error::corrupt("a column lies outside the file")
 }
 
-/// The `parquet` crate can panic on damaged pages.
+/// Runs `job` and turns a panic into an error, because the `parquet` crate can panic on damaged
+/// pages.
 pub(crate) fn guarded<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(job))
         .unwrap_or_else(|_| Err(Error::corrupt("the file cannot be decoded")))

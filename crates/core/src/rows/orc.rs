@@ -1,4 +1,4 @@
-//! ORC files as blocks.
+//! Reads ORC data files. Each stripe is a block.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -29,9 +29,10 @@ pub(super) fn open(tail: &Bytes, entry: &DataFile, projection: &Projection) -> R
     FileReader::ready(Stripes { file, plan, limits: projection.limits }, entry, projection)
 }
 
-/// The position in each struct of the field that is `skip` leaves on.
+/// Returns the path to the leaf that comes after `skip` other leaves, as an index into each nested
+/// struct.
 fn path_to(fields: &[FieldRef], skip: &mut usize) -> Option<Vec<usize>> {
-    fields.iter().enumerate().find_map(|(at, field)| {
+    fields.iter().enumerate().find_map(|(index, field)| {
         let rest = match field.data_type() {
             DataType::Struct(inner) => path_to(inner, skip)?,
             DataType::List(item) | DataType::Map(item, _) => {
@@ -43,7 +44,7 @@ fn path_to(fields: &[FieldRef], skip: &mut usize) -> Option<Vec<usize>> {
                 return None;
             }
         };
-        Some([vec![at], rest].concat())
+        Some([vec![index], rest].concat())
     })
 }
 

@@ -1,4 +1,4 @@
-//! Parquet files as blocks.
+//! Reads Parquet data files. Each row group is a block.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -25,7 +25,7 @@ use crate::{Error, Result, Value};
 /// How many layouts a scan remembers.
 const LAYOUTS_KEPT: usize = 16;
 
-/// All that follows from a file's schema. Most files of a table share it.
+/// The read plan that follows from a file's schema. Most files of a table share one layout.
 struct Layout {
     key: (TypePtr, i32, Content, Skips),
     plan: Arc<Plan>,
@@ -51,16 +51,16 @@ impl Layout {
         let fields = parquet_to_arrow_schema(schema, None).map_err(Error::corrupt)?.fields;
         let plan = Plan::new(projection, &fields, file, skips)?;
         let leaves: Vec<_> =
-            (0..plan.leaves.len()).filter(|at| plan.leaves[*at].is_some()).collect();
-        let is_int96 = |at: &usize| schema.column(*at).physical_type() == Physical::INT96;
+            (0..plan.leaves.len()).filter(|leaf| plan.leaves[*leaf].is_some()).collect();
+        let is_int96 = |leaf: &usize| schema.column(*leaf).physical_type() == Physical::INT96;
         // INT96 is decoded straight to the wanted unit, because nanoseconds end in the year 2262.
         let types = leaves.iter().any(is_int96).then(|| {
             let mut wanted = plan.leaves.iter().enumerate();
-            map_leaves(&fields, &mut |own| match wanted.next() {
-                Some((at, Some(DataType::Timestamp(unit, _)))) if is_int96(&at) => {
+            map_leaves(&fields, &mut |ty| match wanted.next() {
+                Some((leaf, Some(DataType::Timestamp(unit, _)))) if is_int96(&leaf) => {
                     DataType::Timestamp(*unit, None)
                 }
-                _ => own.clone(),
+                _ => ty.clone(),
             })
         });
         let columns = Columns::new(schema, leaves, types)?.into();
@@ -87,24 +87,28 @@ pub(super) fn open(tail: &[u8], file: &DataFile, projection: &Projection) -> Res
     };
     let layout = |skips| Layout::of(footer.file_metadata().schema_descr(), file, projection, skips);
     let whole = layout(Skips::Leaves)?;
-    // A string is quicker to repeat than to decode, where the footer shows it in every row.
+    // Repeating a partition's string is faster than decoding it, if the footer shows that every row
+    // holds it.
     let is_true_copy = |(leaf, at): &(usize, usize)| {
         let Some(value @ Some(Value::Bytes(_))) = file.partition.get(*at) else { return false };
         footer.row_groups().iter().all(|group| {
-            let own = bounds(group.column(*leaf), &PrimitiveType::String);
-            !own.may_have_null && own.lower == *value && own.upper == *value
+            let stored = bounds(group.column(*leaf), &PrimitiveType::String);
+            !stored.may_have_null && stored.lower == *value && stored.upper == *value
         })
     };
     let copies = &whole.plan.copies;
     let skips_copies = !copies.is_empty() && copies.iter().all(is_true_copy);
     let layout = if skips_copies { layout(Skips::Copies)? } else { whole };
-    let (footer, size, limits) = (Arc::new(footer), file.size, projection.limits);
+    let footer = Arc::new(footer);
+    let size = file.size;
+    let limits = projection.limits;
     FileReader::ready(ParquetFile { footer, layout, size, limits }, file, projection)
 }
 
 impl ParquetFile {
     fn row_group(&self, index: usize) -> RowGroup {
-        let (footer, columns) = (self.footer.clone(), self.layout.columns.clone());
+        let footer = self.footer.clone();
+        let columns = self.layout.columns.clone();
         RowGroup { footer, index, columns, file_size: self.size, limits: self.limits }
     }
 }
@@ -149,7 +153,7 @@ pub(super) fn bounds<'a>(chunk: &'a ColumnChunkMetaData, ty: &PrimitiveType) -> 
     }
 }
 
-/// A bound from a footer, where its order and its unit are certain to be those of `ty`.
+/// Decodes a bound from a footer, if its sort order and its unit are certain to match `ty`.
 fn footer_value<'a>(
     stats: &Statistics,
     column: &ColumnDescriptor,

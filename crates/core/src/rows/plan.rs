@@ -1,7 +1,8 @@
 //! Where each wanted column comes from, by the spec's rules of column projection.
 //!
-//! In order: the file's field with that id, an identity partition value, the field that the name
-//! mapping gives that id, the initial default, and null. The rules hold at every level of nesting.
+//! The sources are tried in order: the file's field with that id, an identity partition value, the
+//! field that the name mapping maps to that id, the initial default, and null. The rules hold at
+//! every level of nesting.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -29,19 +30,18 @@ pub(super) struct Plan {
     pub leaves: Vec<Option<DataType>>,
     /// The top-level columns of the file that hold those leaves, in order.
     pub roots: Vec<usize>,
-    /// The top-level strings among those leaves that the file is partitioned by, each with the
-    /// position of its partition value.
+    /// The top-level string columns among the wanted leaves that are identity partition sources.
     pub copies: Vec<(usize, usize)>,
     columns: Vec<Source>,
     arrow: SchemaRef,
-    /// What is known of primitive fields, and whether a struct around them may be null.
+    /// The source of each primitive field by id, and whether an enclosing struct may be null.
     known: HashMap<i32, (Known, bool)>,
 }
 
 enum Source {
-    /// A position among the decoded fields of the same struct.
+    /// An index into the decoded fields of the same struct.
     File(usize, Reshape),
-    /// A position among the partition values.
+    /// An index into the partition tuple.
     Partition(usize),
     /// One row, to be repeated, and its size.
     Constant(ArrayRef, u64),
@@ -71,9 +71,10 @@ pub(super) enum Origin<'a> {
 pub(super) enum Skips {
     /// Every leaf that is not wanted, and every field that then has none.
     Leaves,
-    /// Those, and the [copies](Plan::copies), which are known to equal their partition values.
+    /// The same as `Leaves`, and also the [copies](Plan::copies), which are known to equal their
+    /// partition values.
     Copies,
-    /// Only top-level columns.
+    /// Only whole top-level columns that are not wanted.
     Roots,
 }
 
@@ -102,7 +103,7 @@ impl Plan {
     pub fn origin<'a>(&'a self, id: i32, partition: &'a Partition) -> Origin<'a> {
         let (value, is_nested) = match self.known.get(&id) {
             Some((Known::Leaf(leaf), _)) => return Origin::Leaf(*leaf),
-            Some((Known::Partition(at), is_nested)) => (partition.get(*at), is_nested),
+            Some((Known::Partition(index), is_nested)) => (partition.get(*index), is_nested),
             Some((Known::Constant(value), is_nested)) => (Some(value), is_nested),
             None => return Origin::Known(Bounds::UNKNOWN),
         };
@@ -117,9 +118,10 @@ impl Plan {
         constant_bytes(&self.columns, batch.columns(), batch.num_rows(), partition)
     }
 
-    /// The wanted columns, from a batch of the file's.
+    /// Builds the wanted columns from a batch of the file's decoded columns.
     pub fn apply(&self, batch: &RecordBatch, partition: &Partition) -> Result<RecordBatch> {
-        let (fields, rows) = (self.arrow.fields(), batch.num_rows());
+        let fields = self.arrow.fields();
+        let rows = batch.num_rows();
         let columns = fill(&self.columns, fields, batch.columns(), rows, partition)?;
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         RecordBatch::try_new_with_options(self.arrow.clone(), columns, &options)
@@ -136,7 +138,8 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// The source of each wanted field of a struct, and which of the file's fields are used.
+    /// Returns the source of each wanted field of a struct, and the indices of the file's fields
+    /// that are used.
     fn members(
         &mut self,
         wanted: &[NestedFieldRef],
@@ -145,42 +148,44 @@ impl Planner<'_> {
         is_nested: bool,
     ) -> Result<(Vec<Source>, Vec<usize>)> {
         let mut by_id = HashMap::with_capacity(nodes.len());
-        for (at, node) in nodes.iter().enumerate().filter(|(_, node)| !node.leaves.is_empty()) {
-            // The file's own id goes before one that the mapping gives.
-            let best = by_id.entry(node.id).or_insert(at);
+        for (index, node) in nodes.iter().enumerate().filter(|(_, node)| !node.leaves.is_empty()) {
+            // An id that is stored in the file takes precedence over an id from the name mapping.
+            let best = by_id.entry(node.id).or_insert(index);
             if nodes[*best].is_mapped && !node.is_mapped {
-                *best = at;
+                *best = index;
             }
         }
-        let (mut sources, mut used) = (Vec::with_capacity(wanted.len()), Vec::new());
+        let mut sources = Vec::with_capacity(wanted.len());
+        let mut used = Vec::new();
         for (field, arrow) in wanted.iter().zip(arrow) {
             let partition = self.identities.iter().position(|id| *id == Some(field.id));
             let found = by_id.get(&Some(field.id)).copied();
-            let mut found = found.filter(|at| partition.is_none() || !nodes[*at].is_mapped);
-            if let (Some(at), Some(value), false) = (found, partition, is_nested)
-                && [nodes[at].field.data_type(), arrow.data_type()] == [&DataType::Utf8; 2]
+            let mut found = found.filter(|index| partition.is_none() || !nodes[*index].is_mapped);
+            if let (Some(index), Some(value), false) = (found, partition, is_nested)
+                && [nodes[index].field.data_type(), arrow.data_type()] == [&DataType::Utf8; 2]
             {
                 match self.skips {
                     Skips::Copies => found = None,
-                    _ => self.copies.push((nodes[at].leaves.start, value)),
+                    _ => self.copies.push((nodes[index].leaves.start, value)),
                 }
             }
             let (source, known) = match (found, partition) {
-                (Some(at), _) => {
-                    used.push(at);
-                    let reshape = self.reshape(field, arrow, &nodes[at]);
+                (Some(index), _) => {
+                    used.push(index);
+                    let reshape = self.reshape(field, arrow, &nodes[index]);
                     let reshape =
                         reshape.map_err(|e| e.located(ErrorPlace::Column(field.name.clone())))?;
-                    (Source::File(at, reshape), Known::Leaf(nodes[at].leaves.start))
+                    (Source::File(index, reshape), Known::Leaf(nodes[index].leaves.start))
                 }
-                (None, Some(at)) => (Source::Partition(at), Known::Partition(at)),
+                (None, Some(index)) => (Source::Partition(index), Known::Partition(index)),
                 (None, None) if field.required && field.initial_default.is_none() => {
                     let name = &field.name;
                     return Err(Error::corrupt(format!("required column {name:?} is missing")));
                 }
                 (None, None) => {
                     let row = default_row(field, arrow.data_type(), Moment::Initial)?;
-                    let (size, value) = (row_size(&row), field.initial_default.as_ref());
+                    let size = row_size(&row);
+                    let value = field.initial_default.as_ref();
                     (Source::Constant(row, size), Known::Constant(value.and_then(literal_value)))
                 }
             };
@@ -193,8 +198,8 @@ impl Planner<'_> {
         used.sort_unstable();
         if !is_nested || self.skips != Skips::Roots {
             for source in &mut sources {
-                if let Source::File(at, _) = source {
-                    *at = used.partition_point(|other| other < at);
+                if let Source::File(index, _) = source {
+                    *index = used.partition_point(|other| other < index);
                 }
             }
         }
@@ -202,8 +207,9 @@ impl Planner<'_> {
     }
 
     fn reshape(&mut self, field: &NestedField, arrow: &FieldRef, node: &Node) -> Result<Reshape> {
-        let (inner, from, to) =
-            (children(&field.field_type), node.field.data_type(), arrow.data_type());
+        let inner = children(&field.field_type);
+        let from = node.field.data_type();
+        let to = arrow.data_type();
         Ok(match (from, to, &inner[..], &node.children[..]) {
             (DataType::Struct(_), DataType::Struct(fields), ..) => {
                 let (sources, used) = self.members(&inner, fields, &node.children, true)?;
@@ -228,7 +234,8 @@ impl Planner<'_> {
         })
     }
 
-    /// Only a leaf can tell which rows of the struct around it are null.
+    /// Marks a leaf of `node` as wanted, because only a leaf shows in which rows the enclosing
+    /// struct is null.
     fn keep_nulls_of(&mut self, node: &Node) {
         let mut filled = node.children.iter().filter(|child| !child.leaves.is_empty());
         match (node.field.data_type(), filled.next()) {
@@ -255,9 +262,11 @@ fn fill(
 ) -> Result<Vec<ArrayRef>> {
     let column = |(source, field): (&Source, &FieldRef)| {
         let column = match source {
-            Source::File(at, reshape) => reshape.apply(&decoded[*at], field.data_type(), partition),
-            Source::Partition(at) => {
-                let value = partition.get(*at).and_then(Option::as_ref);
+            Source::File(index, reshape) => {
+                reshape.apply(&decoded[*index], field.data_type(), partition)
+            }
+            Source::Partition(index) => {
+                let value = partition.get(*index).and_then(Option::as_ref);
                 value_array(&[value], field.data_type()).and_then(|row| repeat(&row, rows))
             }
             Source::Constant(row, _) => repeat(row, rows),
@@ -274,8 +283,8 @@ fn constant_bytes(
     partition: &Partition,
 ) -> u64 {
     let bytes = |source: &Source| match source {
-        Source::File(at, reshape) => reshape.constant_bytes(&decoded[*at], partition),
-        Source::Partition(at) => match partition.get(*at) {
+        Source::File(index, reshape) => reshape.constant_bytes(&decoded[*index], partition),
+        Source::Partition(index) => match partition.get(*index) {
             Some(Some(Value::Bytes(value))) => value.len() as u64 * rows as u64,
             _ => 8 * rows as u64,
         },
@@ -300,7 +309,8 @@ impl Reshape {
     }
 
     fn apply(&self, array: &ArrayRef, to: &DataType, partition: &Partition) -> Result<ArrayRef> {
-        let (nulls, rows) = (|| array.nulls().cloned(), array.len());
+        let nulls = || array.nulls().cloned();
+        let rows = array.len();
         let reshaped = match (self, to) {
             (Reshape::Leaf(convert), _) => convert(array, to),
             (Reshape::Struct(sources), DataType::Struct(fields)) => {
@@ -314,7 +324,8 @@ impl Reshape {
                     .map(shared)
             }
             (Reshape::Map(parts), DataType::Map(entry, sorted)) => {
-                let (map, pair) = (array.as_map(), entry_fields(entry)?);
+                let map = array.as_map();
+                let pair = entry_fields(entry)?;
                 let keys = parts[0].apply(map.keys(), pair[0].data_type(), partition)?;
                 let values = parts[1].apply(map.values(), pair[1].data_type(), partition)?;
                 StructArray::try_new(pair.clone(), vec![keys, values], None).and_then(|entries| {

@@ -1,11 +1,11 @@
-//! The memory that each row of a batch takes, for those who gather rows into new batches.
+//! The memory that each row of a batch takes, for callers that gather rows into new batches.
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, OffsetSizeTrait};
 use arrow_schema::DataType;
 
-/// Where each of the `rows` rows of `columns` would start if they lay one after another, and then
-/// where the last would end.
+/// Returns the cumulative sizes of the `rows` rows of `columns`: the offset at which each row would
+/// start if they lay one after another, followed by the total.
 pub fn row_offsets(columns: &[ArrayRef], rows: usize) -> Vec<u64> {
     let mut offsets = vec![0; rows + 1];
     let width: u64 = columns.iter().map(|column| add_lengths(column, &mut offsets)).sum();
@@ -13,16 +13,16 @@ pub fn row_offsets(columns: &[ArrayRef], rows: usize) -> Vec<u64> {
     offsets
 }
 
-/// Adds the part of each row that varies in length, and gives the width of the rest.
+/// Adds the variable-length part of each row to `totals`, and returns the fixed width of the rest.
 fn add_lengths(array: &dyn Array, totals: &mut [u64]) -> u64 {
     fn add<O: OffsetSizeTrait>(
         totals: &mut [u64],
         offsets: &[O],
-        at: impl Fn(usize) -> u64,
+        bytes_before: impl Fn(usize) -> u64,
     ) -> u64 {
-        let first = at(offsets[0].as_usize());
+        let first = bytes_before(offsets[0].as_usize());
         let pairs = totals.iter_mut().zip(offsets);
-        pairs.for_each(|(total, offset)| *total += at(offset.as_usize()) - first);
+        pairs.for_each(|(total, offset)| *total += bytes_before(offset.as_usize()) - first);
         size_of::<O>() as u64
     }
     let nested = |totals: &mut [u64], offsets: &[i32], items: &[ArrayRef], len: usize| {
@@ -30,10 +30,14 @@ fn add_lengths(array: &dyn Array, totals: &mut [u64]) -> u64 {
         add(totals, offsets, |item| items[item])
     };
     match array.data_type() {
-        DataType::Utf8 => add(totals, array.as_string::<i32>().offsets(), |at| at as u64),
-        DataType::Binary => add(totals, array.as_binary::<i32>().offsets(), |at| at as u64),
-        DataType::LargeUtf8 => add(totals, array.as_string::<i64>().offsets(), |at| at as u64),
-        DataType::LargeBinary => add(totals, array.as_binary::<i64>().offsets(), |at| at as u64),
+        DataType::Utf8 => add(totals, array.as_string::<i32>().offsets(), |offset| offset as u64),
+        DataType::Binary => add(totals, array.as_binary::<i32>().offsets(), |offset| offset as u64),
+        DataType::LargeUtf8 => {
+            add(totals, array.as_string::<i64>().offsets(), |offset| offset as u64)
+        }
+        DataType::LargeBinary => {
+            add(totals, array.as_binary::<i64>().offsets(), |offset| offset as u64)
+        }
         DataType::FixedSizeBinary(len) => *len as u64,
         DataType::Struct(_) => {
             array.as_struct().columns().iter().map(|member| add_lengths(member, totals)).sum()

@@ -1,16 +1,17 @@
-//! Room outside memory for what a decoder cannot hold.
+//! Storage outside memory for data that a decoder cannot hold.
 
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use crate::Result;
 
-/// Keeps pieces of bytes, and gives any part of them back. The caller of a decoder provides it.
+/// Stores pieces of bytes, and reads any part of a piece back. The caller of a decoder provides the
+/// spill.
 pub trait Spill: Send + Sync {
-    /// Stores `piece`, and says where.
+    /// Stores `piece`, and returns its byte range in the spill.
     fn add(&self, piece: &[u8]) -> Result<Range<u64>>;
 
-    /// The bytes at a place within a piece that was added.
+    /// Reads a byte range that lies within one stored piece.
     fn read(&self, place: &Range<u64>) -> Result<Vec<u8>>;
 }
 

@@ -19,8 +19,8 @@ use crate::{Error, Result};
 
 /// The decoders of one block, none of which has decompressed anything yet.
 pub(crate) struct Decoders {
-    /// One decoder, unless the columns are too large to be open together. Each then gives all rows
-    /// of some columns.
+    /// One decoder, unless the columns are too large to be open together. In that case each decoder
+    /// returns all rows of one group of columns.
     pub parts: Vec<Box<dyn Decoder>>,
     /// About how many bytes of pages and dictionaries are held while the block is decoded.
     pub page_bytes: u64,
@@ -47,7 +47,7 @@ struct Joined {
     spill: Arc<dyn Spill>,
 }
 
-/// The rows of some columns that have not been given yet.
+/// The rows of one group of columns that have not been returned yet.
 #[derive(Default)]
 struct Group {
     current: Option<RecordBatch>,
@@ -74,7 +74,8 @@ impl Joined {
         let counts = self.groups.iter().map(|group| group.current.as_ref().map(|b| b.num_rows()));
         let Some(count) = counts.min().flatten() else { return Ok(Step::End) };
         let rows = UInt32Array::from_iter_values(0..count as u32);
-        let (mut fields, mut columns) = (Vec::new(), Vec::new());
+        let mut fields = Vec::new();
+        let mut columns = Vec::new();
         for group in &mut self.groups {
             let Some(batch) = group.current.take() else { continue };
             // A slice would keep the whole piece alive, and count it once for each column.
@@ -95,8 +96,8 @@ impl Decoder for Joined {
             match decoder.step()? {
                 Step::Rows(batch) => {
                     let place = self.spill.add(&encode(&batch).map_err(Error::internal)?)?;
-                    let at = self.groups.len() - self.unread.len();
-                    self.groups[at].spilled.push_back(place);
+                    let index = self.groups.len() - self.unread.len();
+                    self.groups[index].spilled.push_back(place);
                 }
                 Step::Needs(ranges) => return Ok(Step::Needs(ranges)),
                 Step::End => drop(self.unread.pop_front()),

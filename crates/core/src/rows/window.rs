@@ -22,8 +22,9 @@ pub(crate) struct Window {
 }
 
 impl Window {
-    /// Empty windows on `ranges`, each of which covers its whole range if they all fit in `limit`
-    /// bytes. Otherwise they share a quarter of that, so that they run out at about the same row.
+    /// Creates an empty window on each of `ranges`. If all ranges fit in `limit` bytes, each window
+    /// covers its whole range. Otherwise the windows share a quarter of `limit` in proportion, so
+    /// that they run out at about the same row.
     pub fn all(ranges: &[Range<u64>], limit: u64) -> Vec<Self> {
         let len = |range: &Range<u64>| range.end - range.start;
         let total = ranges.iter().map(len).fold(0, u64::saturating_add);
@@ -70,7 +71,8 @@ impl Window {
         if range.start < self.held.start || range.end > self.held.end {
             return None;
         }
-        let (first, len) = (self.contiguous(range.start), (range.end - range.start) as usize);
+        let first = self.contiguous(range.start);
+        let len = (range.end - range.start) as usize;
         if first.len() >= len {
             return Some(first.slice(..len));
         }
@@ -94,8 +96,8 @@ impl Window {
         }
     }
 
-    /// What to fetch next, if the window has run short or is less than half full. A window that is
-    /// full and still short doubles.
+    /// Returns the range to fetch next, if the window has run short or is less than half full. A
+    /// window that is full and still short doubles in size.
     pub fn refill(&self) -> Option<Range<u64>> {
         let held = self.held.end - self.held.start;
         let is_due = self.wanted > self.held.end || held < self.size / 2;
@@ -104,7 +106,7 @@ impl Window {
         (is_due && !self.is_complete()).then_some(self.held.end..end)
     }
 
-    /// Takes the next of `fetched`, if the window asked for a [refill](Self::refill).
+    /// Takes the next item of `fetched`, if the window asked for a [refill](Self::refill).
     pub fn supply(&mut self, fetched: &mut impl Iterator<Item = Bytes>) {
         if let Some(bytes) = self.refill().and_then(|_| fetched.next()) {
             self.held.end += bytes.len() as u64;
