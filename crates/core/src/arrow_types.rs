@@ -1,4 +1,4 @@
-//! The Iceberg types that hold Arrow columns, and the mark by which Arrow knows a UUID.
+//! Maps Arrow column types to Iceberg types, and marks UUID columns with Arrow's extension type.
 
 use std::sync::Arc;
 
@@ -10,17 +10,17 @@ use iceberg::spec::{
 use crate::schema::{arrow_schema, children, with_children};
 use crate::{Error, Result};
 
-/// The fields that hold `columns`, all optional and with no ids yet. `uuids` says of each leaf in
-/// turn whether it is a UUID, which Arrow's type does not.
+/// Returns Iceberg fields for `columns`, all optional and with no ids yet. `uuids` says for each
+/// leaf column in turn whether it is a UUID, which its Arrow type does not show.
 pub fn fields_for(
     columns: &Fields,
     uuids: impl IntoIterator<Item = bool>,
 ) -> Result<Vec<NestedFieldRef>> {
-    members(columns, &mut uuids.into_iter())
+    convert_members(columns, &mut uuids.into_iter())
 }
 
-/// `fields` with each type of nanoseconds replaced by that of microseconds, which is all that a table
-/// has before format version 3.
+/// Returns `fields` with each nanosecond timestamp type replaced by its microsecond type, because
+/// tables before format version 3 have only microseconds.
 pub fn without_nanos(fields: &[NestedFieldRef]) -> Vec<NestedFieldRef> {
     let coarse = |field: &NestedFieldRef| {
         let ty = match &*field.field_type {
@@ -33,27 +33,32 @@ pub fn without_nanos(fields: &[NestedFieldRef]) -> Vec<NestedFieldRef> {
     fields.iter().map(coarse).collect()
 }
 
-fn members(columns: &Fields, uuids: &mut dyn Iterator<Item = bool>) -> Result<Vec<NestedFieldRef>> {
+fn convert_members(
+    columns: &Fields,
+    uuids: &mut dyn Iterator<Item = bool>,
+) -> Result<Vec<NestedFieldRef>> {
     columns
         .iter()
-        .map(|column| Ok(NestedField::optional(0, column.name(), nested(column, uuids)?).into()))
+        .map(|column| {
+            Ok(NestedField::optional(0, column.name(), convert_type(column, uuids)?).into())
+        })
         .collect()
 }
 
-fn nested(field: &Field, uuids: &mut dyn Iterator<Item = bool>) -> Result<Type> {
+fn convert_type(field: &Field, uuids: &mut dyn Iterator<Item = bool>) -> Result<Type> {
     Ok(match field.data_type() {
-        DataType::Struct(inner) => Type::Struct(StructType::new(members(inner, uuids)?)),
+        DataType::Struct(inner) => Type::Struct(StructType::new(convert_members(inner, uuids)?)),
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
             Type::List(ListType::new(
-                NestedField::list_element(0, nested(item, uuids)?, false).into(),
+                NestedField::list_element(0, convert_type(item, uuids)?, false).into(),
             ))
         }
         DataType::Map(entry, _) => match entry.data_type() {
             DataType::Struct(pair) if pair.len() == 2 => Type::Map(MapType::optional(
                 0,
-                nested(&pair[0], uuids)?,
+                convert_type(&pair[0], uuids)?,
                 0,
-                nested(&pair[1], uuids)?,
+                convert_type(&pair[1], uuids)?,
             )),
             _ => {
                 return Err(Error::bad_input(format!(
@@ -101,7 +106,8 @@ fn primitive(ty: &DataType) -> Option<PrimitiveType> {
     })
 }
 
-/// The Arrow schema in which rows leave Calve. [`conform`](crate::conform::conform) gives it to them.
+/// Returns the Arrow schema in which rows leave Calve, with UUID columns marked.
+/// [`conform`](crate::conform::conform) converts batches to this schema.
 pub fn marked_schema(schema: &Schema) -> Result<SchemaRef> {
     let fields = mark_uuids(arrow_schema(schema)?.fields(), schema.as_struct().fields());
     Ok(Arc::new(arrow_schema::Schema::new(fields)))
@@ -109,15 +115,16 @@ pub fn marked_schema(schema: &Schema) -> Result<SchemaRef> {
 
 /// `fields` with Arrow's extension type on each UUID, which is otherwise just 16 bytes.
 fn mark_uuids(fields: &[FieldRef], types: &[NestedFieldRef]) -> Vec<FieldRef> {
-    let mark = |(field, own): (&FieldRef, &NestedFieldRef)| {
-        let (mut field, inner) = (Field::clone(field), children(&own.field_type));
+    let mark = |(field, iceberg_field): (&FieldRef, &NestedFieldRef)| {
+        let mut field = Field::clone(field);
+        let inner = children(&iceberg_field.field_type);
         let within = |field: &FieldRef| match field.data_type() {
             DataType::Struct(pair) => Field::clone(field)
                 .with_data_type(DataType::Struct(mark_uuids(pair, &inner).into()))
                 .into(),
             _ => field.clone(),
         };
-        if *own.field_type == Type::Primitive(PrimitiveType::Uuid) {
+        if *iceberg_field.field_type == Type::Primitive(PrimitiveType::Uuid) {
             field.metadata_mut().insert("ARROW:extension:name".to_owned(), "arrow.uuid".to_owned());
         }
         let ty = match field.data_type() {

@@ -25,7 +25,7 @@ use crate::schema::{arrow_schema, find_field};
 use crate::text::{format_value, parse_value};
 use crate::{Error, ErrorPlace, Result, Setting, Value, message};
 
-/// How the fields of a batch find the fields of the table.
+/// How the fields of a batch are matched to the fields of the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Matching {
@@ -48,13 +48,14 @@ pub fn unknown_column(name: &str) -> Error {
     ])
 }
 
-/// The rows of `batch` with the columns of `schema`. An optional column that it lacks is null.
+/// Returns the rows of `batch` with the columns of `schema`. An optional column that the batch
+/// lacks is null.
 pub fn conform(batch: &RecordBatch, schema: &SchemaRef, matching: Matching) -> Result<RecordBatch> {
     conform_by(batch, schema, Rules { matching, table: None, truncates_times: false })
 }
 
-/// As [`conform`], for rows that are to be written. A field that they lack, at any depth, gets the
-/// write default that it has in `table`, of whose columns `schema` holds some or all.
+/// Like [`conform`], for rows that are to be written. A field that the batch lacks, at any depth,
+/// gets its write default from `table`. `schema` holds some or all columns of `table`.
 pub fn conform_with_defaults(
     batch: &RecordBatch,
     schema: &SchemaRef,
@@ -64,8 +65,8 @@ pub fn conform_with_defaults(
     conform_input(batch, schema, matching, table, false)
 }
 
-/// As [`conform_with_defaults`]. With `truncates_times`, the digits of a time that are finer than
-/// its column are cut instead of refused.
+/// Like [`conform_with_defaults`]. With `truncates_times`, a time that is more precise than its
+/// column is truncated instead of refused.
 pub fn conform_input(
     batch: &RecordBatch,
     schema: &SchemaRef,
@@ -76,7 +77,8 @@ pub fn conform_input(
     conform_by(batch, schema, Rules { matching, table: Some(table), truncates_times })
 }
 
-/// The bytes of defaults and nulls that a row of `table` is given if it has only the columns `names`.
+/// Returns how many bytes of defaults and nulls are added to a row of `table` that has only the
+/// columns `names`.
 pub fn default_row_size(table: &Schema, names: &[String]) -> Result<u64> {
     let given = HashSet::<String>::from_iter(names.iter().map(|name| name.to_lowercase()));
     let arrow = arrow_schema(table)?;
@@ -88,7 +90,7 @@ pub fn default_row_size(table: &Schema, names: &[String]) -> Result<u64> {
     missing.map(size).sum()
 }
 
-/// One row with the write default of `field`, whose Arrow type is `ty`, if it has one.
+/// Returns one row with the write default of `field`, if the field has one. `ty` is its Arrow type.
 pub fn write_default(field: &NestedField, ty: &DataType) -> Result<Option<ArrayRef>> {
     field.write_default.as_ref().map(|_| default_row(field, ty, Moment::Write)).transpose()
 }
@@ -96,7 +98,7 @@ pub fn write_default(field: &NestedField, ty: &DataType) -> Result<Option<ArrayR
 #[derive(Clone, Copy)]
 struct Rules<'a> {
     matching: Matching,
-    /// Where write defaults and UUIDs are found.
+    /// The table's schema, which supplies write defaults and shows which fields are UUIDs.
     table: Option<&'a Schema>,
     truncates_times: bool,
 }
@@ -114,12 +116,12 @@ fn conform_by(batch: &RecordBatch, schema: &SchemaRef, rules: Rules<'_>) -> Resu
     if batch.schema_ref() == schema {
         return Ok(batch.clone());
     }
-    let columns = members(&StructArray::from(batch.clone()), schema.fields(), rules)?;
+    let columns = conform_members(&StructArray::from(batch.clone()), schema.fields(), rules)?;
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    RecordBatch::try_new_with_options(schema.clone(), columns, &options).map_err(reason)
+    RecordBatch::try_new_with_options(schema.clone(), columns, &options).map_err(to_bad_input)
 }
 
-fn reason(error: ArrowError) -> Error {
+fn to_bad_input(error: ArrowError) -> Error {
     Error::bad_input(match error {
         ArrowError::CastError(why) | ArrowError::InvalidArgumentError(why) => why,
         other => other.to_string(),
@@ -130,21 +132,24 @@ pub(crate) fn field_id(field: &Field) -> Option<i32> {
     field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
 }
 
-fn members(from: &StructArray, to: &Fields, rules: Rules<'_>) -> Result<Vec<ArrayRef>> {
+fn conform_members(from: &StructArray, to: &Fields, rules: Rules<'_>) -> Result<Vec<ArrayRef>> {
     let mut columns = vec![None; to.len()];
-    for (at, (field, column)) in from.fields().iter().zip(from.columns()).enumerate() {
+    for (index, (field, column)) in from.fields().iter().zip(from.columns()).enumerate() {
         let target = match (rules.matching, field_id(field)) {
             (Matching::Id, None) => None,
-            (Matching::Id, id) if to.get(at).is_some_and(|f| field_id(f) == id) => Some(at),
+            (Matching::Id, id) if to.get(index).is_some_and(|f| field_id(f) == id) => Some(index),
             (Matching::Id, id) => to.iter().position(|f| field_id(f) == id),
-            _ if to.get(at).is_some_and(|f| f.name() == field.name()) => Some(at),
+            _ if to.get(index).is_some_and(|f| f.name() == field.name()) => Some(index),
             _ => find_field(to.iter().map(|f| f.name().as_str()), field.name()),
         };
         match target {
-            Some(at) if columns[at].is_some() => {
-                return Err(Error::bad_input(format!("column {:?} appears twice", to[at].name())));
+            Some(index) if columns[index].is_some() => {
+                return Err(Error::bad_input(format!(
+                    "column {:?} appears twice",
+                    to[index].name()
+                )));
             }
-            Some(at) => columns[at] = Some(named(column, &to[at], rules)?),
+            Some(index) => columns[index] = Some(conform_column(column, &to[index], rules)?),
             None if rules.matching == Matching::Name => return Err(unknown_column(field.name())),
             None => {}
         }
@@ -163,13 +168,14 @@ fn members(from: &StructArray, to: &Fields, rules: Rules<'_>) -> Result<Vec<Arra
     columns.into_iter().zip(to).map(or_default).collect()
 }
 
-fn named(array: &ArrayRef, field: &Field, rules: Rules<'_>) -> Result<ArrayRef> {
+fn conform_column(array: &ArrayRef, field: &Field, rules: Rules<'_>) -> Result<ArrayRef> {
     reshape(array, field, rules).map_err(|e| e.located(ErrorPlace::Column(field.name().clone())))
 }
 
 fn reshape(array: &ArrayRef, field: &Field, rules: Rules<'_>) -> Result<ArrayRef> {
     use DataType as T;
-    let (to, nulls) = (field.data_type(), array.nulls().cloned());
+    let to = field.data_type();
+    let nulls = array.nulls().cloned();
     Ok(match (array.data_type(), to) {
         (from, to) if from == to => array.clone(),
         (T::Null, _) => new_null_array(to, array.len()),
@@ -178,29 +184,31 @@ fn reshape(array: &ArrayRef, field: &Field, rules: Rules<'_>) -> Result<ArrayRef
             reshape(&cast(array, &T::List(item.clone()))?, field, rules)?
         }
         (T::Struct(_), T::Struct(fields)) => {
-            let columns = members(array.as_struct(), fields, rules)?;
+            let columns = conform_members(array.as_struct(), fields, rules)?;
             let rows =
                 StructArray::try_new_with_length(fields.clone(), columns, nulls, array.len());
-            Arc::new(rows.map_err(reason)?)
+            Arc::new(rows.map_err(to_bad_input)?)
         }
         (T::List(_), T::List(item)) => {
             let list = array.as_list::<i32>();
             let values = reshape(list.values(), item, rules)?;
             Arc::new(
                 ListArray::try_new(item.clone(), list.offsets().clone(), values, nulls)
-                    .map_err(reason)?,
+                    .map_err(to_bad_input)?,
             )
         }
         (T::Map(..), T::Map(entry, sorted)) => {
             let (map, T::Struct(pair)) = (array.as_map(), entry.data_type()) else {
                 return Err(Error::internal("a map's entries are not structs"));
             };
-            let columns = map.entries().columns().iter().zip(pair).map(|(c, f)| named(c, f, rules));
+            let columns =
+                map.entries().columns().iter().zip(pair).map(|(c, f)| conform_column(c, f, rules));
             let entries = StructArray::try_new(pair.clone(), columns.collect::<Result<_>>()?, None);
-            let (entries, offsets) = (entries.map_err(reason)?, map.offsets().clone());
+            let entries = entries.map_err(to_bad_input)?;
+            let offsets = map.offsets().clone();
             Arc::new(
                 MapArray::try_new(entry.clone(), offsets, entries, nulls, *sorted)
-                    .map_err(reason)?,
+                    .map_err(to_bad_input)?,
             )
         }
         (T::Utf8 | T::LargeUtf8 | T::Utf8View, T::FixedSizeBinary(16)) if rules.is_uuid(field) => {
@@ -211,12 +219,12 @@ fn reshape(array: &ArrayRef, field: &Field, rules: Rules<'_>) -> Result<ArrayRef
             if !rules.truncates_times {
                 check_whole_microseconds(array)?;
             }
-            rescale(array, to).map_err(reason)?
+            rescale(array, to).map_err(to_bad_input)?
         }
         (T::Timestamp(..), T::Timestamp(Nanosecond, _)) => rescale(array, to).map_err(|_| {
             Error::bad_input("a time lies outside the years 1677 to 2262, which nanoseconds span")
         })?,
-        (from, to) if family(from).is_some() && family(from) == family(to) => {
+        (from, to) if type_family(from).is_some() && type_family(from) == type_family(to) => {
             exact_cast(array, to)?
         }
         (from, to) => {
@@ -226,18 +234,21 @@ fn reshape(array: &ArrayRef, field: &Field, rules: Rules<'_>) -> Result<ArrayRef
 }
 
 fn parse_uuids(texts: &ArrayRef) -> Result<ArrayRef> {
-    let (texts, mut uuids) = (cast(texts, &DataType::Utf8)?, FixedSizeBinaryBuilder::new(16));
+    let texts = cast(texts, &DataType::Utf8)?;
+    let mut uuids = FixedSizeBinaryBuilder::new(16);
     for text in texts.as_string::<i32>() {
         match text.map(|text| (text, parse_value(text, &PrimitiveType::Uuid))) {
             None => uuids.append_null(),
-            Some((_, Some(Value::Bytes(uuid)))) => uuids.append_value(uuid).map_err(reason)?,
+            Some((_, Some(Value::Bytes(uuid)))) => {
+                uuids.append_value(uuid).map_err(to_bad_input)?
+            }
             Some((text, _)) => return Err(Error::bad_input(format!("{text:?} is not a uuid"))),
         }
     }
     Ok(Arc::new(uuids.finish()))
 }
 
-/// Fails, with the ways on, if any of some times in nanoseconds is finer than a microsecond.
+/// Fails if any of the nanosecond `times` is finer than a microsecond. The error says what to do.
 fn check_whole_microseconds(times: &ArrayRef) -> Result<()> {
     let nanos = cast(times, &DataType::Int64)?;
     let mut nanos = nanos.as_primitive::<Int64Type>().iter().flatten();
@@ -263,8 +274,8 @@ fn check_whole_microseconds(times: &ArrayRef) -> Result<()> {
         ]))
 }
 
-/// Types between which a value keeps its meaning.
-fn family(ty: &DataType) -> Option<u8> {
+/// Groups the types between which a cast keeps a value's meaning.
+fn type_family(ty: &DataType) -> Option<u8> {
     use DataType as T;
     match ty {
         _ if ty.is_numeric() => Some(0),
@@ -278,13 +289,14 @@ fn family(ty: &DataType) -> Option<u8> {
 
 fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
-        .map_err(reason)
+        .map_err(to_bad_input)
 }
 
 /// Casts, and proves that nothing was lost by casting back.
 fn exact_cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     use DataType as T;
-    // A zone only labels the same instants, so it is set aside instead of converted.
+    // A time zone only labels the same instants, so it is removed for the cast instead of
+    // converted.
     let unzoned = |ty: &T| {
         if let T::Timestamp(unit, _) = ty { T::Timestamp(*unit, None) } else { ty.clone() }
     };
@@ -298,17 +310,17 @@ fn exact_cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             .data_type(ty)
             .build()
             .map(arrow_array::make_array)
-            .map_err(reason)
+            .map_err(to_bad_input)
     };
     let from = relabel(array, unzoned(array.data_type()))?;
     let converted = cast(&from, &unzoned(to))?;
     let is_widening =
         matches!((from.data_type(), to), (T::Int32, T::Int64) | (T::Float32, T::Float64));
-    if family(to) != Some(3) && !is_widening && from.data_type() != converted.data_type() {
+    if type_family(to) != Some(3) && !is_widening && from.data_type() != converted.data_type() {
         let back = cast(&converted, from.data_type())?;
         let differs = |row: &usize| *back.slice(*row, 1) != *from.slice(*row, 1);
         if let Some(row) = (*back != *from).then(|| (0..from.len()).find(differs)).flatten() {
-            let value = array_value_to_string(&from, row).map_err(reason)?;
+            let value = array_value_to_string(&from, row).map_err(to_bad_input)?;
             return Err(Error::bad_input(format!("{value} cannot be stored exactly as {to}")));
         }
     }

@@ -20,9 +20,9 @@ use crate::{Error, Result, Value};
 /// Which of a field's two defaults is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Moment {
-    /// That of rows which were written before the field was added.
+    /// `initial-default`: the value in rows that were written before the field was added.
     Initial,
-    /// That of new rows which lack the field.
+    /// `write-default`: the value in new rows that lack the field.
     Write,
 }
 
@@ -32,13 +32,13 @@ impl Moment {
     }
 }
 
-/// One row with the default of `field`, whose Arrow type is `to`. With no default it is null.
+/// Returns one row with the default of `field`, or null if it has none. `to` is its Arrow type.
 pub(crate) fn default_row(field: &NestedField, to: &DataType, moment: Moment) -> Result<ArrayRef> {
     literal_array(&[moment.default_of(field).cloned()], &field.field_type, to, moment)
         .map_err(|error| error.at(format!("the default of column {:?}", field.name)))
 }
 
-/// The first row of `row`, `count` times.
+/// Repeats the first row of `row` `count` times.
 pub(crate) fn repeat(row: &ArrayRef, count: usize) -> Result<ArrayRef> {
     if row.is_null(0) {
         return Ok(new_null_array(row.data_type(), count));
@@ -100,7 +100,7 @@ pub(crate) fn literal_json(literal: &Literal, ty: &Type) -> Json {
     }
 }
 
-/// The value of type `ty` whose JSON form is `json`. Unlike the `iceberg` crate, this reads the
+/// Reads the spec's JSON form of a value of type `ty`. Unlike the `iceberg` crate, this reads the
 /// strings that stand for NaN and the infinities, at any depth.
 pub(crate) fn json_literal(json: &Json, ty: &Type) -> Option<Literal> {
     let optional = |json: &Json, field: &NestedField| match json {
@@ -126,7 +126,8 @@ pub(crate) fn json_literal(json: &Json, ty: &Type) -> Option<Literal> {
             Literal::Map(pairs.collect::<Option<_>>()?)
         }
         (Json::Object(_), Type::Struct(fields)) => {
-            let values = fields.fields().iter().map(|own| optional(&json[own.id.to_string()], own));
+            let values =
+                fields.fields().iter().map(|field| optional(&json[field.id.to_string()], field));
             Literal::Struct(values.collect::<Option<_>>()?)
         }
         _ => Literal::try_from_json(json.clone(), ty).ok()??,
@@ -159,7 +160,8 @@ fn literal_array(
         columns.collect::<Result<Vec<_>>>()
     };
     let inner = children(ty);
-    let (mut values, mut lengths) = (vec![Vec::new(); inner.len()], Vec::new());
+    let mut values = vec![Vec::new(); inner.len()];
+    let mut lengths = Vec::new();
     for row in rows {
         let before = values.first().map_or(0, Vec::len);
         match (row, ty, &mut values[..]) {
@@ -172,12 +174,12 @@ fn literal_array(
                     values.push(value);
                 }
             }
-            // A struct's default leaves its fields to their own.
+            // A field that the struct's default does not set takes the field's own default.
             (_, Type::Struct(_), values) => {
-                for (at, (field, values)) in inner.iter().zip(values).enumerate() {
+                for (index, (field, values)) in inner.iter().zip(values).enumerate() {
                     let stated = match row {
                         Some(Literal::Struct(row)) if row.fields().len() == inner.len() => {
-                            row.fields()[at].as_ref()
+                            row.fields()[index].as_ref()
                         }
                         _ => None,
                     };

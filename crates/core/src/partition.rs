@@ -16,7 +16,7 @@ use crate::text::format_value;
 use crate::value::{self, Value};
 use crate::{Error, Partition, Result, TableMetadata, transform};
 
-/// The type of what `transform` makes of a `source`.
+/// Returns the result type of `transform` on a column of type `source`.
 pub(crate) fn result_type(transform: Transform, source: &PrimitiveType) -> PrimitiveType {
     match transform {
         Transform::Identity | Transform::Truncate(_) | Transform::Void => source.clone(),
@@ -82,7 +82,7 @@ impl Term {
 #[cfg_attr(feature = "internal", visibility::make(pub))]
 pub(crate) struct Partitioner(pub(crate) Vec<Term>);
 
-/// The rows of one batch, grouped by partition and otherwise in their first order.
+/// The rows of one batch, grouped by partition and otherwise in their original order.
 #[derive(Debug)]
 #[cfg_attr(feature = "internal", visibility::make(pub))]
 pub(crate) struct Groups {
@@ -139,22 +139,23 @@ impl Partitioner {
         for term in &self.0 {
             let source = term.source(batch)?;
             let source = if is_one_string(&source) { source.slice(0, 1) } else { source };
-            let (mut values, mut own) = (Numbering::new(), Vec::with_capacity(numbers.len()));
-            term.for_each(&source, |value| own.push(values.number(value)))?;
-            own.resize(numbers.len(), 0);
+            let mut values = Numbering::new();
+            let mut value_numbers = Vec::with_capacity(numbers.len());
+            term.for_each(&source, |value| value_numbers.push(values.number(value)))?;
+            value_numbers.resize(numbers.len(), 0);
             let pairs = if partitions.len() == 1 {
-                numbers = own;
-                (0..values.1.len() as u32).map(|own| (0, own)).collect()
+                numbers = value_numbers;
+                (0..values.1.len() as u32).map(|value| (0, value)).collect()
             } else {
                 let mut pairs = Numbering::new();
                 numbers
                     .iter_mut()
-                    .zip(own)
-                    .for_each(|(number, own)| *number = pairs.number((*number, own)));
+                    .zip(value_numbers)
+                    .for_each(|(number, value)| *number = pairs.number((*number, value)));
                 pairs.1
             };
-            let extend = |(earlier, own): (u32, u32)| {
-                let value = values.1[own as usize].clone().map(Value::into_owned);
+            let extend = |(earlier, value_number): (u32, u32)| {
+                let value = values.1[value_number as usize].clone().map(Value::into_owned);
                 partitions[earlier as usize].iter().cloned().chain([value]).collect()
             };
             partitions = pairs.into_iter().map(extend).collect();
@@ -167,10 +168,11 @@ impl Partitioner {
 fn is_one_string(array: &dyn Array) -> bool {
     let Some(strings) = array.as_string_opt::<i32>() else { return false };
     let [first, second, .., last] = *strings.value_offsets() else { return false };
-    let (len, bytes) = (second - first, &strings.value_data()[first as usize..last as usize]);
+    let len = second - first;
+    let bytes = &strings.value_data()[first as usize..last as usize];
     strings.null_count() == 0
         && bytes[len as usize..] == bytes[..bytes.len() - len as usize]
-        && strings.offsets().lengths().all(|own| own == len as usize)
+        && strings.offsets().lengths().all(|length| length == len as usize)
 }
 
 /// A counting sort of row numbers by partition number.
@@ -197,7 +199,7 @@ fn group(partitions: Vec<Partition>, numbers: &[u32]) -> Groups {
     Groups { partitions, rows }
 }
 
-/// A value that `transform` made, as people write it.
+/// Formats a partition value that `transform` produced, in human-readable form.
 pub(crate) fn format_partition_value(
     transform: Transform,
     value: &Value<'_>,
@@ -216,7 +218,7 @@ pub(crate) fn format_partition_value(
     }
 }
 
-/// The name of each partition field of `file`, and its value as people write it.
+/// Returns the name and the human-readable value of each partition field of `file`.
 pub fn describe_partition(
     table: &TableMetadata,
     file: &DataFile,
@@ -232,8 +234,9 @@ pub fn describe_partition(
 
 /// The folder of `file`'s partition, such as `loc=oslo/ts_day=2026-03-01`.
 ///
-/// It is for people: engines take the values from the manifest. So it keeps only characters that
-/// every store and every URI parser leaves alone, and two partitions may share it.
+/// The folder name is only for people, since engines take partition values from the manifest. So it
+/// keeps only characters that every store and every URI parser leaves alone, and two partitions may
+/// share a folder.
 #[cfg_attr(feature = "internal", visibility::make(pub))]
 pub(crate) fn partition_label(table: &TableMetadata, file: &DataFile) -> Result<String> {
     let safe = |text: &str| -> String {

@@ -10,7 +10,7 @@ use iceberg::spec::{PrimitiveType, Transform};
 use crate::text::civil_from_days;
 use crate::value::{MICROS_PER_DAY, Value, decimal_len};
 
-/// Applies `transform` to a value of type `source`. `void` and unknown transforms give null.
+/// Applies `transform` to a value of type `source`. `void` and unknown transforms return null.
 #[inline]
 pub(crate) fn apply<'a>(
     transform: Transform,
@@ -88,7 +88,7 @@ pub(crate) fn prefix_len(bytes: &[u8], width: usize, is_text: bool) -> usize {
         return width.min(bytes.len());
     }
     let mut starts = bytes.iter().enumerate().filter(|(_, byte)| **byte & 0xc0 != 0x80);
-    starts.nth(width).map_or(bytes.len(), |(at, _)| at)
+    starts.nth(width).map_or(bytes.len(), |(offset, _)| offset)
 }
 
 #[cfg(test)]

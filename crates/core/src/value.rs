@@ -23,7 +23,7 @@ use crate::{Error, Result};
 ///
 /// Equality and hashing follow the spec's rule for partition values: all NaNs are one value, and
 /// `-0.0` is not `0.0`.
-// Tables store its serde form. See docs/format.md.
+// Tables store this type's serde form. See docs/internals/format.md.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Value<'a> {
@@ -172,7 +172,7 @@ pub(crate) fn decimal_len(value: i128) -> usize {
     (128 - sign_bits as usize) / 8 + 1
 }
 
-/// The bytes that Avro and Parquet give a decimal of `precision` digits.
+/// The width in bytes of a decimal of `precision` digits in Avro and Parquet.
 pub(crate) fn decimal_width(precision: u32) -> usize {
     decimal_len(10_i128.pow(precision.min(38)) - 1)
 }

@@ -52,38 +52,39 @@ fn factor(tokens: &mut Tokens<'_>, schema: &Schema, negated: bool) -> Result<Pre
     if matches!(tokens.peek(0), Some(Token::Number(_) | Token::Text(_) | Token::Symbol('-'))) {
         let literal = literal(tokens)?;
         let (_, mirrored) = operator(tokens).ok_or_else(|| tokens.expected("a comparison"))?;
-        return Subject::parse(tokens, schema)?.compare(mirrored, &literal, negated);
+        return FilterColumn::parse(tokens, schema)?.compare(mirrored, &literal, negated);
     }
-    let subject = Subject::parse(tokens, schema)?;
+    let column = FilterColumn::parse(tokens, schema)?;
     if let Some((op, _)) = operator(tokens) {
-        return subject.compare(op, &literal(tokens)?, negated);
+        return column.compare(op, &literal(tokens)?, negated);
     }
     let is = tokens.eat("is");
     let not = tokens.eat("not");
     let negated = negated != not;
     if is {
         tokens.expect("null")?;
-        Ok(if negated { subject.name().is_not_null() } else { subject.name().is_null() })
+        Ok(if negated { column.name().is_not_null() } else { column.name().is_null() })
     } else if tokens.eat("in") {
         tokens.expect("(")?;
         let literals = tokens.list(literal)?;
         tokens.expect(")")?;
-        subject.among(&literals, negated)
+        column.among(&literals, negated)
     } else if tokens.eat("between") {
-        let low = subject.compare(Op::GreaterThanOrEq, &literal(tokens)?, negated)?;
+        let low = column.compare(Op::GreaterThanOrEq, &literal(tokens)?, negated)?;
         tokens.expect("and")?;
-        let high = subject.compare(Op::LessThanOrEq, &literal(tokens)?, negated)?;
+        let high = column.compare(Op::LessThanOrEq, &literal(tokens)?, negated)?;
         Ok(join(vec![low, high], !negated))
     } else if tokens.eat("like") {
-        subject.like(&literal(tokens)?, negated)
-    } else if !not && subject.ty == Some(PrimitiveType::Boolean) {
-        Ok(subject.name().equal_to(Datum::bool(!negated)))
+        column.like(&literal(tokens)?, negated)
+    } else if !not && column.ty == Some(PrimitiveType::Boolean) {
+        Ok(column.name().equal_to(Datum::bool(!negated)))
     } else {
         Err(tokens.expected("a comparison, IN, BETWEEN, LIKE or IS NULL"))
     }
 }
 
-/// A comparison, and the one that means the same with its sides swapped.
+/// Consumes a comparison operator. Returns it with the operator that means the same with its sides
+/// swapped.
 fn operator(tokens: &mut Tokens<'_>) -> Option<(Op, Op)> {
     const OPERATORS: [(&str, (Op, Op)); 8] = [
         ("<=", (Op::LessThanOrEq, Op::GreaterThanOrEq)),
@@ -118,8 +119,8 @@ pub(super) fn literal(tokens: &mut Tokens<'_>) -> Result<Option<String>> {
         .ok_or_else(|| tokens.expected("a value").with_hint("Text goes in single quotes."))
 }
 
-/// A literal among the values of a column's type.
-enum Place {
+/// Where a literal falls among the values of a column's type.
+enum Placement {
     At(Datum),
     /// Above this value and below the next.
     After(Datum),
@@ -128,12 +129,12 @@ enum Place {
 }
 
 /// The column that a condition is about.
-struct Subject {
+struct FilterColumn {
     name: String,
     ty: Option<PrimitiveType>,
 }
 
-impl Subject {
+impl FilterColumn {
     fn parse(tokens: &mut Tokens<'_>, schema: &Schema) -> Result<Self> {
         let field = tokens.column(schema)?;
         let name = schema.name_by_field_id(field.id).unwrap_or(&field.name).to_owned();
@@ -144,7 +145,7 @@ impl Subject {
         Reference::new(&self.name)
     }
 
-    fn place(&self, text: &str) -> Result<Place> {
+    fn place(&self, text: &str) -> Result<Placement> {
         let name = &self.name;
         let Some(ty) = &self.ty else {
             return Err(Error::invalid(format!("column {name:?} is nested: only IS NULL applies")));
@@ -158,15 +159,15 @@ impl Subject {
                 let high = 10_i128.saturating_pow(*precision) - 1;
                 (*scale, -high, high)
             }
-            _ => return parse_value(text, ty).ok_or_else(misfit)?.to_datum(ty).map(Place::At),
+            _ => return parse_value(text, ty).ok_or_else(misfit)?.to_datum(ty).map(Placement::At),
         };
         let (floor, exact) = parse_scaled(text.trim().as_bytes(), scale).ok_or_else(misfit)?;
         if floor < low || floor > high {
-            return Ok(if floor < low { Place::BelowAll } else { Place::AboveAll });
+            return Ok(if floor < low { Placement::BelowAll } else { Placement::AboveAll });
         }
         let is_decimal = matches!(ty, PrimitiveType::Decimal { .. });
         let value = if is_decimal { Value::Decimal(floor) } else { Value::Int(floor as i64) };
-        value.to_datum(ty).map(if exact { Place::At } else { Place::After })
+        value.to_datum(ty).map(if exact { Placement::At } else { Placement::After })
     }
 
     fn compare(&self, op: Op, literal: &Option<String>, negated: bool) -> Result<Predicate> {
@@ -174,15 +175,15 @@ impl Subject {
         let op = if negated { op.negate() } else { op };
         let less = matches!(op, Op::LessThan | Op::LessThanOrEq);
         Ok(match (self.place(text)?, op) {
-            (Place::At(datum), _) => {
+            (Placement::At(datum), _) => {
                 Predicate::Binary(BinaryExpression::new(op, self.name(), datum))
             }
             (_, Op::Eq) => Predicate::AlwaysFalse,
             (_, Op::NotEq) => self.name().is_not_null(),
-            (Place::After(datum), _) if less => self.name().less_than_or_equal_to(datum),
-            (Place::After(datum), _) => self.name().greater_than(datum),
-            (Place::AboveAll, _) if less => self.name().is_not_null(),
-            (Place::BelowAll, _) if !less => self.name().is_not_null(),
+            (Placement::After(datum), _) if less => self.name().less_than_or_equal_to(datum),
+            (Placement::After(datum), _) => self.name().greater_than(datum),
+            (Placement::AboveAll, _) if less => self.name().is_not_null(),
+            (Placement::BelowAll, _) if !less => self.name().is_not_null(),
             _ => Predicate::AlwaysFalse,
         })
     }
@@ -190,7 +191,7 @@ impl Subject {
     fn among(&self, literals: &[Option<String>], negated: bool) -> Result<Predicate> {
         let mut datums = Vec::new();
         for text in literals.iter().flatten() {
-            if let Place::At(datum) = self.place(text)? {
+            if let Placement::At(datum) = self.place(text)? {
                 datums.push(datum);
             }
         }

@@ -11,10 +11,11 @@ use crate::error::refused;
 use crate::schema::{Column, children};
 use crate::{Error, Result};
 
-/// Reads a partition spec for `schema`. Its fields get the names that Java gives them, with a
-/// number added where a column or another field has that name.
+/// Reads a partition spec for `schema`. Partition fields get the names that Java gives them, with a
+/// number added where a column or another partition field has that name.
 pub fn parse_partition_spec(text: &str, schema: &Schema) -> Result<PartitionSpec> {
-    let (mut tokens, mut taken) = (Tokens::new(text)?, Vec::new());
+    let mut tokens = Tokens::new(text)?;
+    let mut taken = Vec::new();
     let fields = tokens.list(|tokens| {
         let (transform, source) = term(tokens, schema)?;
         let column = schema.name_by_field_id(source.id).unwrap_or(&source.name);
@@ -46,7 +47,7 @@ pub(crate) fn partition_field_name(transform: Transform, column: &str) -> String
 pub(crate) fn free_partition_name(name: &str, schema: &Schema, taken: &[String]) -> String {
     let is_free = |name: &String| {
         schema.field_by_name_case_insensitive(name).is_none()
-            && taken.iter().all(|own| !own.eq_ignore_ascii_case(name))
+            && taken.iter().all(|other| !other.eq_ignore_ascii_case(name))
     };
     let numbered = (2..).map(|number| format!("{name}_{number}"));
     std::iter::once(name.to_owned()).chain(numbered).find(is_free).unwrap_or_default()

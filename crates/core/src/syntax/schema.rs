@@ -16,8 +16,8 @@ use crate::{Error, ErrorPlace, Result};
 /// Reads a list of columns, and numbers their fields as Java does.
 ///
 /// Types have their Iceberg names or the usual SQL ones, such as `bigint` and `varchar(200)`.
-/// `default VALUE` after a type is the field's write default. That of a nested type is the spec's
-/// JSON in quotes, such as `'{}'` for a struct that takes the defaults of its fields.
+/// `default VALUE` after a type is the field's write default. The default of a nested type is the
+/// spec's JSON in quotes, such as `'{}'` for a struct that takes the defaults of its fields.
 ///
 /// ```
 /// let schema = calve_core::syntax::parse_schema("id bigint not null, tags array<string>")?;
@@ -53,7 +53,8 @@ fn default(text: &str, ty: &Type) -> Result<Literal> {
         Type::Primitive(ty) => parse_value(text, ty).map(|value| value_json(&value, ty)),
         _ => serde_json::from_str(text).ok(),
     };
-    // The `iceberg` crate passes over what it cannot read in a struct.
+    // The `iceberg` crate silently skips what it cannot read in a struct, so the result is compared
+    // with the input.
     let literal = json.and_then(|json| {
         let literal = Literal::try_from_json(json.clone(), ty).ok()??;
         (ty.is_primitive() || literal_json(&literal, ty) == json).then_some(literal)

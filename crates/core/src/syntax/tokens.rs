@@ -48,7 +48,7 @@ impl<'a> Tokens<'a> {
         self.tokens.get(self.next + ahead).map(|(_, token)| token)
     }
 
-    /// Consumes the next token if `accept` makes something of it.
+    /// Consumes the next token if `accept` returns `Some` for it.
     pub fn take<T>(&mut self, accept: impl FnOnce(&Token) -> Option<T>) -> Option<T> {
         let taken = accept(self.peek(0)?)?;
         self.next += 1;
@@ -58,10 +58,11 @@ impl<'a> Tokens<'a> {
     /// Consumes `phrase`, a run of keywords or of symbols, if all of it comes next.
     pub fn eat(&mut self, phrase: &str) -> bool {
         let wanted = Tokens::new(phrase).map(|t| t.tokens).unwrap_or_default();
-        let found = wanted.iter().enumerate().all(|(at, (_, want))| match (want, self.peek(at)) {
-            (Token::Word(want), Some(Token::Word(word))) => want.eq_ignore_ascii_case(word),
-            (want, token) => Some(want) == token,
-        });
+        let found =
+            wanted.iter().enumerate().all(|(ahead, (_, want))| match (want, self.peek(ahead)) {
+                (Token::Word(want), Some(Token::Word(word))) => want.eq_ignore_ascii_case(word),
+                (want, token) => Some(want) == token,
+            });
         self.next += if found { wanted.len() } else { 0 };
         found
     }
@@ -72,8 +73,8 @@ impl<'a> Tokens<'a> {
 
     pub fn expected(&self, what: &str) -> Error {
         Error::invalid(match self.tokens.get(self.next) {
-            Some((at, _)) => {
-                let rest: String = self.source[*at..].chars().take(40).collect();
+            Some((offset, _)) => {
+                let rest: String = self.source[*offset..].chars().take(40).collect();
                 format!("expected {what} at {rest:?}")
             }
             None => format!("expected {what} at the end of {:?}", self.source),
@@ -136,14 +137,15 @@ impl<'a> Tokens<'a> {
 
 fn resolve(fields: &StructType, name: &str) -> Result<NestedFieldRef> {
     let names = || fields.fields().iter().map(|field| field.name.as_str());
-    find_field(names(), name).map(|at| fields.fields()[at].clone()).ok_or_else(|| {
+    find_field(names(), name).map(|index| fields.fields()[index].clone()).ok_or_else(|| {
         let known: Vec<String> = names().take(50).map(quote_name).collect();
         Error::invalid(format!("there is no column {name:?}"))
             .with_hint(format!("The columns are {}.", known.join(", ")))
     })
 }
 
-/// Reads `a, b` as top-level columns of `schema`, and gives their names as the schema spells them.
+/// Reads `a, b` as top-level columns of `schema`, and returns their names as the schema spells
+/// them.
 pub fn parse_columns(text: &str, schema: &Schema) -> Result<Vec<String>> {
     let name = |name: &str| Ok(resolve(schema.as_struct(), name)?.name.clone());
     if !text.contains(['`', '"']) {
@@ -155,7 +157,7 @@ pub fn parse_columns(text: &str, schema: &Schema) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// Whether `name` stands in `text` where a column's name can.
+/// Whether `name` appears in `text` at a place where a column name can appear.
 pub(crate) fn mentions(text: &str, name: &str) -> bool {
     let is_it = |word: &str| word.to_lowercase() == name.to_lowercase();
     let tokens = Tokens::new(text).map(|all| all.tokens).unwrap_or_default();
@@ -181,13 +183,14 @@ fn word_or_number(text: &str) -> (Token, usize) {
     (Token::Word(text[..len].to_owned()), len)
 }
 
-/// The text between quotes, in which a doubled quote is one, and the length with the quotes.
+/// Returns the text between the quotes, with doubled quotes unescaped, and the length including the
+/// quotes.
 fn unquote(text: &str, quote: char) -> Option<(String, usize)> {
     let mut inside = String::new();
     let mut chars = text.char_indices().skip(1).peekable();
-    while let Some((at, c)) = chars.next() {
+    while let Some((offset, c)) = chars.next() {
         if c == quote && chars.next_if(|(_, next)| *next == quote).is_none() {
-            return Some((inside, at + 1));
+            return Some((inside, offset + 1));
         }
         inside.push(c);
     }

@@ -1,4 +1,4 @@
-//! ISO 8601 dates and times, parsed by hand because they are the dearest part of many loads.
+//! ISO 8601 dates and times, parsed by hand because they are the most expensive part of many loads.
 //!
 //! Nothing here knows the host's time zone.
 

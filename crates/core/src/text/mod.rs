@@ -1,5 +1,5 @@
-//! Values to and from text. One set of rules serves input files, filters and printed rows, so what
-//! Calve prints, it also loads.
+//! Converts values to and from text. One set of rules serves input files, filters and printed rows,
+//! so Calve can load whatever it prints.
 
 mod calendar;
 mod number;
@@ -15,7 +15,7 @@ pub use render::{Cell, cells, csv_field, format_millis, format_value, json_rows}
 
 use crate::Value;
 
-/// Reads `text` as a value of type `ty`, or gives `None` if that would change it.
+/// Reads `text` as a value of type `ty`. Returns `None` if the type cannot hold the value exactly.
 ///
 /// Times are ISO 8601, in UTC unless they give an offset. Binary is hexadecimal.
 pub fn parse_value(text: &str, ty: &PrimitiveType) -> Option<Value<'static>> {

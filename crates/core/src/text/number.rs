@@ -11,7 +11,7 @@ pub fn parse_bool(text: &[u8]) -> Option<bool> {
     }
 }
 
-/// Reads a whole number. `12.0` is one, and `12.5` is not.
+/// Reads a whole number. `12.0` is accepted, and `12.5` is not.
 pub fn parse_long(text: &[u8]) -> Option<i64> {
     parse_decimal(text, 19, 0)?.try_into().ok()
 }
@@ -23,7 +23,7 @@ pub fn parse_double(text: &[u8]) -> Option<f64> {
     (value.is_finite() || !text.iter().any(u8::is_ascii_digit)).then_some(value)
 }
 
-/// Reads a float, as [`parse_double`] does a double.
+/// Reads a float, by the same rules as [`parse_double`].
 #[inline]
 pub fn parse_float(text: &[u8]) -> Option<f32> {
     let value: f32 = fast_float2::parse(text).ok()?;
@@ -44,7 +44,9 @@ pub(crate) fn parse_scaled(text: &[u8], scale: u32) -> Option<(i128, bool)> {
         _ => (false, text),
     };
     let (digits, exponent) = match text.iter().position(|b| b.eq_ignore_ascii_case(&b'e')) {
-        Some(at) => (&text[..at], str::from_utf8(&text[at + 1..]).ok()?.parse::<i16>().ok()?),
+        Some(index) => {
+            (&text[..index], str::from_utf8(&text[index + 1..]).ok()?.parse::<i16>().ok()?)
+        }
         None => (text, 0),
     };
     let point = digits.iter().position(|b| *b == b'.').unwrap_or(digits.len());
@@ -53,7 +55,8 @@ pub(crate) fn parse_scaled(text: &[u8], scale: u32) -> Option<(i128, bool)> {
         return None;
     }
     let mut to_keep = point as i64 + i64::from(exponent) + i64::from(scale);
-    let (mut value, mut exact) = (0_i128, true);
+    let mut value = 0_i128;
+    let mut exact = true;
     for byte in whole.iter().chain(fraction) {
         let digit = char::from(*byte).to_digit(10)?;
         if to_keep > 0 {

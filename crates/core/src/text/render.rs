@@ -86,8 +86,8 @@ fn json_string(text: &str) -> String {
 
 fn json_objects(array: &StructArray, fields: &StructType) -> Result<Vec<String>> {
     let mut rows = vec![String::from("{"); array.len()];
-    for (at, (field, column)) in fields.fields().iter().zip(array.columns()).enumerate() {
-        let key = format!("{}{}:", if at == 0 { "" } else { "," }, json_string(&field.name));
+    for (index, (field, column)) in fields.fields().iter().zip(array.columns()).enumerate() {
+        let key = format!("{}{}:", if index == 0 { "" } else { "," }, json_string(&field.name));
         for (row, cell) in rows.iter_mut().zip(json_cells(column, &field.field_type)?) {
             row.push_str(&key);
             row.push_str(or_null(&cell));
