@@ -19,7 +19,7 @@ use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields, SchemaRef};
 use iceberg::spec::{NestedField, PrimitiveType, Schema};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
-use crate::constant::{Moment, default_row, repeat};
+use crate::constant::{DefaultKind, default_row, repeat};
 use crate::rows::{rescale, row_size};
 use crate::schema::{arrow_schema, find_field};
 use crate::text::{format_value, parse_value};
@@ -85,14 +85,14 @@ pub fn default_row_size(table: &Schema, names: &[String]) -> Result<u64> {
     let fields = table.as_struct().fields().iter().zip(arrow.fields());
     let missing = fields.filter(|(field, _)| !given.contains(&field.name.to_lowercase()));
     let size = |(field, arrow): (&Arc<NestedField>, &FieldRef)| {
-        default_row(field, arrow.data_type(), Moment::Write).map(|row| row_size(&row))
+        default_row(field, arrow.data_type(), DefaultKind::Write).map(|row| row_size(&row))
     };
     missing.map(size).sum()
 }
 
 /// Returns one row with the write default of `field`, if the field has one. `ty` is its Arrow type.
 pub fn write_default(field: &NestedField, ty: &DataType) -> Result<Option<ArrayRef>> {
-    field.write_default.as_ref().map(|_| default_row(field, ty, Moment::Write)).transpose()
+    field.write_default.as_ref().map(|_| default_row(field, ty, DefaultKind::Write)).transpose()
 }
 
 #[derive(Clone, Copy)]

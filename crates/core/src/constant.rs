@@ -19,22 +19,27 @@ use crate::{Error, Result, Value};
 
 /// Which of a field's two defaults is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Moment {
+pub(crate) enum DefaultKind {
     /// `initial-default`: the value in rows that were written before the field was added.
     Initial,
     /// `write-default`: the value in new rows that lack the field.
     Write,
 }
 
-impl Moment {
+impl DefaultKind {
     pub fn default_of(self, field: &NestedField) -> Option<&Literal> {
-        if self == Moment::Initial { &field.initial_default } else { &field.write_default }.as_ref()
+        if self == DefaultKind::Initial { &field.initial_default } else { &field.write_default }
+            .as_ref()
     }
 }
 
 /// Returns one row with the default of `field`, or null if it has none. `to` is its Arrow type.
-pub(crate) fn default_row(field: &NestedField, to: &DataType, moment: Moment) -> Result<ArrayRef> {
-    literal_array(&[moment.default_of(field).cloned()], &field.field_type, to, moment)
+pub(crate) fn default_row(
+    field: &NestedField,
+    to: &DataType,
+    kind: DefaultKind,
+) -> Result<ArrayRef> {
+    literal_array(&[kind.default_of(field).cloned()], &field.field_type, to, kind)
         .map_err(|error| error.at(format!("the default of column {:?}", field.name)))
 }
 
@@ -150,12 +155,12 @@ fn literal_array(
     rows: &[Option<Literal>],
     ty: &Type,
     to: &DataType,
-    moment: Moment,
+    kind: DefaultKind,
 ) -> Result<ArrayRef> {
     let nulls = Some(rows.iter().map(Option::is_some).collect::<NullBuffer>());
     let columns = |inner: &[NestedFieldRef], fields: &Fields, values: &[Vec<Option<Literal>>]| {
         let columns = inner.iter().zip(fields).zip(values).map(|((field, arrow), values)| {
-            literal_array(values, &field.field_type, arrow.data_type(), moment)
+            literal_array(values, &field.field_type, arrow.data_type(), kind)
         });
         columns.collect::<Result<Vec<_>>>()
     };
@@ -183,7 +188,7 @@ fn literal_array(
                         }
                         _ => None,
                     };
-                    values.push(row.as_ref().and(stated.or(moment.default_of(field))).cloned());
+                    values.push(row.as_ref().and(stated.or(kind.default_of(field))).cloned());
                 }
             }
             _ => {}

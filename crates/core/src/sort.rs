@@ -5,7 +5,7 @@ use iceberg::spec::{NullOrder, Schema, SortDirection, SortOrder, Transform};
 
 use crate::Result;
 use crate::partition::{Partitioner, Term};
-use crate::value::{Value, one_nan};
+use crate::value::{Value, canonicalize_nan};
 
 /// Makes the sort key of each row.
 #[derive(Clone, Debug)]
@@ -89,7 +89,7 @@ fn encode(out: &mut Vec<u8>, value: Option<Value<'_>>, direction: SortDirection,
         Value::Int(v) => out.extend((v ^ i64::MIN).to_be_bytes()),
         Value::Decimal(v) => out.extend((v ^ i128::MIN).to_be_bytes()),
         Value::Float(v) => {
-            let bits = one_nan(v).to_bits() as i64;
+            let bits = canonicalize_nan(v).to_bits() as i64;
             out.extend((if bits < 0 { !bits } else { bits ^ i64::MIN }).to_be_bytes());
         }
         Value::Bytes(bytes) => {

@@ -67,7 +67,9 @@ impl Value<'_> {
     pub(crate) fn total_cmp(&self, other: &Value<'_>) -> Ordering {
         match (self, other) {
             (Value::Int(a), Value::Int(b)) => a.cmp(b),
-            (Value::Float(a), Value::Float(b)) => one_nan(*a).total_cmp(&one_nan(*b)),
+            (Value::Float(a), Value::Float(b)) => {
+                canonicalize_nan(*a).total_cmp(&canonicalize_nan(*b))
+            }
             (Value::Decimal(a), Value::Decimal(b)) => a.cmp(b),
             (Value::Bytes(a), Value::Bytes(b)) => a.as_ref().cmp(b.as_ref()),
             _ => self.rank().cmp(&other.rank()),
@@ -153,7 +155,7 @@ impl Hash for Value<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
             Value::Int(v) => state.write_i64(*v),
-            Value::Float(v) => state.write_u64(one_nan(*v).to_bits()),
+            Value::Float(v) => state.write_u64(canonicalize_nan(*v).to_bits()),
             Value::Decimal(v) => state.write_i128(*v),
             Value::Bytes(v) => state.write(v),
         }
@@ -162,7 +164,7 @@ impl Hash for Value<'_> {
 
 pub(crate) const MICROS_PER_DAY: i64 = 86_400_000_000;
 
-pub(crate) fn one_nan(value: f64) -> f64 {
+pub(crate) fn canonicalize_nan(value: f64) -> f64 {
     if value.is_nan() { f64::from_bits(0x7ff8 << 48) } else { value }
 }
 

@@ -27,7 +27,7 @@ pub(super) fn alter(table: &TableMetadata, alteration: &Alteration) -> Result<Ve
         return Ok(Vec::new());
     }
     table.check_new_schema(&schema)?;
-    let mut updates = super::properties::follow(table, &schema);
+    let mut updates = super::properties::updates_for_schema(table, &schema);
     updates.push(TableUpdate::AddSchema { schema });
     updates.push(TableUpdate::SetCurrentSchema { schema_id: -1 });
     Ok(updates)

@@ -81,7 +81,7 @@ pub fn plan(
     let mut altered = table.clone();
     let mut updates = Vec::new();
     for alteration in alterations {
-        let more = updates_of(&altered, alteration)?;
+        let more = updates_for(&altered, alteration)?;
         altered = altered.updated(&more, None, 0)?;
         updates.extend(more);
     }
@@ -99,7 +99,7 @@ pub fn plan(
     Ok((requirements, updates))
 }
 
-fn updates_of(table: &TableMetadata, alteration: &Alteration) -> Result<Vec<TableUpdate>> {
+fn updates_for(table: &TableMetadata, alteration: &Alteration) -> Result<Vec<TableUpdate>> {
     match alteration {
         Alteration::AddPartitionField(term, name) => partitions::add(table, term, name.as_deref()),
         Alteration::DropPartitionField(term) => partitions::drop(table, term),

@@ -11,7 +11,7 @@ use crate::properties::NAME_MAPPING;
 use crate::schema::children;
 
 /// Returns the property updates that `table` needs when its schema becomes `schema`.
-pub(super) fn follow(table: &TableMetadata, schema: &Schema) -> Vec<TableUpdate> {
+pub(super) fn updates_for_schema(table: &TableMetadata, schema: &Schema) -> Vec<TableUpdate> {
     let mut removals = Vec::new();
     let mut updates = HashMap::new();
     for (key, value) in table.properties().iter().filter(|(key, _)| key.starts_with("write.")) {

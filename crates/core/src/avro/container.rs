@@ -117,7 +117,7 @@ impl<'a> Container<'a> {
     /// Calls `read` once for each record, with the block that holds it. The file is divided into
     /// `parts` equal parts, and only the blocks that start in `part` are read. Returns the record
     /// count of the whole file.
-    pub fn records(
+    pub fn for_each_record(
         &self,
         (part, parts): (usize, usize),
         mut read: impl FnMut(&mut Decoder<'_>, &Bytes) -> Option<()>,
@@ -128,7 +128,7 @@ impl<'a> Container<'a> {
         let part_len = blocks.0.len().div_ceil(parts);
         let mut next_block = |blocks: &mut Decoder<'a>| {
             let is_wanted = (self.blocks.0.len() - blocks.0.len()) / part_len == part;
-            let (count, stored) = self.block(blocks)?;
+            let (count, stored) = self.read_block(blocks)?;
             total = total.checked_add_unsigned(count)?;
             if !is_wanted {
                 return Some(());
@@ -145,7 +145,7 @@ impl<'a> Container<'a> {
         Ok(total)
     }
 
-    fn block(&self, rest: &mut Decoder<'a>) -> Option<(u64, &'a [u8])> {
+    fn read_block(&self, rest: &mut Decoder<'a>) -> Option<(u64, &'a [u8])> {
         let (count, stored) = (rest.long()?.try_into().ok()?, rest.bytes()?);
         (rest.fixed(16)? == self.sync).then_some((count, stored))
     }
@@ -175,7 +175,7 @@ impl ContainerWriter {
         Self { file, block: Encoder::default(), count: 0, codec, sync: hash.to_le_bytes() }
     }
 
-    pub fn record(&mut self, write: impl FnOnce(&mut Encoder)) -> Result<()> {
+    pub fn append_record(&mut self, write: impl FnOnce(&mut Encoder)) -> Result<()> {
         write(&mut self.block);
         self.count += 1;
         if self.block.0.len() >= BLOCK_BYTES { self.end_block() } else { Ok(()) }

@@ -167,7 +167,7 @@ impl DeleteIndex {
             Vec::from_iter(fields.map(|(id, ty)| (id, ty, data.file.metrics.bounds(id, ty))));
         group.newer_than(data.sequence_number).iter().filter(move |delete| {
             data_bounds.iter().all(|(id, ty, data_bounds)| {
-                data_bounds.may_share(&delete.file.metrics.bounds(*id, ty))
+                data_bounds.may_overlap(&delete.file.metrics.bounds(*id, ty))
             })
         })
     }

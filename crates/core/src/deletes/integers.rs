@@ -8,7 +8,7 @@ pub(super) type Deleted = (i64, i64);
 
 /// Sorted keys, divided into ranges of equal width that hold about two keys each.
 #[derive(Default)]
-pub(super) struct Integers {
+pub(super) struct IntegerKeys {
     keys: Vec<Deleted>,
     /// A key's range is its distance from the least key, without this many low bits.
     shift: u32,
@@ -17,7 +17,7 @@ pub(super) struct Integers {
 }
 
 /// Sorts `keys`, and keeps the last deletion of each.
-pub(super) fn settle(keys: &mut Vec<Deleted>) {
+pub(super) fn sort_and_dedup(keys: &mut Vec<Deleted>) {
     keys.sort_unstable_by_key(|(key, _)| *key);
     keys.dedup_by(|(key, at), (kept, kept_at)| {
         if key == kept {
@@ -27,9 +27,9 @@ pub(super) fn settle(keys: &mut Vec<Deleted>) {
     });
 }
 
-impl Integers {
+impl IntegerKeys {
     pub fn new(mut keys: Vec<Deleted>) -> Self {
-        settle(&mut keys);
+        sort_and_dedup(&mut keys);
         let mut all = Self { keys, ..Self::default() };
         let Some((least, greatest)) = all.span() else { return all };
         let width = greatest.abs_diff(least) / all.keys.len() as u64;
@@ -78,7 +78,7 @@ mod tests {
                     let known = model.entry(*key).or_insert(*at);
                     *known = (*at).max(*known);
                 }
-                let found = Integers::new(keys);
+                let found = IntegerKeys::new(keys);
                 assert!(found.starts.len() <= model.len() + 2);
                 for key in model.keys().chain(&edges) {
                     for near in [key.wrapping_sub(1), *key, key.wrapping_add(1)] {

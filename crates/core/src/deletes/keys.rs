@@ -6,7 +6,7 @@ use arrow_array::RecordBatch;
 use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, Type};
 
 use super::EncodedKeys;
-use super::integers::{Deleted, Integers, settle};
+use super::integers::{Deleted, IntegerKeys, sort_and_dedup};
 use crate::filter::Filter;
 use crate::partition::Partitioner;
 use crate::schema::{Column, FieldPath};
@@ -62,7 +62,7 @@ pub struct KeySet {
     added: Vec<Deleted>,
     /// How many keys `added` had when it was last deduplicated.
     distinct: usize,
-    integers: Integers,
+    integers: IntegerKeys,
     null: Option<i64>,
     keyer: SortKeyer,
     encoded: EncodedKeys,
@@ -78,7 +78,7 @@ impl KeySet {
             integer: integer.map(|column| (ids[0], column)),
             added: Vec::new(),
             distinct: 0,
-            integers: Integers::default(),
+            integers: IntegerKeys::default(),
             null: None,
             keyer: SortKeyer::of_fields(&Partitioner(Vec::new()), ids, schema)?,
             encoded: EncodedKeys::default(),
@@ -121,7 +121,7 @@ impl KeySet {
             })?;
             // A stream deletes the same keys again and again.
             if self.added.len() >= 2 * self.distinct.max(MIN_KEYS_TO_DEDUP) {
-                settle(&mut self.added);
+                sort_and_dedup(&mut self.added);
                 self.distinct = self.added.len();
             }
             return Ok(());
@@ -133,7 +133,7 @@ impl KeySet {
 
     /// Ends the adding of keys. Returns a filter that passes every row that has a deleted key.
     pub fn seal(&mut self) -> Filter {
-        self.integers = Integers::new(std::mem::take(&mut self.added));
+        self.integers = IntegerKeys::new(std::mem::take(&mut self.added));
         match (&self.integer, self.integers.span(), self.null) {
             (Some((id, column)), Some(span), None) => Filter::between(*id, &column.ty, span),
             _ => Filter::default(),

@@ -35,7 +35,7 @@ impl FromStr for MetricsMode {
 
 impl MetricsMode {
     /// The mode of field `id`, which is at `position` among the primitive fields of `schema`.
-    pub fn of(
+    pub fn for_field(
         id: i32,
         position: usize,
         schema: &Schema,

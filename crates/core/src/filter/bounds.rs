@@ -46,7 +46,7 @@ impl<'a> Bounds<'a> {
     }
 
     /// Whether the two sets of rows may have a value in common. A null equals a null.
-    pub fn may_share(&self, other: &Bounds<'_>) -> bool {
+    pub fn may_overlap(&self, other: &Bounds<'_>) -> bool {
         let is_before = |upper: &Option<Value<'_>>, lower: &Option<Value<'_>>| {
             let pair = upper.as_ref().zip(lower.as_ref());
             pair.is_some_and(|(upper, lower)| !lower.is_nan() && upper.sql_cmp(lower).is_lt())
@@ -59,15 +59,15 @@ impl<'a> Bounds<'a> {
                 && !is_before(&other.upper, &self.lower))
     }
 
-    pub(super) fn allow(&self, test: &Test) -> bool {
+    pub(super) fn may_satisfy(&self, test: &Test) -> bool {
         if matches!(test, Test::IsNull) {
             return self.may_have_null;
         }
         (self.may_have_nan && test.accepts(&Value::Float(f64::NAN)))
-            || (self.may_have_value && self.range_allows(test))
+            || (self.may_have_value && self.range_may_satisfy(test))
     }
 
-    fn range_allows(&self, test: &Test) -> bool {
+    fn range_may_satisfy(&self, test: &Test) -> bool {
         // Some old writers let a NaN into their bounds, which makes those bounds meaningless.
         if [&self.lower, &self.upper].into_iter().flatten().any(Value::is_nan) {
             return true;

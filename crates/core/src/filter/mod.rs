@@ -72,7 +72,7 @@ impl Test {
     }
 
     /// Returns the negated test, which passes exactly the values that this test fails.
-    fn opposite(&self) -> Self {
+    fn negate(&self) -> Self {
         match self.clone() {
             Test::IsNull => Test::NotNull,
             Test::NotNull => Test::IsNull,
@@ -206,7 +206,9 @@ impl Node {
         match self {
             Node::All(parts) => parts.iter().all(|part| part.may_match(bounds)),
             Node::Any(parts) => parts.iter().any(|part| part.may_match(bounds)),
-            Node::Leaf { id, ty, test } => ty.as_ref().is_none_or(|ty| bounds(*id, ty).allow(test)),
+            Node::Leaf { id, ty, test } => {
+                ty.as_ref().is_none_or(|ty| bounds(*id, ty).may_satisfy(test))
+            }
         }
     }
 
@@ -216,7 +218,7 @@ impl Node {
             Node::Any(parts) => parts.iter().any(|part| part.must_match(bounds)),
             Node::Leaf { id, ty, test } => ty.as_ref().is_some_and(|ty| {
                 let bounds = bounds(*id, ty);
-                !bounds.allow(&test.opposite())
+                !bounds.may_satisfy(&test.negate())
                     && (matches!(test, Test::IsNull) || !bounds.may_have_null)
             }),
         }

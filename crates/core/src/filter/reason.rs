@@ -58,7 +58,7 @@ impl Node {
             }
             Node::Leaf { id, ty, test } => {
                 let ty = ty.as_ref()?;
-                let found = Some(bounds(*id, ty)).filter(|found| !found.allow(test))?;
+                let found = Some(bounds(*id, ty)).filter(|found| !found.may_satisfy(test))?;
                 let (name, transform) = naming(*id).unwrap_or(("a column", Transform::Identity));
                 let show = |value: &Value<'_>| literal(transform, value, ty);
                 let found = match test {

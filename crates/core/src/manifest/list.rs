@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use iceberg::spec::{FormatVersion, PrimitiveType, Snapshot};
 
-use super::read::fields;
+use super::read::for_each_field;
 use super::{Status, UNASSIGNED, schema};
 use crate::avro::{Codec, Container, ContainerWriter, Decoder, Encoder, Shape};
 use crate::filter::{Bounds, literal};
@@ -138,7 +138,7 @@ pub fn assign_row_ids(manifests: &mut [ManifestFile], first: u64) -> u64 {
 pub fn read_manifest_list(bytes: &[u8]) -> Result<Vec<ManifestFile>> {
     let container = Container::open(bytes)?;
     let mut manifests = Vec::new();
-    container.records((0, 1), |decoder, _| {
+    container.for_each_record((0, 1), |decoder, _| {
         read_manifest_file(decoder, &container.shape).map(|m| manifests.push(m))
     })?;
     Ok(manifests)
@@ -148,7 +148,7 @@ fn read_manifest_file(decoder: &mut Decoder<'_>, record: &Shape) -> Option<Manif
     let mut manifest = ManifestFile::default();
     let mut counts = [Count::default(); 3];
     let mut counted = 0;
-    fields(decoder, record, |decoder, id, shape| {
+    for_each_field(decoder, record, |decoder, id, shape| {
         counted += usize::from(matches!(id, 504..=506 | 512..=514));
         match (id, shape) {
             (500, _) => manifest.path = decoder.string()?,
@@ -178,7 +178,7 @@ fn read_manifest_file(decoder: &mut Decoder<'_>, record: &Shape) -> Option<Manif
 
 fn read_summary(decoder: &mut Decoder<'_>, record: &Shape) -> Option<FieldSummary> {
     let mut summary = FieldSummary::default();
-    fields(decoder, record, |decoder, id, shape| {
+    for_each_field(decoder, record, |decoder, id, shape| {
         match id {
             509 => summary.contains_null = decoder.fixed(1)? != [0],
             518 => summary.contains_nan = Some(decoder.fixed(1)? != [0]),
@@ -214,7 +214,7 @@ pub fn write_manifest_list(
         if version >= FormatVersion::V2 && manifest.counts.is_none() {
             return Err(Error::invalid(format!("{} has no file counts", manifest.path)));
         }
-        writer.record(|out| {
+        writer.append_record(|out| {
             write_manifest_file(out, manifest, version, snapshot.sequence_number())
         })?;
     }

@@ -32,7 +32,7 @@ pub fn read_manifest_part(
     let mut next_row_id = manifest.first_row_id;
     // Row ids are counted from the first entry, so with row ids the first part reads every entry.
     let parts = if next_row_id.is_some() { 1 } else { parts.max(1) };
-    let read = container.records((part, parts), |decoder, block| {
+    let read = container.for_each_record((part, parts), |decoder, block| {
         let mut entry = read_entry(decoder, &container.shape, block, manifest, spec)?;
         if entry.is_live() && entry.file.first_row_id.is_none() {
             entry.file.first_row_id = next_row_id;
@@ -54,7 +54,7 @@ pub fn read_manifest_part(
 
 /// Calls `read` with the id and the shape of each field of a record that is not null.
 #[inline]
-pub(super) fn fields<'a>(
+pub(super) fn for_each_field<'a>(
     decoder: &mut Decoder<'a>,
     record: &Shape,
     mut read: impl FnMut(&mut Decoder<'a>, i64, &Shape) -> Option<()>,
@@ -79,7 +79,7 @@ fn read_entry(
         ..ManifestEntry::default()
     };
     entry.file.spec_id = manifest.spec_id;
-    fields(decoder, record, |decoder, id, shape| {
+    for_each_field(decoder, record, |decoder, id, shape| {
         match id {
             0 => entry.status = pick(decoder, &[Status::Existing, Status::Added, Status::Deleted])?,
             1 => entry.snapshot_id = decoder.long()?,
@@ -111,7 +111,7 @@ fn read_file(
     file: &mut DataFile,
 ) -> Option<()> {
     use {Content as C, FileFormat as F};
-    fields(decoder, record, |decoder, id, shape| {
+    for_each_field(decoder, record, |decoder, id, shape| {
         match id {
             134 => {
                 file.content = pick(decoder, &[C::Data, C::PositionDeletes, C::EqualityDeletes])?

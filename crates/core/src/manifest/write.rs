@@ -7,7 +7,7 @@ use serde_json::json;
 use super::list::{Count, FieldSummary};
 use super::{Content, DataFile, ManifestEntry, ManifestFile, Status, UNASSIGNED, schema};
 use crate::avro::{Codec, ContainerWriter, Encoder};
-use crate::value::{decimal_width, one_nan};
+use crate::value::{canonicalize_nan, decimal_width};
 use crate::{Error, Result, TableMetadata, Value};
 
 /// Encodes a manifest of `entries` for snapshot `snapshot_id` of `table`, to be stored at `path`.
@@ -51,7 +51,7 @@ pub fn write_manifest(
     let mut writer = ContainerWriter::new(&path, &avro_schema, &header, codec);
     let mut counts = [Count::default(); 3];
     for entry in entries {
-        writer.record(|encoder| write_entry(encoder, entry, version, &types))?;
+        writer.append_record(|encoder| write_entry(encoder, entry, version, &types))?;
         let count = &mut counts[ManifestFile::count_index(entry.status)];
         count.files += 1;
         count.rows += entry.file.record_count as i64;
@@ -175,7 +175,7 @@ fn write_value(out: &mut Encoder, value: &Value<'_>, ty: &PrimitiveType) {
     match (value, ty) {
         (Value::Int(v), PrimitiveType::Boolean) => out.boolean(*v != 0),
         (Value::Int(v), _) => out.long(*v),
-        (Value::Float(v), _) => out.fixed(&Value::Float(one_nan(*v)).to_bytes(ty)),
+        (Value::Float(v), _) => out.fixed(&Value::Float(canonicalize_nan(*v)).to_bytes(ty)),
         (Value::Decimal(v), PrimitiveType::Decimal { precision, .. }) => {
             out.fixed(&v.to_be_bytes()[16 - decimal_width(*precision)..]);
         }

@@ -138,7 +138,7 @@ impl TableMetadata {
             metadata_log: doc.optional("metadata-log")?.unwrap_or_default(),
             refs,
             other: doc.0,
-            recalled: BTreeMap::new(),
+            recovered_positions: BTreeMap::new(),
         };
         metadata.raise_counters();
         match metadata.refs.keys().find(|name| metadata.head(name).is_none()) {

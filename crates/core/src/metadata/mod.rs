@@ -52,7 +52,7 @@ pub struct TableMetadata {
     other: BTreeMap<String, Box<RawValue>>,
     /// The positions that a search of a branch's expired ancestors found, if any, keyed by the id
     /// of the branch's oldest retained snapshot. This map is not part of the metadata document.
-    pub(crate) recalled: BTreeMap<i64, Option<Positions>>,
+    pub(crate) recovered_positions: BTreeMap<i64, Option<Positions>>,
 }
 
 /// A part of the document, with the JSON that it came from.

@@ -90,7 +90,7 @@ impl TableMetadata {
             snapshot_log: Vec::new(),
             metadata_log: Vec::new(),
             other: BTreeMap::new(),
-            recalled: BTreeMap::new(),
+            recovered_positions: BTreeMap::new(),
         };
         let table = nothing.updated(updates, None, now_ms)?;
         if table.schemas.all.is_empty()

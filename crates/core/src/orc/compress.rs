@@ -13,12 +13,12 @@ pub(super) const CHUNK_BYTES: usize = 256 << 10;
 
 /// Decompresses the chunks of one file.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Expander {
+pub(super) struct Decompressor {
     kind: Compression,
     chunk_bytes: usize,
 }
 
-impl Expander {
+impl Decompressor {
     pub fn new(script: &PostScript) -> Result<Self> {
         let code = script.compression.unwrap_or(0);
         let refused = |name| Error::unsupported(format!("ORC compression {name} is not supported"));
@@ -86,7 +86,7 @@ impl Expander {
     }
 
     /// Decompresses and decodes a footer or other protobuf message.
-    pub fn message<M: prost::Message + Default>(self, mut stream: Bytes) -> Result<M> {
+    pub fn decode_message<M: prost::Message + Default>(self, mut stream: Bytes) -> Result<M> {
         let mut plain = Vec::new();
         while !stream.is_empty() {
             plain.extend_from_slice(&self.next_chunk(&mut stream)?);
@@ -131,12 +131,12 @@ impl Codec {
     }
 
     /// Returns the decompressor for the chunks that this codec writes.
-    pub fn expander(self) -> Expander {
-        Expander { kind: self.kind, chunk_bytes: CHUNK_BYTES }
+    pub fn decompressor(self) -> Decompressor {
+        Decompressor { kind: self.kind, chunk_bytes: CHUNK_BYTES }
     }
 
     /// Compresses `plain` into a series of chunks.
-    pub fn chunks(self, plain: &[u8], scratch: &mut Scratch) -> Result<Bytes> {
+    pub fn compress_chunks(self, plain: &[u8], scratch: &mut Scratch) -> Result<Bytes> {
         if self.kind == Compression::None {
             return Ok(Bytes::copy_from_slice(plain));
         }

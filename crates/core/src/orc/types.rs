@@ -132,7 +132,7 @@ pub(super) fn fields<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Fields {
 }
 
 /// The ORC type of `field`, whose type is `ty`.
-pub(super) fn of_primitive(field: &NestedField, ty: &PrimitiveType) -> Type {
+pub(super) fn primitive_type(field: &NestedField, ty: &PrimitiveType) -> Type {
     use PrimitiveType as T;
     let (kind, detail) = match ty {
         T::Boolean => (Kind::Boolean, None),

@@ -7,7 +7,7 @@ use parquet::file::metadata::{
 
 use super::ParquetLayout;
 use crate::manifest::{DataFile, FileFormat};
-use crate::rows::guarded;
+use crate::rows::catch_panic;
 use crate::{Error, Result};
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
@@ -32,7 +32,7 @@ pub(crate) fn read_footer(
 ) -> Result<Option<ParquetMetaData>> {
     let Some(start) = (tail.len() as u64).checked_sub(footer_len(tail)?) else { return Ok(None) };
     let footer = &tail[start as usize..tail.len() - 8];
-    guarded(|| {
+    catch_panic(|| {
         ParquetMetaDataReader::decode_metadata_with_options(footer, options)
             .map(Some)
             .map_err(Error::corrupt)

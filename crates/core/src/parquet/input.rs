@@ -24,7 +24,7 @@ use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::read::{Columns, RowGroup, map_leaves, row_counts};
 use super::read_footer;
-use crate::rows::{Limits, Spill, batches, guarded};
+use crate::rows::{Limits, Spill, batches, catch_panic};
 use crate::schema::fields_for;
 use crate::{Error, ErrorPlace, Result, Setting, message};
 
@@ -60,7 +60,7 @@ impl ParquetInput {
             return Err(Error::corrupt(message));
         }
         let schema = metadata.schema_descr();
-        let stated = guarded(|| {
+        let stated = catch_panic(|| {
             parquet_to_arrow_schema(schema, metadata.key_value_metadata()).map_err(Error::corrupt)
         })?;
         let mut leaves = schema.columns().iter();
@@ -156,7 +156,7 @@ impl ParquetInput {
         let columns = self.columns.clone();
         let group = RowGroup { footer, index, columns, file_size: self.size, limits };
         let bytes = group.first_ranges()?.into_iter().map(&mut read).collect::<Result<_>>()?;
-        Ok(batches(guarded(|| group.decoders(bytes, &spill))?.joined(spill), read))
+        Ok(batches(catch_panic(|| group.decoders(bytes, &spill))?.joined(spill), read))
     }
 
     /// Converts each INT96 column of a decoded batch to timestamps, in the coarser unit that holds

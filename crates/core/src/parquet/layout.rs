@@ -61,7 +61,7 @@ impl ParquetLayout {
                     .cloned()
                     .ok_or_else(|| Error::internal(format!("no primitive field {id}")))?,
                 descriptor: descriptor.clone(),
-                metrics: MetricsMode::of(id, index, schema, order, properties)?,
+                metrics: MetricsMode::for_field(id, index, schema, order, properties)?,
                 codec: Codec::from_properties(properties)?,
                 page_bytes: properties.parse("write.parquet.page-size-bytes", 1 << 20)?,
                 page_rows: properties.parse("write.parquet.page-row-limit", 20_000)?.max(1),

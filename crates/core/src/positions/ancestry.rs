@@ -11,7 +11,7 @@ use std::sync::Arc;
 use iceberg::spec::{MetadataLog, Snapshot};
 
 use super::Positions;
-use super::copy::Copy;
+use super::copy::PropertyCopy;
 use crate::snapshot::{is_first, is_ours};
 use crate::{MAX_CLOCK_SKEW_MS, Result, TableMetadata};
 
@@ -47,19 +47,23 @@ pub(super) fn trace<'a>(
     // first.
     let follows_copy = |oldest: &Snapshot| {
         oldest.sequence_number() == 0
-            && matches!(Copy::serving(table, branch), Ok(Some(copy)) if copy.is_older_than(oldest))
+            && matches!(PropertyCopy::for_branch_or_main(table, branch), Ok(Some(copy)) if copy.is_older_than(oldest))
     };
     let Some(oldest) = oldest.filter(|oldest| !is_first(oldest) || follows_copy(oldest)) else {
         return none();
     };
     passed.extend(oldest.parent_snapshot_id());
-    for copy in Copy::all(table) {
+    for copy in PropertyCopy::all(table) {
         let copy = copy?;
         if copy.snapshot_id.parse().is_ok_and(|id| passed.contains(&id)) {
             return Ok(Trace::Found(copy.positions));
         }
     }
-    if Copy::serving(table, branch)?.is_none() { none() } else { Ok(Trace::Ends(oldest)) }
+    if PropertyCopy::for_branch_or_main(table, branch)?.is_none() {
+        none()
+    } else {
+        Ok(Trace::Ends(oldest))
+    }
 }
 
 /// A search of a table's earlier metadata files for the expired ancestors of one branch.
@@ -77,7 +81,7 @@ pub(crate) struct AncestrySearch<'a> {
 impl<'a> AncestrySearch<'a> {
     /// Returns a search for each branch whose retained history does not show its positions.
     pub fn needed(table: &'a TableMetadata) -> impl Iterator<Item = Self> {
-        let has_copy = Copy::all(table).next().is_some();
+        let has_copy = PropertyCopy::all(table).next().is_some();
         let branches = table.refs().iter().filter(move |(_, head)| has_copy && head.is_branch());
         branches.filter_map(move |(branch, _)| {
             // Damaged positions are reported to whoever asks for them.
@@ -88,7 +92,7 @@ impl<'a> AncestrySearch<'a> {
             let kept = oldest.snapshot_id();
             let oldest = oldest.clone();
             let search = Self { table, branch, kept, oldest, found: None };
-            (!table.recalled.contains_key(&kept)).then_some(search)
+            (!table.recovered_positions.contains_key(&kept)).then_some(search)
         })
     }
 
@@ -105,7 +109,7 @@ impl<'a> AncestrySearch<'a> {
     /// Reuses the result of the same search in `earlier` metadata. Returns whether there was a
     /// result.
     pub fn reuse(&mut self, earlier: &TableMetadata) -> bool {
-        let result = earlier.recalled.get(&self.kept);
+        let result = earlier.recovered_positions.get(&self.kept);
         result.inspect(|found| self.found.clone_from(found)).is_some()
     }
 
@@ -145,18 +149,19 @@ impl<'a> AncestrySearch<'a> {
     /// Returns the id and the sequence number of the snapshot whose positions the branch's copy
     /// holds.
     pub fn copied_snapshot(&self) -> Option<(i64, i64)> {
-        let copy = Copy::serving(self.table, self.branch).ok()??;
+        let copy = PropertyCopy::for_branch_or_main(self.table, self.branch).ok()??;
         Some((copy.snapshot_id.parse().ok()?, copy.sequence_number))
     }
 
     /// Ends the search with the copy, whose snapshot has been shown to be an ancestor.
     pub fn accept_copy(&mut self) -> Result<()> {
-        self.found = Copy::serving(self.table, self.branch)?.map(|copy| copy.positions);
+        self.found =
+            PropertyCopy::for_branch_or_main(self.table, self.branch)?.map(|copy| copy.positions);
         Ok(())
     }
 
     /// Leaves the result in `table`, where [`Positions::of`] finds it.
     pub fn record(self, table: &mut TableMetadata) {
-        table.recalled.insert(self.kept, self.found);
+        table.recovered_positions.insert(self.kept, self.found);
     }
 }

@@ -14,9 +14,10 @@ use super::ancestry::{Trace, trace};
 use super::{POSITIONS_KEY, Positions, VERSION};
 use crate::{Error, ErrorKind, Result, TableMetadata};
 
+/// The copy of a branch's positions at one snapshot, as a table property stores it.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) struct Copy {
+pub(super) struct PropertyCopy {
     pub snapshot_id: String,
     pub sequence_number: i64,
     timestamp_ms: i64,
@@ -30,17 +31,17 @@ pub(super) struct Copy {
     adopts_letters: bool,
 }
 
-fn property(branch: &str) -> String {
+fn property_name(branch: &str) -> String {
     format!("{POSITIONS_KEY}.{branch}")
 }
 
-impl Copy {
+impl PropertyCopy {
     fn new(positions: &Positions, snapshot: Option<&Snapshot>) -> Self {
         Self {
             snapshot_id: snapshot.map(|s| s.snapshot_id().to_string()).unwrap_or_default(),
             sequence_number: snapshot.map_or(0, Snapshot::sequence_number),
             timestamp_ms: snapshot.map_or(0, Snapshot::timestamp_ms),
-            positions: positions.current(),
+            positions: positions.with_current_version(),
             ..Self::default()
         }
     }
@@ -57,18 +58,19 @@ impl Copy {
         serde_json::from_str(json).map_err(damaged)
     }
 
-    fn of(table: &TableMetadata, branch: &str) -> Result<Option<Self>> {
-        table.properties().get(&property(branch)).map(Self::parse).transpose()
+    fn for_branch(table: &TableMetadata, branch: &str) -> Result<Option<Self>> {
+        table.properties().get(&property_name(branch)).map(Self::parse).transpose()
     }
 
     /// Returns the copy of `branch`, or else the copy of main. A branch that another engine created
     /// has no copy of its own, and began as a part of main.
-    pub(super) fn serving(table: &TableMetadata, branch: &str) -> Result<Option<Self>> {
-        Self::of(table, branch)?.map_or_else(|| Self::of(table, MAIN_BRANCH), |copy| Ok(Some(copy)))
+    pub(super) fn for_branch_or_main(table: &TableMetadata, branch: &str) -> Result<Option<Self>> {
+        Self::for_branch(table, branch)?
+            .map_or_else(|| Self::for_branch(table, MAIN_BRANCH), |copy| Ok(Some(copy)))
     }
 
     pub(super) fn all(table: &TableMetadata) -> impl Iterator<Item = Result<Self>> {
-        let prefix = property("");
+        let prefix = property_name("");
         let copies = table.properties().iter().filter(move |(name, _)| name.starts_with(&prefix));
         copies.map(|(_, json)| Self::parse(json))
     }
@@ -78,8 +80,8 @@ impl Copy {
             < (snapshot.sequence_number(), snapshot.timestamp_ms())
     }
 
-    fn stored(&self, branch: &str) -> Result<(String, String)> {
-        Ok((property(branch), serde_json::to_string(self).map_err(Error::internal)?))
+    fn to_property(&self, branch: &str) -> Result<(String, String)> {
+        Ok((property_name(branch), serde_json::to_string(self).map_err(Error::internal)?))
     }
 }
 
@@ -87,7 +89,7 @@ impl Positions {
     /// The positions at the head of `branch`.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn of(table: &TableMetadata, branch: &str) -> Result<Self> {
-        Self::on(table, branch, table.head(branch))
+        Self::resolve(table, branch, table.head(branch))
     }
 
     /// The positions at any snapshot of the table.
@@ -97,18 +99,18 @@ impl Positions {
         let mut names = [MAIN_BRANCH].into_iter().chain(branches.map(|(name, _)| name.as_str()));
         let id = snapshot.snapshot_id();
         let has_it = |name: &&str| table.ancestors(table.head(name)).any(|s| s.snapshot_id() == id);
-        Self::on(table, names.find(has_it).unwrap_or(MAIN_BRANCH), Some(snapshot))
+        Self::resolve(table, names.find(has_it).unwrap_or(MAIN_BRANCH), Some(snapshot))
     }
 
     /// The positions in the copies of all branches.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn copies(table: &TableMetadata) -> Result<Vec<Self>> {
-        Copy::all(table).map(|copy| Ok(copy?.positions)).collect()
+        PropertyCopy::all(table).map(|copy| Ok(copy?.positions)).collect()
     }
 
-    fn on(table: &TableMetadata, branch: &str, head: Option<&Arc<Snapshot>>) -> Result<Self> {
+    fn resolve(table: &TableMetadata, branch: &str, head: Option<&Arc<Snapshot>>) -> Result<Self> {
         let mut positions = Self::in_history(table, branch, head)?;
-        match Copy::of(table, branch) {
+        match PropertyCopy::for_branch(table, branch) {
             Ok(Some(copy)) if copy.adopts_letters => positions.adopt_dead_letters(&copy.positions),
             // A damaged copy is ignored and later replaced. A copy from a newer Calve may hold what
             // the history does not, so it is an error.
@@ -127,25 +129,28 @@ impl Positions {
             Trace::Found(positions) => return Ok(positions),
             Trace::Ends(oldest) => oldest,
         };
-        if let Some(Some(positions)) = table.recalled.get(&oldest.snapshot_id()) {
+        if let Some(Some(positions)) = table.recovered_positions.get(&oldest.snapshot_id()) {
             return Ok(positions.clone());
         }
         // The copy may be of a snapshot that was rolled back, and so ahead of the rows.
-        let mut positions = Copy::serving(table, branch)?.unwrap_or_default().positions;
+        let mut positions =
+            PropertyCopy::for_branch_or_main(table, branch)?.unwrap_or_default().positions;
         positions.unclear.extend(positions.jobs.keys().cloned());
         Ok(positions)
     }
 
     /// Whether `self` and `other` have the same jobs and dead letters.
     pub(crate) fn is_same(&self, other: &Self) -> bool {
-        self.current() == other.current()
+        self.with_current_version() == other.with_current_version()
     }
 
     /// Returns the jobs whose last committed positions differ from `self`, which must be the
     /// positions at the head of `branch`.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn rolled_back(&self, table: &TableMetadata, branch: &str) -> BTreeSet<String> {
-        let Ok(Some(copy)) = Copy::of(table, branch) else { return BTreeSet::new() };
+        let Ok(Some(copy)) = PropertyCopy::for_branch(table, branch) else {
+            return BTreeSet::new();
+        };
         let moved =
             copy.positions.jobs.into_iter().filter(|(job, last)| self.jobs.get(job) != Some(last));
         moved.map(|(job, _)| job).chain(copy.rolled_back).collect()
@@ -161,7 +166,7 @@ impl Positions {
         branch: &str,
         rolled_back: BTreeSet<String>,
     ) -> Result<(String, String)> {
-        Copy { rolled_back, ..Copy::new(self, Some(snapshot)) }.stored(branch)
+        PropertyCopy { rolled_back, ..PropertyCopy::new(self, Some(snapshot)) }.to_property(branch)
     }
 
     /// Returns the update, if one is needed, that makes `self` the positions of `branch` once
@@ -174,12 +179,14 @@ impl Positions {
         head: Option<&Snapshot>,
         is_forward: bool,
     ) -> Result<Option<TableUpdate>> {
-        if self.is_same(&Self::default()) && Copy::serving(table, branch)?.is_none() {
+        if self.is_same(&Self::default())
+            && PropertyCopy::for_branch_or_main(table, branch)?.is_none()
+        {
             return Ok(None);
         }
-        let mut copy = Copy::new(self, head);
+        let mut copy = PropertyCopy::new(self, head);
         copy.adopts_letters = !self.dead_letters.is_empty();
-        if let Some(old) = Copy::of(table, branch)? {
+        if let Some(old) = PropertyCopy::for_branch(table, branch)? {
             let stays =
                 table.head(branch).map(|s| s.snapshot_id()) == head.map(|s| s.snapshot_id());
             let moved = old.positions.jobs.into_iter().filter(|(job, positions)| {
@@ -187,7 +194,7 @@ impl Positions {
             });
             copy.rolled_back = moved.map(|(job, _)| job).chain(old.rolled_back).collect();
         }
-        Ok(Some(TableUpdate::SetProperties { updates: [copy.stored(branch)?].into() }))
+        Ok(Some(TableUpdate::SetProperties { updates: [copy.to_property(branch)?].into() }))
     }
 
     /// Returns the updates that remove the refs `names` and their copies of positions. The main
@@ -201,8 +208,8 @@ impl Positions {
         let mut main = before.clone();
         for name in names.iter().filter(is_branch) {
             main.adopt_dead_letters(&Self::of(table, name)?);
-            if table.properties().get(&property(name)).is_some() {
-                updates.push(TableUpdate::RemoveProperties { removals: vec![property(name)] });
+            if table.properties().get(&property_name(name)).is_some() {
+                updates.push(TableUpdate::RemoveProperties { removals: vec![property_name(name)] });
             }
         }
         if main != before {

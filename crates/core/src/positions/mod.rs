@@ -253,14 +253,15 @@ impl Positions {
         table: &TableMetadata,
         branch: &str,
     ) -> Result<Option<String>> {
-        let is_needed = *self != Self::default() || copy::Copy::serving(table, branch)?.is_some();
+        let is_needed = *self != Self::default()
+            || copy::PropertyCopy::for_branch_or_main(table, branch)?.is_some();
         is_needed
-            .then(|| serde_json::to_string(&self.current()))
+            .then(|| serde_json::to_string(&self.with_current_version()))
             .transpose()
             .map_err(Error::internal)
     }
 
-    fn current(&self) -> Self {
+    fn with_current_version(&self) -> Self {
         Self { version: VERSION, ..self.clone() }
     }
 }

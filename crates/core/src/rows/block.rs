@@ -7,7 +7,7 @@ use arrow_select::take::take_record_batch;
 use bytes::Bytes;
 
 use super::plan::Plan;
-use super::{Decoder, Step, guarded};
+use super::{Decoder, Step, catch_panic};
 use crate::{Error, Partition, Result};
 
 /// Every row of one block, in order and in the projection's schema.
@@ -66,7 +66,7 @@ fn copy_rows(batch: &RecordBatch, start: usize, end: usize) -> Result<RecordBatc
 
 impl Decoder for BlockReader {
     fn step(&mut self) -> Result<Step> {
-        guarded(|| self.next())
+        catch_panic(|| self.next())
     }
 
     fn supply(&mut self, bytes: Vec<Bytes>) {

@@ -30,14 +30,14 @@ pub(super) struct Node {
 }
 
 impl Node {
-    fn all(fields: &[FieldRef], next_leaf: &mut usize) -> Vec<Self> {
+    fn from_fields(fields: &[FieldRef], next_leaf: &mut usize) -> Vec<Self> {
         let node = |field: &FieldRef| {
             let first = *next_leaf;
             let children = match field.data_type() {
-                DataType::Struct(fields) => Self::all(fields, next_leaf),
-                DataType::List(item) => Self::all(std::slice::from_ref(item), next_leaf),
+                DataType::Struct(fields) => Self::from_fields(fields, next_leaf),
+                DataType::List(item) => Self::from_fields(std::slice::from_ref(item), next_leaf),
                 DataType::Map(entry, _) => {
-                    let entries = Self::all(std::slice::from_ref(entry), next_leaf);
+                    let entries = Self::from_fields(std::slice::from_ref(entry), next_leaf);
                     entries.into_iter().flat_map(|entry| entry.children).collect()
                 }
                 _ => {
@@ -59,7 +59,7 @@ impl Node {
         self.id.is_some() || self.children.iter().any(Self::has_id)
     }
 
-    fn take_id(&mut self, mapped: Option<&Mapped>) {
+    fn assign_id(&mut self, mapped: Option<&Mapped>) {
         let Some(mapped) = mapped else { return };
         if self.id.is_none() {
             (self.id, self.is_mapped) = (mapped.field_id, true);
@@ -70,7 +70,7 @@ impl Node {
             _ => &[],
         };
         for (index, child) in self.children.iter_mut().enumerate() {
-            child.take_id(named(
+            child.assign_id(named(
                 mapped.fields(),
                 roles.get(index).unwrap_or(&&**child.field.name()),
             ));
@@ -159,10 +159,15 @@ impl Mapping {
     }
 
     /// Returns the `fields` of `file`, each with its stored or mapped field id, if it has one.
-    pub fn label(&self, fields: &Fields, file: &DataFile, wanted: &Schema) -> Result<Vec<Node>> {
-        let mut nodes = Node::all(fields, &mut 0);
+    pub fn assign_ids(
+        &self,
+        fields: &Fields,
+        file: &DataFile,
+        wanted: &Schema,
+    ) -> Result<Vec<Node>> {
+        let mut nodes = Node::from_fields(fields, &mut 0);
         let by_name = |nodes: &mut [Node], names: &[Mapped]| {
-            nodes.iter_mut().for_each(|node| node.take_id(named(names, node.field.name())));
+            nodes.iter_mut().for_each(|node| node.assign_id(named(names, node.field.name())));
         };
         if nodes.iter().any(Node::has_id) {
             if self.json.is_some() && nodes.iter().any(Node::lacks_id) {
@@ -173,7 +178,7 @@ impl Mapping {
             learn(&mut reserved, wanted.as_struct().fields());
             by_name(&mut nodes, &reserved);
         } else if self.json.is_none() && file.format == FileFormat::Parquet {
-            by_position(&mut nodes, self.names()?)?;
+            assign_ids_by_position(&mut nodes, self.names()?)?;
         } else {
             by_name(&mut nodes, self.names()?);
             if !nodes.is_empty() && !nodes.iter().any(Node::has_id) {
@@ -184,13 +189,13 @@ impl Mapping {
     }
 }
 
-fn by_position(nodes: &mut [Node], names: &[Mapped]) -> Result<()> {
+fn assign_ids_by_position(nodes: &mut [Node], names: &[Mapped]) -> Result<()> {
     for (node, id) in nodes.iter_mut().zip(1..) {
         let name = node.field.name();
         if named(names, name).is_some_and(|mapped| mapped.field_id != Some(id)) {
             return Err(unmapped(&format!("column {name:?} is not where the table has it")));
         }
-        node.take_id(names.iter().find(|mapped| mapped.field_id == Some(id)));
+        node.assign_id(names.iter().find(|mapped| mapped.field_id == Some(id)));
     }
     Ok(())
 }

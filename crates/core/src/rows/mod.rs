@@ -148,7 +148,7 @@ impl FileReader {
             return Err(Error::unsupported("the file is encrypted"));
         }
         let given = tail.len() as u64;
-        let opened = guarded(|| match file.format {
+        let opened = catch_panic(|| match file.format {
             FileFormat::Parquet => parquet::open(&tail, file, projection),
             FileFormat::Avro => avro::open(&tail, file, projection),
             FileFormat::Orc => orc::open(&tail, file, projection),
@@ -239,7 +239,7 @@ impl FileReader {
         spill: Arc<dyn Spill>,
     ) -> Result<BlockReader> {
         let positions = self.positions(block);
-        let decoders = guarded(|| self.file.decoders(block, bytes, &spill))?;
+        let decoders = catch_panic(|| self.file.decoders(block, bytes, &spill))?;
         Ok(BlockReader {
             page_bytes: decoders.page_bytes,
             decoder: decoders.joined(spill),
@@ -258,7 +258,7 @@ fn outside() -> Error {
 
 /// Runs `job` and turns a panic into an error, because the `parquet` crate can panic on damaged
 /// pages.
-pub(crate) fn guarded<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn catch_panic<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(job))
         .unwrap_or_else(|_| Err(Error::corrupt("the file cannot be decoded")))
 }

@@ -37,7 +37,7 @@ struct Layout {
 pub(super) struct Layouts(Mutex<Vec<Arc<Layout>>>);
 
 impl Layout {
-    fn of(
+    fn get_or_build(
         schema: &SchemaDescriptor,
         file: &DataFile,
         projection: &Projection,
@@ -85,7 +85,9 @@ pub(super) fn open(tail: &[u8], file: &DataFile, projection: &Projection) -> Res
     let Some(footer) = read_footer(tail, Some(&options))? else {
         return footer_len(tail).map(Opened::NeedsTail);
     };
-    let layout = |skips| Layout::of(footer.file_metadata().schema_descr(), file, projection, skips);
+    let layout = |skips| {
+        Layout::get_or_build(footer.file_metadata().schema_descr(), file, projection, skips)
+    };
     let whole = layout(Skips::Leaves)?;
     // Repeating a partition's string is faster than decoding it, if the footer shows that every row
     // holds it.

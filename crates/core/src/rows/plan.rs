@@ -17,7 +17,7 @@ use iceberg::spec::{NestedField, NestedFieldRef};
 use super::convert::{Convert, converter};
 use super::mapping::Node;
 use super::{Projection, row_size};
-use crate::constant::{Moment, default_row, literal_value, repeat, value_array};
+use crate::constant::{DefaultKind, default_row, literal_value, repeat, value_array};
 use crate::filter::Bounds;
 use crate::lineage::{LAST_UPDATED, ROW_ID};
 use crate::manifest::DataFile;
@@ -85,7 +85,7 @@ impl Plan {
         file: &DataFile,
         skips: Skips,
     ) -> Result<Self> {
-        let nodes = projection.mapping.label(fields, file, &projection.schema)?;
+        let nodes = projection.mapping.assign_ids(fields, file, &projection.schema)?;
         let mut planner = Planner {
             identities: projection.identities.get(&file.spec_id).map_or(&[], |ids| ids),
             skips,
@@ -95,7 +95,7 @@ impl Plan {
         };
         let arrow = projection.arrow.clone();
         let wanted = projection.schema.as_struct().fields();
-        let (columns, roots) = planner.members(wanted, arrow.fields(), &nodes, false)?;
+        let (columns, roots) = planner.plan_struct(wanted, arrow.fields(), &nodes, false)?;
         let Planner { leaves, copies, known, .. } = planner;
         Ok(Self { leaves, roots, copies, columns, arrow, known })
     }
@@ -140,7 +140,7 @@ struct Planner<'a> {
 impl Planner<'_> {
     /// Returns the source of each wanted field of a struct, and the indices of the file's fields
     /// that are used.
-    fn members(
+    fn plan_struct(
         &mut self,
         wanted: &[NestedFieldRef],
         arrow: &Fields,
@@ -183,7 +183,7 @@ impl Planner<'_> {
                     return Err(Error::corrupt(format!("required column {name:?} is missing")));
                 }
                 (None, None) => {
-                    let row = default_row(field, arrow.data_type(), Moment::Initial)?;
+                    let row = default_row(field, arrow.data_type(), DefaultKind::Initial)?;
                     let size = row_size(&row);
                     let value = field.initial_default.as_ref();
                     (Source::Constant(row, size), Known::Constant(value.and_then(literal_value)))
@@ -212,7 +212,7 @@ impl Planner<'_> {
         let to = arrow.data_type();
         Ok(match (from, to, &inner[..], &node.children[..]) {
             (DataType::Struct(_), DataType::Struct(fields), ..) => {
-                let (sources, used) = self.members(&inner, fields, &node.children, true)?;
+                let (sources, used) = self.plan_struct(&inner, fields, &node.children, true)?;
                 if used.is_empty() {
                     self.keep_nulls_of(node);
                 }

@@ -25,7 +25,7 @@ impl Window {
     /// Creates an empty window on each of `ranges`. If all ranges fit in `limit` bytes, each window
     /// covers its whole range. Otherwise the windows share a quarter of `limit` in proportion, so
     /// that they run out at about the same row.
-    pub fn all(ranges: &[Range<u64>], limit: u64) -> Vec<Self> {
+    pub fn for_ranges(ranges: &[Range<u64>], limit: u64) -> Vec<Self> {
         let len = |range: &Range<u64>| range.end - range.start;
         let total = ranges.iter().map(len).fold(0, u64::saturating_add);
         let parts = if total <= limit { 1 } else { total.div_ceil(limit.div_ceil(4)) };

@@ -145,7 +145,7 @@ impl FilterColumn {
         Reference::new(&self.name)
     }
 
-    fn place(&self, text: &str) -> Result<Placement> {
+    fn locate(&self, text: &str) -> Result<Placement> {
         let name = &self.name;
         let Some(ty) = &self.ty else {
             return Err(Error::invalid(format!("column {name:?} is nested: only IS NULL applies")));
@@ -174,7 +174,7 @@ impl FilterColumn {
         let Some(text) = literal else { return Ok(Predicate::AlwaysFalse) };
         let op = if negated { op.negate() } else { op };
         let less = matches!(op, Op::LessThan | Op::LessThanOrEq);
-        Ok(match (self.place(text)?, op) {
+        Ok(match (self.locate(text)?, op) {
             (Placement::At(datum), _) => {
                 Predicate::Binary(BinaryExpression::new(op, self.name(), datum))
             }
@@ -191,7 +191,7 @@ impl FilterColumn {
     fn among(&self, literals: &[Option<String>], negated: bool) -> Result<Predicate> {
         let mut datums = Vec::new();
         for text in literals.iter().flatten() {
-            if let Placement::At(datum) = self.place(text)? {
+            if let Placement::At(datum) = self.locate(text)? {
                 datums.push(datum);
             }
         }

@@ -19,7 +19,7 @@ pub(super) use integers::Integers;
 use prost::Message;
 pub(super) use stream::Stream;
 
-use super::compress::Expander;
+use super::compress::Decompressor;
 use super::proto::{Footer, Metadata, PostScript, StripeInformation};
 use super::types::{self, Node};
 use crate::{Error, Result};
@@ -33,7 +33,7 @@ pub(crate) enum Tail {
 
 /// A file whose tail has been read.
 pub(crate) struct OrcFile {
-    expander: Expander,
+    decompressor: Decompressor,
     columns: Vec<Node>,
     fields: Fields,
     stripes: Vec<Stripe>,
@@ -77,14 +77,14 @@ impl OrcFile {
         if tail_len > tail.len() as u64 {
             return needs(tail_len);
         }
-        let expander = Expander::new(&script)?;
+        let decompressor = Decompressor::new(&script)?;
         let footer_at = script_at - script.footer_length as usize;
-        let footer: Footer = expander.message(tail.slice(footer_at..script_at))?;
+        let footer: Footer = decompressor.decode_message(tail.slice(footer_at..script_at))?;
         if footer.encryption.is_some() {
             return Err(Error::unsupported("the file is encrypted"));
         }
         let metadata_at = footer_at - script.metadata_length as usize;
-        let metadata: Metadata = expander.message(tail.slice(metadata_at..footer_at))?;
+        let metadata: Metadata = decompressor.decode_message(tail.slice(metadata_at..footer_at))?;
         let mut stripes = stripes(&footer, file_size - tail_len)
             .ok_or_else(|| Error::corrupt("the list of stripes is damaged"))?;
         if metadata.stripes.len() == stripes.len() {
@@ -99,7 +99,7 @@ impl OrcFile {
         }
         let columns = Node::root(&footer.types)?.children;
         Ok(Tail::Ready(Self {
-            expander,
+            decompressor,
             fields: types::fields(&columns),
             columns,
             stripes,

@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use arrow_buffer::{BooleanBuffer, Buffer};
 use bytes::Bytes;
 
-use crate::orc::compress::Expander;
+use crate::orc::compress::Decompressor;
 use crate::rows::Window;
 use crate::{Error, Result};
 
 #[derive(Clone)]
 pub(in crate::orc) struct Stream {
-    expander: Expander,
+    decompressor: Decompressor,
     /// The chunks after the current one.
     rest: Stored,
     chunk: Bytes,
@@ -41,13 +41,13 @@ impl Fetched {
     }
 
     /// Returns the stored chunk at `offset`, or as much of the chunk as the stream has.
-    fn chunk(&mut self, offset: u64, expander: Expander) -> Option<Bytes> {
+    fn chunk(&mut self, offset: u64, decompressor: Decompressor) -> Option<Bytes> {
         let end = self.window.end();
         let header = self.window.get(offset..end.min(offset + 3))?;
         match header.first_chunk() {
-            _ if expander.is_uncompressed() => Some(self.window.contiguous(offset)),
+            _ if decompressor.is_uncompressed() => Some(self.window.contiguous(offset)),
             Some(header) => {
-                self.window.get(offset..end.min(offset + Expander::chunk_len(*header) as u64))
+                self.window.get(offset..end.min(offset + Decompressor::chunk_len(*header) as u64))
             }
             None => Some(header),
         }
@@ -65,35 +65,35 @@ impl Stored {
         Some(fetched.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn next_chunk(&mut self, expander: Expander) -> Result<Bytes> {
+    fn next_chunk(&mut self, decompressor: Decompressor) -> Result<Bytes> {
         let (fetched, offset) = match self {
-            Self::Whole(rest) => return expander.next_chunk(rest),
+            Self::Whole(rest) => return decompressor.next_chunk(rest),
             Self::Windowed(fetched, offset) => (fetched, offset),
         };
         let mut fetched = fetched.lock().unwrap_or_else(PoisonError::into_inner);
-        let Some(mut chunk) = fetched.chunk(*offset, expander) else {
+        let Some(mut chunk) = fetched.chunk(*offset, decompressor) else {
             fetched.is_starved = true;
             return Err(Error::internal("a stream has not been fetched"));
         };
         *offset += chunk.len() as u64;
         fetched.read_to = *offset;
-        expander.next_chunk(&mut chunk)
+        decompressor.next_chunk(&mut chunk)
     }
 }
 
 impl Stream {
-    pub fn new(bytes: Bytes, expander: Expander) -> Self {
-        Self::of(Stored::Whole(bytes), expander)
+    pub fn new(bytes: Bytes, decompressor: Decompressor) -> Self {
+        Self::from_stored(Stored::Whole(bytes), decompressor)
     }
 
-    pub(super) fn of(rest: Stored, expander: Expander) -> Self {
-        Self { expander, rest, chunk: Bytes::new(), position: 0 }
+    pub(super) fn from_stored(rest: Stored, decompressor: Decompressor) -> Self {
+        Self { decompressor, rest, chunk: Bytes::new(), position: 0 }
     }
 
     #[cold]
     fn refill(&mut self) -> Result<()> {
         while self.position == self.chunk.len() {
-            (self.chunk, self.position) = (self.rest.next_chunk(self.expander)?, 0);
+            (self.chunk, self.position) = (self.rest.next_chunk(self.decompressor)?, 0);
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use super::batches::StripeDecoder;
 use super::integers::Integers;
 use super::stream::{Fetched, Stored, Stream};
 use super::{OrcFile, Stripe, check_fetched};
-use crate::orc::compress::Expander;
+use crate::orc::compress::Decompressor;
 use crate::orc::proto::{Encoding, StreamKind, StripeFooter};
 use crate::orc::types::Node;
 use crate::rows::{Decoder, Decoders, Limits, MIN_WINDOW, Window};
@@ -21,7 +21,7 @@ type StreamKey = (usize, i32);
 
 /// The fetched streams of a stripe, with the stripe footer that describes them.
 pub(super) struct Streams {
-    expander: Expander,
+    decompressor: Decompressor,
     footer: Arc<StripeFooter>,
     stored: BTreeMap<StreamKey, Stored>,
     /// The library that wrote the file.
@@ -70,7 +70,7 @@ impl OrcFile {
             return Ok(Some(std::iter::once(stripe.data.start..stripe.footer_range.end).collect()));
         };
         let mut ranges: Vec<Range<u64>> = Vec::new();
-        for (_, range) in stripe.locate(&self.expander.message(footer)?, nodes)? {
+        for (_, range) in stripe.locate(&self.decompressor.decode_message(footer)?, nodes)? {
             match ranges.last_mut() {
                 Some(last) if last.end == range.start => last.end = range.end,
                 _ => ranges.push(range),
@@ -103,12 +103,13 @@ impl OrcFile {
         };
         let footer = Arc::new(match &stripe.footer {
             _ if nodes.is_empty() => StripeFooter::default(),
-            Some(footer) => self.expander.message(footer.clone())?,
-            None => self.expander.message(fetched(&stripe.footer_range))?,
+            Some(footer) => self.decompressor.decode_message(footer.clone())?,
+            None => self.decompressor.decode_message(fetched(&stripe.footer_range))?,
         });
         let located = stripe.locate(&footer, &nodes)?.into_iter();
         let stored = located.map(|(name, range)| (name, Stored::Whole(fetched(&range)))).collect();
-        let streams = Streams { expander: self.expander, footer, stored, writer: self.writer };
+        let streams =
+            Streams { decompressor: self.decompressor, footer, stored, writer: self.writer };
         let decoder = Box::new(StripeDecoder::new(streams, &nodes, stripe.rows, limits));
         Ok(Decoders { parts: vec![decoder], page_bytes: stripe.page_bytes(&nodes) })
     }
@@ -120,7 +121,7 @@ impl OrcFile {
         limits: Limits,
     ) -> Result<Decoders> {
         let footer = stripe.footer.clone().unwrap_or_default();
-        let footer: Arc<StripeFooter> = Arc::new(self.expander.message(footer)?);
+        let footer: Arc<StripeFooter> = Arc::new(self.decompressor.decode_message(footer)?);
         let mut sizes = Vec::from_iter(nodes.iter().map(|node| stripe.open_size(node)));
         for ((number, _), range) in stripe.locate(&footer, nodes)? {
             let index = nodes.partition_point(|node| node.numbers.end <= number);
@@ -134,11 +135,12 @@ impl OrcFile {
         let part = |group: Range<usize>| {
             let located = stripe.locate(&footer, &nodes[group.clone()])?;
             let (names, ranges): (Vec<_>, Vec<_>) = located.into_iter().unzip();
-            let windows = Window::all(&ranges, limits.fetch_bytes).into_iter().zip(&ranges);
+            let windows = Window::for_ranges(&ranges, limits.fetch_bytes).into_iter().zip(&ranges);
             let stored = windows.map(|(window, range)| Stored::windowed(window, range.start));
             let footer = footer.clone();
             let stored = names.into_iter().zip(stored).collect();
-            let streams = Streams { expander: self.expander, footer, stored, writer: self.writer };
+            let streams =
+                Streams { decompressor: self.decompressor, footer, stored, writer: self.writer };
             let decoder = StripeDecoder::new(streams, &nodes[group], stripe.rows, group_limits);
             Ok(Box::new(decoder) as Box<dyn Decoder>)
         };
@@ -194,7 +196,7 @@ impl Streams {
     /// Returns a stream, or `None` if it is missing or empty.
     pub fn find(&self, node: &Node, kind: StreamKind) -> Option<Stream> {
         let stored = self.stored.get(&(node.number(), kind as i32))?;
-        Some(Stream::of(stored.clone(), self.expander))
+        Some(Stream::from_stored(stored.clone(), self.decompressor))
     }
 
     /// The streams that are fetched in windows, always in the same order.
@@ -204,7 +206,7 @@ impl Streams {
 
     /// Returns a stream, which is empty if it is missing. Writers may leave out empty streams.
     pub fn get(&self, node: &Node, kind: StreamKind) -> Stream {
-        self.find(node, kind).unwrap_or_else(|| Stream::new(Bytes::new(), self.expander))
+        self.find(node, kind).unwrap_or_else(|| Stream::new(Bytes::new(), self.decompressor))
     }
 
     pub fn integers(&self, node: &Node, kind: StreamKind, is_signed: bool) -> Result<Integers> {

@@ -120,8 +120,8 @@ fn the_runs_of_the_specification() {
         (true, &patched, [2030, 2000, 2020, 1_000_000].into_iter().chain(after_patch).collect()),
         (true, &[0xc6, 9, 2, 2, 0x22, 0x42, 0x42, 0x46], vec![2, 3, 5, 7, 11, 13, 17, 19, 23, 29]),
     ] {
-        let expander = crate::orc::compress::Expander::new(&PostScript::default()).unwrap();
-        let stream = crate::orc::read::Stream::new(bytes.to_vec().into(), expander);
+        let decompressor = crate::orc::compress::Decompressor::new(&PostScript::default()).unwrap();
+        let stream = crate::orc::read::Stream::new(bytes.to_vec().into(), decompressor);
         let mut integers = crate::orc::read::Integers::new(stream, is_v2, false);
         assert_eq!(integers.read(expected.len()).unwrap(), expected);
         assert!(integers.read(1).is_err());

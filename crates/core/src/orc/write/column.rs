@@ -102,7 +102,7 @@ impl ColumnEncoder {
 
     fn push(&mut self, stream: usize, plain: &[u8], scratch: &mut Scratch) -> Result<()> {
         if !plain.is_empty() {
-            let chunks = self.leaf.codec.chunks(plain, scratch)?;
+            let chunks = self.leaf.codec.compress_chunks(plain, scratch)?;
             self.stats.common.bytes += chunks.len() as u64;
             self.streams[stream].push(chunks);
         }
@@ -152,7 +152,7 @@ impl ColumnEncoder {
         } else if self.leaf.ty == PrimitiveType::String && self.stats.common.range.is_none() {
             self.dictionary = Dictionary::try_first_page(page, None, limit, is_last, indices);
         }
-        self.stats.add_up(&self.leaf.ty, page);
+        self.stats.add_to_sums(&self.leaf.ty, page);
         let Some(dictionary) = &self.dictionary else {
             self.stats.common.observe(&self.leaf.ty, page);
             return self.write_direct(page, DATA, scratch);
@@ -185,7 +185,7 @@ impl ColumnEncoder {
     fn abandon_dictionary(&mut self, scratch: &mut Scratch) -> Result<()> {
         let Some(dictionary) = self.dictionary.take() else { return Ok(()) };
         let entries = Vec::from_iter(plain::split(&dictionary.values, None));
-        let stream = Stream::new(self.remove(DATA).concat().into(), self.leaf.codec.expander());
+        let stream = Stream::new(self.remove(DATA).concat().into(), self.leaf.codec.decompressor());
         let mut indices = Integers::new(stream, true, false);
         let mut page = Vec::new();
         for done in (0..self.indexed).step_by(STRIDE) {

@@ -42,7 +42,7 @@ pub(crate) struct FileAssembler {
 impl OrcLayout {
     fn statistics<'a>(&self, rows: u64, stats: impl Iterator<Item = &'a Statistics>) -> Vec<Bytes> {
         let columns = stats.zip(&self.leaves).map(|(stats, leaf)| stats.encode(&leaf.ty));
-        std::iter::once(statistics::of_rows(rows)).chain(columns).collect()
+        std::iter::once(statistics::encode_root(rows)).chain(columns).collect()
     }
 }
 
@@ -94,7 +94,8 @@ impl FileAssembler {
             }
         }
         let data_length = footer.streams.iter().map(|stream| stream.length).sum();
-        let footer = self.layout.codec.chunks(&footer.encode_to_vec(), &mut Scratch::default())?;
+        let footer =
+            self.layout.codec.compress_chunks(&footer.encode_to_vec(), &mut Scratch::default())?;
         self.stripes.push(StripeInformation {
             offset: self.size,
             index_length: 0,
@@ -132,8 +133,8 @@ impl FileAssembler {
             calendar: Some(JULIAN_GREGORIAN),
             software_version: Some(format!("calve {}", env!("CARGO_PKG_VERSION"))),
         };
-        let metadata = layout.codec.chunks(&self.metadata.encode_to_vec(), scratch)?;
-        let footer = layout.codec.chunks(&footer.encode_to_vec(), scratch)?;
+        let metadata = layout.codec.compress_chunks(&self.metadata.encode_to_vec(), scratch)?;
+        let footer = layout.codec.compress_chunks(&footer.encode_to_vec(), scratch)?;
         let script = PostScript {
             footer_length: footer.len() as u64,
             compression: Some(layout.codec.kind.into()),

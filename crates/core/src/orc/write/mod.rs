@@ -64,8 +64,8 @@ impl OrcLayout {
                 ))
                 .with_hint("Use write.format.default=parquet, or make the column a string.")
             })?;
-            let metrics = MetricsMode::of(field.id, index, schema, order, properties)?;
-            types.push(types::of_primitive(field, ty));
+            let metrics = MetricsMode::for_field(field.id, index, schema, order, properties)?;
+            types.push(types::primitive_type(field, ty));
             leaves.push(Arc::new(Leaf { id: field.id, ty: ty.clone(), metrics, codec }));
         }
         let stripe_bytes = properties.parse("write.orc.stripe-size-bytes", 64 << 20)?;

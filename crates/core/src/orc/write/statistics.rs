@@ -27,7 +27,7 @@ pub(super) struct Statistics {
 
 impl Statistics {
     /// Adds a page of plain values to the sums.
-    pub fn add_up(&mut self, ty: &PrimitiveType, page: &[u8]) {
+    pub fn add_to_sums(&mut self, ty: &PrimitiveType, page: &[u8]) {
         use PrimitiveType as T;
         match ty {
             T::Float => self.sum += numbers(page, f32::from_le_bytes).map(f64::from).sum::<f64>(),
@@ -114,7 +114,7 @@ fn timestamps(low: Option<i64>, high: Option<i64>, per_milli: i64) -> Option<Tim
 }
 
 /// The statistics of the struct that holds all columns.
-pub(super) fn of_rows(rows: u64) -> Bytes {
+pub(super) fn encode_root(rows: u64) -> Bytes {
     let number_of_values = Some(rows);
     let has_null = Some(false);
     ColumnStatistics { number_of_values, has_null, ..Default::default() }.encode_to_vec().into()

@@ -11,7 +11,7 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::body::Body;
 use super::header::PageHeader;
-use super::large_dictionary::{DictionaryRoom, LargeDictionary};
+use super::large_dictionary::{DictionaryBudget, LargeDictionary};
 use super::large_page::LargePage;
 use super::{Stall, damaged, zstd};
 use crate::rows::{MIN_WINDOW, Window};
@@ -28,7 +28,7 @@ pub(super) struct ChunkPages {
     offset: u64,
     /// The large page that is being returned in parts.
     large: Option<Box<LargePage>>,
-    room: DictionaryRoom,
+    budget: DictionaryBudget,
     spilled: Option<Box<LargeDictionary>>,
 }
 
@@ -38,9 +38,9 @@ impl ChunkPages {
         codec: Compression,
         start: u64,
         window: Window,
-        room: DictionaryRoom,
+        budget: DictionaryBudget,
     ) -> Self {
-        Self { window, column, codec, offset: start, large: None, room, spilled: None }
+        Self { window, column, codec, offset: start, large: None, budget, spilled: None }
     }
 
     /// Whether the last page has been returned.
@@ -57,8 +57,8 @@ impl ChunkPages {
         let mut dictionary = 0;
         let mut largest = None;
         while let Some(header) = PageHeader::parse(&self.window.contiguous(offset)) {
-            if LargePage::suits(&header, &self.column, self.codec)
-                || self.room.spills(&header, &self.column, self.codec)
+            if LargePage::is_needed_for(&header, &self.column, self.codec)
+                || self.budget.spills(&header, &self.column, self.codec)
             {
                 largest = largest.max(Some(LargePage::MEMORY));
             } else if header.is_dictionary {
@@ -93,13 +93,13 @@ impl ChunkPages {
             if end > self.window.end() {
                 return Err(Error::corrupt("a column is cut short").into());
             }
-            if LargePage::suits(&header, &self.column, self.codec) {
+            if LargePage::is_needed_for(&header, &self.column, self.codec) {
                 let large = LargePage::new(self.column.clone(), body(self.codec)?, header.levels);
                 (self.large, self.offset) = (Some(large.into()), end);
                 continue;
             }
-            if self.room.spills(&header, &self.column, self.codec) {
-                let spilled = LargeDictionary::new(&self.room, body(self.codec)?, header.levels);
+            if self.budget.spills(&header, &self.column, self.codec) {
+                let spilled = LargeDictionary::new(&self.budget, body(self.codec)?, header.levels);
                 (self.spilled, self.offset) = (Some(spilled.into()), end);
                 continue;
             }

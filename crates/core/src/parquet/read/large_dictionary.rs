@@ -21,12 +21,12 @@ use crate::Result;
 use crate::rows::{Spill, Window};
 
 /// The maximum size of a dictionary in memory, and the spill that takes larger dictionaries.
-pub(super) struct DictionaryRoom {
+pub(super) struct DictionaryBudget {
     pub max_bytes: u64,
     pub spill: Arc<dyn Spill>,
 }
 
-impl DictionaryRoom {
+impl DictionaryBudget {
     /// Whether this is the header of a dictionary that is to be spilled.
     pub fn spills(
         &self,
@@ -53,8 +53,8 @@ pub(super) struct LargeDictionary {
 }
 
 impl LargeDictionary {
-    pub fn new(room: &DictionaryRoom, body: Body, values: u64) -> Self {
-        let spill = room.spill.clone();
+    pub fn new(budget: &DictionaryBudget, body: Body, values: u64) -> Self {
+        let spill = budget.spill.clone();
         let places = Vec::new();
         Self { spill, unread: Some((body, values)), places, page: None }
     }

@@ -40,7 +40,11 @@ impl LargePage {
     /// About how much memory the parts and the codec take.
     pub const MEMORY: u64 = 4 << 20;
 
-    pub fn suits(header: &PageHeader, column: &ColumnDescriptor, codec: Compression) -> bool {
+    pub fn is_needed_for(
+        header: &PageHeader,
+        column: &ColumnDescriptor,
+        codec: Compression,
+    ) -> bool {
         header.uncompressed_len > LARGE_PAGE_BYTES
             && header.levels > 0
             && header.is_plain([column.max_def_level() > 0, column.max_rep_level() > 0])

@@ -30,7 +30,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::schema::types::SchemaDescriptor;
 
 use self::chunk::ChunkPages;
-use self::large_dictionary::DictionaryRoom;
+use self::large_dictionary::DictionaryBudget;
 use self::leaf::Leaf;
 use self::row_group::RowGroupDecoder;
 use super::dictionary_offset;
@@ -131,13 +131,13 @@ impl RowGroup {
     /// The decoders of the columns, given the bytes of the [`first_ranges`](Self::first_ranges).
     pub fn decoders(self, bytes: Vec<Bytes>, spill: &Arc<dyn Spill>) -> Result<Decoders> {
         if self.is_too_wide()? {
-            return self.by_columns(spill);
+            return self.decoders_by_column_group(spill);
         }
         let leaves = self.leaves(bytes, spill)?;
         let memory = |(leaf, chunk): (&Leaf, _)| leaf.pages.memory(uncompressed_len(chunk));
         let page_bytes = leaves.iter().zip(self.chunks()).map(memory).fold(0, u64::saturating_add);
         if page_bytes > self.limits.page_bytes && self.roots().len() > 1 {
-            return self.by_columns(spill);
+            return self.decoders_by_column_group(spill);
         }
         Ok(Decoders { parts: vec![Box::new(RowGroupDecoder::new(self, leaves))], page_bytes })
     }
@@ -165,7 +165,7 @@ impl RowGroup {
     }
 
     fn windows(&self) -> Result<Vec<Window>> {
-        Ok(Window::all(&self.chunk_ranges()?, self.limits.fetch_bytes))
+        Ok(Window::for_ranges(&self.chunk_ranges()?, self.limits.fetch_bytes))
     }
 
     /// Whether even the smallest windows on all the columns would take too much memory.
@@ -182,10 +182,10 @@ impl RowGroup {
         let leaves = all.zip(&self.columns.leaves).map(|(((chunk, range), mut window), leaf)| {
             window.supply(&mut bytes);
             let column = self.columns.schema.column(*leaf);
-            let room =
-                DictionaryRoom { max_bytes: self.limits.page_bytes / 4, spill: spill.clone() };
+            let budget =
+                DictionaryBudget { max_bytes: self.limits.page_bytes / 4, spill: spill.clone() };
             let pages =
-                ChunkPages::new(column.clone(), chunk.compression(), range.start, window, room);
+                ChunkPages::new(column.clone(), chunk.compression(), range.start, window, budget);
             Leaf::new(column, chunk.num_values(), pages)
         });
         Ok(leaves.collect())
@@ -197,7 +197,7 @@ impl RowGroup {
         self.columns.leaves.chunk_by(|a, b| root(a) == root(b)).collect()
     }
 
-    fn by_columns(&self, spill: &Arc<dyn Spill>) -> Result<Decoders> {
+    fn decoders_by_column_group(&self, spill: &Arc<dyn Spill>) -> Result<Decoders> {
         let group = self.footer.row_group(self.index);
         let roots = self.roots();
         let size = |leaves: &&[usize]| {

@@ -10,7 +10,7 @@ use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use super::leaf::{Feed, Leaf};
 use super::sizes::Scratch;
 use super::{RowGroup, Stall, damaged, miscounted};
-use crate::rows::{BatchSizer, Decoder, Step, guarded};
+use crate::rows::{BatchSizer, Decoder, Step, catch_panic};
 use crate::{Error, Result};
 
 pub(super) struct RowGroupDecoder {
@@ -77,7 +77,7 @@ impl Decoder for RowGroupDecoder {
         if self.position == self.group.rows() {
             return Ok(Step::End);
         }
-        guarded(|| match self.next_batch() {
+        catch_panic(|| match self.next_batch() {
             Ok(batch) => Ok(Step::Rows(batch)),
             Err(Stall::Starved) => {
                 let ranges = self.leaves.iter().filter_map(|leaf| leaf.pages.window.refill());
