@@ -103,25 +103,28 @@ impl Groups {
 }
 
 /// Numbers distinct keys in order of first appearance.
-struct Numbering<K>(HashMap<K, u32>, Vec<K>);
+struct Numbering<K> {
+    numbers: HashMap<K, u32>,
+    keys: Vec<K>,
+}
 
 impl<K: Clone + Eq + std::hash::Hash> Numbering<K> {
     fn new() -> Self {
-        Self(HashMap::default(), Vec::new())
+        Self { numbers: HashMap::default(), keys: Vec::new() }
     }
 
     #[inline]
     fn number(&mut self, key: K) -> u32 {
         // Rows that come from one partition need no hashing.
-        if matches!(&self.1[..], [only] if *only == key) {
+        if matches!(&self.keys[..], [only] if *only == key) {
             return 0;
         }
-        if let Some(number) = self.0.get(&key) {
+        if let Some(number) = self.numbers.get(&key) {
             return *number;
         }
-        self.0.insert(key.clone(), self.1.len() as u32);
-        self.1.push(key);
-        self.1.len() as u32 - 1
+        self.numbers.insert(key.clone(), self.keys.len() as u32);
+        self.keys.push(key);
+        self.keys.len() as u32 - 1
     }
 }
 
@@ -145,17 +148,17 @@ impl Partitioner {
             value_numbers.resize(numbers.len(), 0);
             let pairs = if partitions.len() == 1 {
                 numbers = value_numbers;
-                (0..values.1.len() as u32).map(|value| (0, value)).collect()
+                (0..values.keys.len() as u32).map(|value| (0, value)).collect()
             } else {
                 let mut pairs = Numbering::new();
                 numbers
                     .iter_mut()
                     .zip(value_numbers)
                     .for_each(|(number, value)| *number = pairs.number((*number, value)));
-                pairs.1
+                pairs.keys
             };
             let extend = |(earlier, value_number): (u32, u32)| {
-                let value = values.1[value_number as usize].clone().map(Value::into_owned);
+                let value = values.keys[value_number as usize].clone().map(Value::into_owned);
                 partitions[earlier as usize].iter().cloned().chain([value]).collect()
             };
             partitions = pairs.into_iter().map(extend).collect();

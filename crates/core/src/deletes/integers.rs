@@ -4,12 +4,16 @@
 //! about the order of their ids, so few lookups miss the cache.
 
 /// A key, and the sequence number at which it was deleted.
-pub(super) type Deleted = (i64, i64);
+#[derive(Clone, Copy)]
+pub(super) struct DeletedKey {
+    pub key: i64,
+    pub sequence_number: i64,
+}
 
 /// Sorted keys, divided into ranges of equal width that hold about two keys each.
 #[derive(Default)]
 pub(super) struct IntegerKeys {
-    keys: Vec<Deleted>,
+    keys: Vec<DeletedKey>,
     /// A key's range is its distance from the least key, without this many low bits.
     shift: u32,
     /// The index in `keys` at which each range starts, followed by the number of keys.
@@ -17,24 +21,24 @@ pub(super) struct IntegerKeys {
 }
 
 /// Sorts `keys`, and keeps the last deletion of each.
-pub(super) fn sort_and_dedup(keys: &mut Vec<Deleted>) {
-    keys.sort_unstable_by_key(|(key, _)| *key);
-    keys.dedup_by(|(key, at), (kept, kept_at)| {
-        if key == kept {
-            *kept_at = (*at).max(*kept_at);
+pub(super) fn sort_and_dedup(keys: &mut Vec<DeletedKey>) {
+    keys.sort_unstable_by_key(|deleted| deleted.key);
+    keys.dedup_by(|next, kept| {
+        if next.key == kept.key {
+            kept.sequence_number = next.sequence_number.max(kept.sequence_number);
         }
-        key == kept
+        next.key == kept.key
     });
 }
 
 impl IntegerKeys {
-    pub fn new(mut keys: Vec<Deleted>) -> Self {
+    pub fn new(mut keys: Vec<DeletedKey>) -> Self {
         sort_and_dedup(&mut keys);
         let mut all = Self { keys, ..Self::default() };
         let Some((least, greatest)) = all.span() else { return all };
         let width = greatest.abs_diff(least) / all.keys.len() as u64;
         all.shift = (u64::BITS - width.leading_zeros()).min(u64::BITS - 1);
-        for (index, (key, _)) in all.keys.iter().enumerate() {
+        for (index, DeletedKey { key, .. }) in all.keys.iter().enumerate() {
             all.starts.resize((key.abs_diff(least) >> all.shift) as usize + 1, index);
         }
         all.starts.push(all.keys.len());
@@ -43,15 +47,17 @@ impl IntegerKeys {
 
     /// The least key and the greatest.
     pub fn span(&self) -> Option<(i64, i64)> {
-        Some((self.keys.first()?.0, self.keys.last()?.0))
+        Some((self.keys.first()?.key, self.keys.last()?.key))
     }
 
     #[inline]
     pub fn get(&self, key: i64) -> Option<&i64> {
-        let range = key.wrapping_sub(self.keys.first()?.0) as u64 >> self.shift;
+        let range = key.wrapping_sub(self.keys.first()?.key) as u64 >> self.shift;
         let [start, end] = *self.starts.get(usize::try_from(range).ok()?..)?.first_chunk()?;
         let near = &self.keys[start..end];
-        near.binary_search_by_key(&key, |(known, _)| *known).ok().map(|index| &near[index].1)
+        near.binary_search_by_key(&key, |deleted| deleted.key)
+            .ok()
+            .map(|index| &near[index].sequence_number)
     }
 }
 
@@ -74,11 +80,14 @@ mod tests {
                 let mut keys = Vec::from_iter((0..count).map(|_| (draw(bits), draw(8))));
                 keys.extend(outliers.iter().map(|key| (*key, 7)));
                 let mut model = BTreeMap::new();
-                for (key, at) in &keys {
-                    let known = model.entry(*key).or_insert(*at);
-                    *known = (*at).max(*known);
+                for (key, deleted_at) in &keys {
+                    let known = model.entry(*key).or_insert(*deleted_at);
+                    *known = (*deleted_at).max(*known);
                 }
-                let found = IntegerKeys::new(keys);
+                let keys = keys
+                    .into_iter()
+                    .map(|(key, sequence_number)| DeletedKey { key, sequence_number });
+                let found = IntegerKeys::new(keys.collect());
                 assert!(found.starts.len() <= model.len() + 2);
                 for key in model.keys().chain(&edges) {
                     for near in [key.wrapping_sub(1), *key, key.wrapping_add(1)] {

@@ -6,7 +6,7 @@ use arrow_array::RecordBatch;
 use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, Type};
 
 use super::EncodedKeys;
-use super::integers::{Deleted, IntegerKeys, sort_and_dedup};
+use super::integers::{DeletedKey, IntegerKeys, sort_and_dedup};
 use crate::filter::Filter;
 use crate::partition::Partitioner;
 use crate::schema::{Column, FieldPath};
@@ -59,7 +59,7 @@ pub struct KeySet {
     /// The field id and the column, if the key is a single integer. Such keys are not encoded: they
     /// are collected in `added`, and then looked up in `integers`.
     integer: Option<(i32, Column)>,
-    added: Vec<Deleted>,
+    added: Vec<DeletedKey>,
     /// How many keys `added` had when it was last deduplicated.
     distinct: usize,
     integers: IntegerKeys,
@@ -90,7 +90,7 @@ impl KeySet {
     /// beside a new table of twice its size, and sealing takes no more than that.
     pub fn memory_with(&self, rows: usize) -> usize {
         let grows = self.added.len() + rows > self.added.capacity();
-        let integers = self.added.capacity() * size_of::<Deleted>() * if grows { 3 } else { 1 };
+        let integers = self.added.capacity() * size_of::<DeletedKey>() * if grows { 3 } else { 1 };
         integers + self.encoded.memory_with(rows)
     }
 
@@ -116,7 +116,7 @@ impl KeySet {
         let raise = |known: &mut i64| *known = sequence_number.max(*known);
         if let Some((_, column)) = &self.integer {
             value::for_each(&column.path.values(batch)?, |value| match value {
-                Some(Value::Int(key)) => self.added.push((key, sequence_number)),
+                Some(Value::Int(key)) => self.added.push(DeletedKey { key, sequence_number }),
                 _ => raise(self.null.get_or_insert(sequence_number)),
             })?;
             // A stream deletes the same keys again and again.

@@ -14,7 +14,7 @@ use parquet::file::metadata::{
 use parquet::file::statistics::Statistics;
 use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor, TypePtr};
 
-use super::plan::{Plan, Skips};
+use super::plan::{PartitionCopy, Plan, Skips};
 use super::{Blocks, Decoders, FileReader, Limits, Opened, Projection, Spill};
 use crate::filter::Bounds;
 use crate::manifest::{Content, DataFile};
@@ -91,10 +91,12 @@ pub(super) fn open(tail: &[u8], file: &DataFile, projection: &Projection) -> Res
     let whole = layout(Skips::Leaves)?;
     // Repeating a partition's string is faster than decoding it, if the footer shows that every row
     // holds it.
-    let is_true_copy = |(leaf, at): &(usize, usize)| {
-        let Some(value @ Some(Value::Bytes(_))) = file.partition.get(*at) else { return false };
+    let is_true_copy = |copy: &PartitionCopy| {
+        let Some(value @ Some(Value::Bytes(_))) = file.partition.get(copy.partition_index) else {
+            return false;
+        };
         footer.row_groups().iter().all(|group| {
-            let stored = bounds(group.column(*leaf), &PrimitiveType::String);
+            let stored = bounds(group.column(copy.leaf), &PrimitiveType::String);
             !stored.may_have_null && stored.lower == *value && stored.upper == *value
         })
     };

@@ -31,11 +31,18 @@ pub(super) struct Plan {
     /// The top-level columns of the file that hold those leaves, in order.
     pub roots: Vec<usize>,
     /// The top-level string columns among the wanted leaves that are identity partition sources.
-    pub copies: Vec<(usize, usize)>,
+    pub copies: Vec<PartitionCopy>,
     columns: Vec<Source>,
     arrow: SchemaRef,
     /// The source of each primitive field by id, and whether an enclosing struct may be null.
     known: HashMap<i32, (Known, bool)>,
+}
+
+/// A column of the file whose values should all equal one of the file's partition values.
+pub(super) struct PartitionCopy {
+    pub leaf: usize,
+    /// The index of the value in the partition tuple.
+    pub partition_index: usize,
 }
 
 enum Source {
@@ -133,7 +140,7 @@ struct Planner<'a> {
     identities: &'a [Option<i32>],
     skips: Skips,
     leaves: Vec<Option<DataType>>,
-    copies: Vec<(usize, usize)>,
+    copies: Vec<PartitionCopy>,
     known: HashMap<i32, (Known, bool)>,
 }
 
@@ -166,7 +173,10 @@ impl Planner<'_> {
             {
                 match self.skips {
                     Skips::Copies => found = None,
-                    _ => self.copies.push((nodes[index].leaves.start, value)),
+                    _ => self.copies.push(PartitionCopy {
+                        leaf: nodes[index].leaves.start,
+                        partition_index: value,
+                    }),
                 }
             }
             let (source, known) = match (found, partition) {

@@ -16,8 +16,12 @@ use crate::orc::types::Node;
 use crate::rows::{Decoder, Decoders, Limits, MIN_WINDOW, Window};
 use crate::{Error, ErrorPlace, Result};
 
-/// A stream's column number and kind.
-type StreamKey = (usize, i32);
+/// Identifies a stream within a stripe.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct StreamKey {
+    column: usize,
+    kind: i32,
+}
 
 /// The fetched streams of a stripe, with the stripe footer that describes them.
 pub(super) struct Streams {
@@ -107,7 +111,7 @@ impl OrcFile {
             None => self.decompressor.decode_message(fetched(&stripe.footer_range))?,
         });
         let located = stripe.locate(&footer, &nodes)?.into_iter();
-        let stored = located.map(|(name, range)| (name, Stored::Whole(fetched(&range)))).collect();
+        let stored = located.map(|(key, range)| (key, Stored::Whole(fetched(&range)))).collect();
         let streams =
             Streams { decompressor: self.decompressor, footer, stored, writer: self.writer };
         let decoder = Box::new(StripeDecoder::new(streams, &nodes, stripe.rows, limits));
@@ -123,8 +127,8 @@ impl OrcFile {
         let footer = stripe.footer.clone().unwrap_or_default();
         let footer: Arc<StripeFooter> = Arc::new(self.decompressor.decode_message(footer)?);
         let mut sizes = Vec::from_iter(nodes.iter().map(|node| stripe.open_size(node)));
-        for ((number, _), range) in stripe.locate(&footer, nodes)? {
-            let index = nodes.partition_point(|node| node.numbers.end <= number);
+        for (key, range) in stripe.locate(&footer, nodes)? {
+            let index = nodes.partition_point(|node| node.numbers.end <= key.column);
             sizes[index] += len(&range).min(MIN_WINDOW);
         }
         let page_bytes = sizes.iter().sum::<u64>();
@@ -134,11 +138,11 @@ impl OrcFile {
         };
         let part = |group: Range<usize>| {
             let located = stripe.locate(&footer, &nodes[group.clone()])?;
-            let (names, ranges): (Vec<_>, Vec<_>) = located.into_iter().unzip();
+            let (keys, ranges): (Vec<_>, Vec<_>) = located.into_iter().unzip();
             let windows = Window::for_ranges(&ranges, limits.fetch_bytes).into_iter().zip(&ranges);
             let stored = windows.map(|(window, range)| Stored::windowed(window, range.start));
             let footer = footer.clone();
-            let stored = names.into_iter().zip(stored).collect();
+            let stored = keys.into_iter().zip(stored).collect();
             let streams =
                 Streams { decompressor: self.decompressor, footer, stored, writer: self.writer };
             let decoder = StripeDecoder::new(streams, &nodes[group], stripe.rows, group_limits);
@@ -185,7 +189,7 @@ impl Stripe {
                 if range.start < self.data.start {
                     return Err(damaged());
                 }
-                located.push(((column, stream.kind), range));
+                located.push((StreamKey { column, kind: stream.kind }, range));
             }
         }
         (end == self.data.end || nodes.is_empty()).then_some(located).ok_or_else(damaged)
@@ -195,7 +199,7 @@ impl Stripe {
 impl Streams {
     /// Returns a stream, or `None` if it is missing or empty.
     pub fn find(&self, node: &Node, kind: StreamKind) -> Option<Stream> {
-        let stored = self.stored.get(&(node.number(), kind as i32))?;
+        let stored = self.stored.get(&StreamKey { column: node.number(), kind: kind as i32 })?;
         Some(Stream::from_stored(stored.clone(), self.decompressor))
     }
 

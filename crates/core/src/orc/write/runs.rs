@@ -50,7 +50,8 @@ pub(super) fn integers(out: &mut Vec<u8>, values: &[i64], is_signed: bool) {
         |value: i64| if is_signed { (value << 1 ^ value >> 63) as u64 } else { value as u64 };
     for mut values in values.chunks(MAX_RUN_LEN) {
         while !values.is_empty() {
-            let (start, len, step) = next_delta_run(values).unwrap_or((values.len(), 0, 0));
+            let no_run = DeltaRun { start: values.len(), len: 0, step: 0 };
+            let DeltaRun { start, len, step } = next_delta_run(values).unwrap_or(no_run);
             if start > 0 {
                 literals(out, &values[..start], stored);
             }
@@ -64,8 +65,15 @@ pub(super) fn integers(out: &mut Vec<u8>, values: &[i64], is_signed: bool) {
     }
 }
 
+/// A stretch of evenly spaced values.
+struct DeltaRun {
+    start: usize,
+    len: usize,
+    step: i64,
+}
+
 /// Finds the first stretch of evenly spaced values that is long enough for a run.
-fn next_delta_run(values: &[i64]) -> Option<(usize, usize, i64)> {
+fn next_delta_run(values: &[i64]) -> Option<DeltaRun> {
     let mut len = 1;
     let mut step = 0;
     for (index, pair) in values.windows(2).enumerate() {
@@ -77,7 +85,7 @@ fn next_delta_run(values: &[i64]) -> Option<(usize, usize, i64)> {
             let pairs = values[start..].windows(2);
             let steady =
                 pairs.take_while(|pair| pair[1].checked_sub(pair[0]) == Some(step)).count();
-            return (steady > 0).then_some((start, steady + 1, step));
+            return (steady > 0).then_some(DeltaRun { start, len: steady + 1, step });
         }
     }
     None

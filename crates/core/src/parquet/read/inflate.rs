@@ -38,7 +38,13 @@ impl Inflater {
     pub fn new(codec: Compression, keeps_all_history: bool) -> Option<Self> {
         let copies = |next| {
             let kept = if keeps_all_history { usize::MAX } else { HISTORY };
-            Self::Copies(Copies { next, output: Vec::new(), kept, literals: 0, copy: (0, 0) })
+            Self::Copies(Copies {
+                next,
+                output: Vec::new(),
+                kept,
+                literals: 0,
+                copy: BackReference::default(),
+            })
         };
         Some(match codec {
             Compression::UNCOMPRESSED => Self::Stored,
@@ -84,8 +90,15 @@ pub(super) struct Copies {
     kept: usize,
     /// How many literal bytes come next in the input.
     literals: usize,
-    /// The distance of the current copy, and how many bytes it has left.
-    copy: (usize, usize),
+    copy: BackReference,
+}
+
+/// A copy of earlier output that is in progress.
+#[derive(Clone, Copy, Default)]
+struct BackReference {
+    distance: usize,
+    /// How many bytes are left to copy.
+    left: usize,
 }
 
 /// What the input holds after the current literals.
@@ -103,7 +116,7 @@ impl Copies {
         self.output.drain(..self.output.len().saturating_sub(self.kept));
         let start = self.output.len();
         while self.output.len() - start < STEP {
-            if let (distance, left @ 1..) = self.copy {
+            if let BackReference { distance, left: left @ 1.. } = self.copy {
                 let from = match self.output.len().checked_sub(distance) {
                     Some(from) if distance > 0 => from,
                     None if start == self.kept => return Err(Failure::NeedsHistory),
@@ -115,7 +128,7 @@ impl Copies {
                     let len = (self.output.len() - from).min(end - self.output.len());
                     self.output.extend_from_within(from..from + len);
                 }
-                self.copy.1 = left.saturating_sub(STEP);
+                self.copy.left = left.saturating_sub(STEP);
             } else if self.literals > 0 && !input.is_empty() {
                 let len = self.literals.min(input.len());
                 self.output.extend_from_slice(&input[..len]);
@@ -146,9 +159,12 @@ impl Copies {
                 match (tag & 3, tag >> 2) {
                     (0, len @ ..60) => self.literals = len + 1,
                     (0, code) => self.literals = number(code - 59)?.saturating_add(1),
-                    (1, bits) => self.copy = (bits >> 3 << 8 | number(1)?, (bits & 7) + 4),
-                    (2, len) => self.copy = (number(2)?, len + 1),
-                    (_, len) => self.copy = (number(4)?, len + 1),
+                    (1, bits) => {
+                        let distance = bits >> 3 << 8 | number(1)?;
+                        self.copy = BackReference { distance, left: (bits & 7) + 4 };
+                    }
+                    (2, len) => self.copy = BackReference { distance: number(2)?, left: len + 1 },
+                    (_, len) => self.copy = BackReference { distance: number(4)?, left: len + 1 },
                 }
             }
             Token::Lz4Sequence => {
@@ -158,7 +174,8 @@ impl Copies {
             }
             Token::Lz4Copy(bits) => {
                 let distance = input.try_get_u16_le().ok()?.into();
-                self.copy = (distance, lz4_length(bits, &mut input)?.checked_add(4)?);
+                let left = lz4_length(bits, &mut input)?.checked_add(4)?;
+                self.copy = BackReference { distance, left };
                 self.next = Token::Lz4Sequence;
             }
         }
