@@ -80,6 +80,7 @@ mod avro;
 mod constant;
 mod error;
 mod metadata;
+mod name_mapping;
 mod orc;
 mod transform;
 mod value;

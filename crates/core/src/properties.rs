@@ -14,8 +14,6 @@ use serde::{Deserialize, Serialize};
 use crate::encode::FileLayout;
 use crate::{Error, Result};
 
-pub(crate) const NAME_MAPPING: &str = "schema.name-mapping.default";
-
 /// The properties that Calve sets in a table that it creates.
 pub(crate) const NEW_TABLE_DEFAULTS: [(&str, &str); 6] = [
     ("write.parquet.compression-codec", "zstd"),

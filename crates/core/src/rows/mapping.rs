@@ -8,13 +8,11 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use arrow_schema::{DataType, FieldRef, Fields};
-use iceberg::spec::{NestedFieldRef, Schema};
-use serde::Deserialize;
+use iceberg::spec::Schema;
 
 use crate::conform::field_id;
 use crate::manifest::{Content, DataFile, FileFormat};
-use crate::properties::NAME_MAPPING;
-use crate::schema::children;
+use crate::name_mapping::{MappedField, NAME_MAPPING, NameMapping};
 use crate::{Error, Result, TableMetadata};
 
 /// A field of a file.
@@ -59,7 +57,7 @@ impl Node {
         self.id.is_some() || self.children.iter().any(Self::has_id)
     }
 
-    fn assign_id(&mut self, mapped: Option<&Mapped>) {
+    fn assign_id(&mut self, mapped: Option<&MappedField>) {
         let Some(mapped) = mapped else { return };
         if self.id.is_none() {
             (self.id, self.is_mapped) = (mapped.field_id, true);
@@ -70,64 +68,23 @@ impl Node {
             _ => &[],
         };
         for (index, child) in self.children.iter_mut().enumerate() {
-            child.assign_id(named(
-                mapped.fields(),
-                roles.get(index).unwrap_or(&&**child.field.name()),
-            ));
+            let name = roles.get(index).copied().unwrap_or(child.field.name());
+            let found = mapped.fields.as_ref().and_then(|fields| fields.find_by_name(name));
+            child.assign_id(found);
         }
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct Mapped {
-    field_id: Option<i32>,
-    names: Vec<String>,
-    fields: Option<Vec<Mapped>>,
-}
-
-impl Mapped {
-    fn fields(&self) -> &[Mapped] {
-        self.fields.as_deref().unwrap_or_default()
-    }
-}
-
-fn named<'a>(mapping: &'a [Mapped], name: &str) -> Option<&'a Mapped> {
-    mapping.iter().find(|mapped| mapped.names.iter().any(|known| known == name))
-}
-
-/// Adds the names of `fields`, except those that are taken.
-fn learn(mapping: &mut Vec<Mapped>, fields: &[NestedFieldRef]) {
-    for field in fields {
-        let is_free = named(mapping, &field.name).is_none();
-        let index =
-            mapping.iter().position(|m| m.field_id == Some(field.id)).unwrap_or_else(|| {
-                mapping.push(Mapped { field_id: Some(field.id), names: Vec::new(), fields: None });
-                mapping.len() - 1
-            });
-        mapping[index].names.extend(is_free.then(|| field.name.clone()));
-        learn(mapping[index].fields.get_or_insert_default(), &children(&field.field_type));
-    }
-}
-
-/// Visits each id with that of the field around it.
-fn lineage(mapping: &[Mapped], parent: Option<i32>, visit: &mut impl FnMut(i32, Option<i32>)) {
-    for (id, mapped) in mapping.iter().filter_map(|mapped| Some((mapped.field_id?, mapped))) {
-        visit(id, parent);
-        lineage(mapped.fields(), Some(id), visit);
     }
 }
 
 /// Resolves the column names of files to field ids. The name mapping is built when a file first
 /// needs it.
-pub(super) struct Mapping {
+pub(super) struct FieldIdResolver {
     json: Option<String>,
     /// The current schema, then the others, newest first.
     schemas: Vec<Arc<Schema>>,
-    names: OnceLock<Result<Vec<Mapped>>>,
+    names: OnceLock<Result<NameMapping>>,
 }
 
-impl Mapping {
+impl FieldIdResolver {
     pub fn new(table: &TableMetadata) -> Self {
         Self {
             json: table.properties().get(NAME_MAPPING).map(str::to_owned),
@@ -136,26 +93,26 @@ impl Mapping {
         }
     }
 
-    fn names(&self) -> Result<&[Mapped]> {
+    fn names(&self) -> Result<&NameMapping> {
         let names = self.names.get_or_init(|| {
-            let mut derived = Vec::new();
-            self.schemas.iter().for_each(|schema| learn(&mut derived, schema.as_struct().fields()));
+            let mut derived = NameMapping::default();
+            self.schemas
+                .iter()
+                .for_each(|schema| derived.add_unused_names(schema.as_struct().fields()));
             let Some(json) = &self.json else { return Ok(derived) };
-            let stated: Vec<Mapped> = serde_json::from_str(json).map_err(|error| {
-                Error::corrupt(error).at(format!("table property {NAME_MAPPING}"))
-            })?;
+            let stated = NameMapping::parse(json)?;
             // A field never moves to another struct. Some of Hive's migrations numbered the mapping
             // differently from the schema, and the ids of such a mapping would put values in the
             // wrong columns.
             let mut parents = HashMap::new();
             let mut fits = true;
-            lineage(&derived, None, &mut |id, parent| _ = parents.insert(id, parent));
-            lineage(&stated, None, &mut |id, parent| {
+            derived.for_each_id(None, &mut |id, parent| _ = parents.insert(id, parent));
+            stated.for_each_id(None, &mut |id, parent| {
                 fits &= parents.get(&id).is_none_or(|known| *known == parent);
             });
             Ok(if fits { stated } else { derived })
         });
-        names.as_deref().map_err(Error::clone)
+        names.as_ref().map_err(Error::clone)
     }
 
     /// Returns the `fields` of `file`, each with its stored or mapped field id, if it has one.
@@ -166,16 +123,16 @@ impl Mapping {
         wanted: &Schema,
     ) -> Result<Vec<Node>> {
         let mut nodes = Node::from_fields(fields, &mut 0);
-        let by_name = |nodes: &mut [Node], names: &[Mapped]| {
-            nodes.iter_mut().for_each(|node| node.assign_id(named(names, node.field.name())));
+        let by_name = |nodes: &mut [Node], names: &NameMapping| {
+            nodes.iter_mut().for_each(|node| node.assign_id(names.find_by_name(node.field.name())));
         };
         if nodes.iter().any(Node::has_id) {
             if self.json.is_some() && nodes.iter().any(Node::lacks_id) {
                 by_name(&mut nodes, self.names()?);
             }
         } else if file.content == Content::PositionDeletes {
-            let mut reserved = Vec::new();
-            learn(&mut reserved, wanted.as_struct().fields());
+            let mut reserved = NameMapping::default();
+            reserved.add_unused_names(wanted.as_struct().fields());
             by_name(&mut nodes, &reserved);
         } else if self.json.is_none() && file.format == FileFormat::Parquet {
             assign_ids_by_position(&mut nodes, self.names()?)?;
@@ -189,13 +146,13 @@ impl Mapping {
     }
 }
 
-fn assign_ids_by_position(nodes: &mut [Node], names: &[Mapped]) -> Result<()> {
+fn assign_ids_by_position(nodes: &mut [Node], names: &NameMapping) -> Result<()> {
     for (node, id) in nodes.iter_mut().zip(1..) {
         let name = node.field.name();
-        if named(names, name).is_some_and(|mapped| mapped.field_id != Some(id)) {
+        if names.find_by_name(name).is_some_and(|mapped| mapped.field_id != Some(id)) {
             return Err(unmapped(&format!("column {name:?} is not where the table has it")));
         }
-        node.assign_id(names.iter().find(|mapped| mapped.field_id == Some(id)));
+        node.assign_id(names.find_by_id(id));
     }
     Ok(())
 }

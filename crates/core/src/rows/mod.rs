@@ -33,7 +33,7 @@ pub(crate) use self::convert::rescale;
 pub(crate) use self::decoder::BatchSizer;
 pub use self::decoder::{Decoder, Limits, Step, batches};
 pub use self::footer::{ChunkInfo, RowGroupInfo, describe_parquet};
-use self::mapping::Mapping;
+use self::mapping::FieldIdResolver;
 use self::plan::{Origin, Plan};
 pub use self::size::{row_offsets, row_size};
 pub use self::spill::Spill;
@@ -52,7 +52,7 @@ const FOOTER_GUESS: u64 = 64 << 10;
 pub struct Projection {
     schema: Schema,
     arrow: SchemaRef,
-    mapping: Mapping,
+    field_ids: FieldIdResolver,
     /// For each partition spec, the source field id of each partition field that has the identity
     /// transform.
     identities: HashMap<i32, Vec<Option<i32>>>,
@@ -75,7 +75,7 @@ impl Projection {
         Ok(Self {
             schema: schema.clone(),
             arrow: arrow_schema(schema)?,
-            mapping: Mapping::new(table),
+            field_ids: FieldIdResolver::new(table),
             identities: identities.collect(),
             parquet_layouts: parquet::Layouts::default(),
             limits: Limits::for_memory(0),

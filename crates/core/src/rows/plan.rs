@@ -92,7 +92,7 @@ impl Plan {
         file: &DataFile,
         skips: Skips,
     ) -> Result<Self> {
-        let nodes = projection.mapping.assign_ids(fields, file, &projection.schema)?;
+        let nodes = projection.field_ids.assign_ids(fields, file, &projection.schema)?;
         let mut planner = Planner {
             identities: projection.identities.get(&file.spec_id).map_or(&[], |ids| ids),
             skips,
