@@ -47,7 +47,7 @@ pub(super) fn add(
             has_same_transform(other, &field) && name.is_none_or(|name| other.name == name)
         })
         .filter(|_| table.format_version() > FormatVersion::V1);
-    field.field_id = earlier.map_or(table.last_partition_id() + 1, |other| other.field_id);
+    field.field_id = earlier.map_or(table.next_partition_field_id(), |other| other.field_id);
     field.name = name.or(earlier.map(|other| &*other.name)).unwrap_or(&field.name).to_owned();
     for other in fields.iter_mut().filter(|other| other.transform == Transform::Void) {
         if other.name == field.name {

@@ -69,6 +69,11 @@ impl TableMetadata {
         self.specs.next_id()
     }
 
+    /// The id that a partition field gets if it is added now.
+    pub(crate) fn next_partition_field_id(&self) -> i32 {
+        self.last_partition_id + 1
+    }
+
     /// Creates the first metadata version of a table by applying `updates` to an empty table.
     pub fn create(updates: &[TableUpdate], now_ms: i64) -> Result<Self> {
         let schema = Schema::builder().build().map_err(Error::internal)?;
@@ -167,7 +172,7 @@ impl TableMetadata {
     }
 
     fn add_schema(&mut self, schema: &Schema) -> Result<()> {
-        let id = self.schemas.next_id();
+        let id = self.next_schema_id();
         let schema =
             schema.clone().into_builder().with_schema_id(id).build().map_err(Error::internal)?;
         self.last_column_id = self.last_column_id.max(schema.highest_field_id());
@@ -177,9 +182,9 @@ impl TableMetadata {
     }
 
     fn add_spec(&mut self, spec: &UnboundPartitionSpec) -> Result<()> {
-        let id = self.specs.next_id();
+        let id = self.next_spec_id();
         let fields = spec.fields().iter().map(|field| {
-            let field_id = field.field_id.unwrap_or(self.last_partition_id + 1);
+            let field_id = field.field_id.unwrap_or(self.next_partition_field_id());
             self.last_partition_id = self.last_partition_id.max(field_id);
             json!({
                 "name": field.name,
