@@ -1,8 +1,8 @@
 //! The browser viewer. It draws what `calve-table` says, and has no table logic of its own.
 //!
-//! It is two wasm modules. `page` draws, and a second instance of it reads the table's metadata in
-//! a worker. `engine` reads manifests and data in another worker, and is fetched when it is first
-//! needed. So the main thread holds no more of a table than is on the screen.
+//! The viewer is two wasm modules. `page` draws, and a second instance of `page` reads the table's
+//! metadata in a worker. `engine` reads manifests and data in another worker, and is fetched when
+//! it is first needed. So the main thread holds no more of a table than is on the screen.
 
 #![cfg(target_arch = "wasm32")]
 

@@ -57,7 +57,7 @@ impl From<Write> for Question {
     }
 }
 
-/// What the metadata file answers alone.
+/// The questions that the metadata file alone can answer.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Light {
     /// Takes the attached folder.
@@ -66,7 +66,7 @@ pub enum Light {
     Open,
     /// A list of the names of the tables of the server, or of the folder.
     Tables,
-    /// A [`Head`], or nothing if it is still that of the request's version.
+    /// A [`Head`], or nothing if the table is still at the request's version.
     Head,
     /// A list of [`Commit`].
     Timeline,
@@ -77,7 +77,7 @@ pub enum Light {
     Refs,
 }
 
-/// What takes manifests or data files.
+/// The questions that need manifests or data files.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Heavy {
     Manifests {
@@ -169,7 +169,7 @@ pub enum Write {
         snapshot: SnapshotId,
         keep_positions: bool,
     },
-    /// Of the attached file.
+    /// Appends the rows of the attached file.
     Append {
         name: String,
     },
@@ -226,7 +226,7 @@ pub struct Head {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Sample {
     pub time_ms: i64,
-    /// The rows, the data files and the bytes.
+    /// The total rows, data files and bytes.
     pub totals: [Option<u64>; 3],
 }
 
@@ -237,16 +237,17 @@ pub struct Commit {
     pub graph: Graph,
 }
 
-/// The most lanes that are drawn. The last stands for all the rest.
+/// The maximum number of lanes that are drawn. The last lane stands for all further lanes.
 pub const LANES: usize = 12;
 
-/// Lanes are numbered from the left, and newer snapshots are above.
+/// One snapshot's row of the commit graph. Lanes are numbered from the left, and newer snapshots
+/// are above.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Graph {
     pub lane: usize,
-    /// The lanes of its children.
+    /// The lanes of the snapshot's children.
     pub children: Vec<usize>,
-    /// The lanes that pass it by.
+    /// The lanes that pass the snapshot without touching it.
     pub passing: Vec<usize>,
     pub has_parent: bool,
 }
@@ -263,17 +264,17 @@ pub struct Column {
 #[derive(Serialize, Deserialize)]
 pub struct ListedFile {
     pub file: FileInfo,
-    /// How many delete files apply to it.
+    /// How many delete files apply to the file.
     pub deletes: usize,
 }
 
-/// A column of a row group, after that group's number and its rows.
+/// One column chunk of a Parquet file.
 pub type Chunk = (usize, i64, calve_table::inspect::ChunkInfo);
 
 #[derive(Serialize, Deserialize)]
 pub enum Row {
     Cells(Vec<Option<String>>),
-    /// The place of rows that cannot be read.
+    /// Stands in for rows that cannot be read, and says why.
     Damage(String),
 }
 
@@ -294,7 +295,7 @@ pub struct DiffSummary {
 pub struct Layout {
     /// The largest partitions, largest first.
     pub tiles: Vec<Tile>,
-    /// The data files below 1 KiB, below 4 KiB, and so on, four times as large each time.
+    /// A histogram of data file sizes. The bins end at 1 KiB, 4 KiB, 16 KiB and so on.
     pub sizes: Vec<u64>,
     pub target_bytes: u64,
 }
@@ -302,13 +303,13 @@ pub struct Layout {
 #[derive(Serialize, Deserialize)]
 pub struct Tile {
     pub label: String,
-    /// Whether it stands for all the smaller partitions.
+    /// Whether the tile stands for all the smaller partitions together.
     pub is_rest: bool,
     pub bytes: u64,
     pub files: u64,
 }
 
-/// What a compaction would do, in all.
+/// The totals of what a compaction would do.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Preview {
     pub target_bytes: u64,

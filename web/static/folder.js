@@ -18,7 +18,7 @@ async function below(entry) {
   if (entry.isFile) {
     return [[entry.fullPath.slice(1), await new Promise((ok, fail) => entry.file(ok, fail))]];
   }
-  // A reader gives a folder's entries a hundred at a time.
+  // A reader returns a folder's entries a hundred at a time.
   const [reader, entries] = [entry.createReader(), []];
   for (;;) {
     const more = await new Promise((ok, fail) => reader.readEntries(ok, fail));

@@ -1,4 +1,5 @@
-// Starts the wasm module that the first message names, and hands it those that came meanwhile.
+// Starts the wasm module that the first message names, and hands it the messages that arrived
+// meanwhile.
 
 const crash = (error) => postMessage([0, String(error)]);
 addEventListener("error", (event) => crash(event.message));

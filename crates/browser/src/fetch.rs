@@ -1,4 +1,4 @@
-//! HTTP requests, with failures in words that name their cause.
+//! HTTP requests, with error messages that name the cause of a failure.
 
 use std::ops::Range;
 
@@ -59,7 +59,8 @@ pub(crate) async fn send(
     if let Ok(response) = JsFuture::from(global_fetch(url, &request)).await {
         return Ok(response.unchecked_into());
     }
-    // A browser does not say why a request failed. One that needs no permission shows it.
+    // A browser does not say why a request failed. A `no-cors` request shows whether CORS was the
+    // cause.
     let blind = options("HEAD");
     blind.set_mode(RequestMode::NoCors);
     if url.contains("://") && JsFuture::from(global_fetch(url, &blind)).await.is_ok() {
@@ -92,7 +93,8 @@ pub(crate) fn is_forbidden(error: &Error) -> bool {
     source.downcast_ref::<Denied>().is_some_and(|denied| denied.status == 403)
 }
 
-/// `response` if it is a success. A host that answers every address with a page has no such file.
+/// Returns `response` if it is a success. An HTML page counts as a missing file, because some hosts
+/// answer every address with a page.
 async fn checked(response: Response, url: &str) -> Result<Response> {
     let ty = response.headers().get("content-type").ok().flatten().unwrap_or_default();
     match response.status() {

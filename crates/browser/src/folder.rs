@@ -15,7 +15,7 @@ use crate::store::{Backend, BrowserStorage, missing, refused};
 
 const ROOT: &str = "folder://";
 
-/// By location.
+/// The picked files, by location.
 struct Picked(BTreeMap<String, Blob>);
 
 impl Picked {
@@ -48,7 +48,8 @@ impl Backend for Picked {
     }
 }
 
-/// The read-only catalog of the tables among `files`, each of which comes with its relative path.
+/// Returns a read-only catalog of the tables among `files`. Each file is paired with its relative
+/// path.
 pub fn folder_catalog(
     files: impl IntoIterator<Item = (String, Blob)>,
     context: &Context,

@@ -1,4 +1,5 @@
-//! The clock, the randomness and the timers of a JavaScript runtime. It has one thread and no disk.
+//! The clock, the randomness and the timers of a JavaScript runtime, which has one thread and no
+//! disk.
 
 use std::io::Cursor;
 use std::time::Duration;
@@ -26,12 +27,13 @@ impl Host for JsHost {
     }
 
     fn random(&self) -> u128 {
-        // A UUID has six fixed bits. Turned by half, a second one has random bits in their place.
+        // A UUID has six fixed bits. Rotating the second UUID puts random bits over the fixed bits
+        // of the first.
         Uuid::new_v4().as_u128() ^ Uuid::new_v4().as_u128().rotate_left(64)
     }
 
     fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()> {
-        // A promise is not `Send`, so the future holds only the end of a channel.
+        // A promise is not `Send`, so the future holds only the receiver of a channel.
         let (sender, receiver) = oneshot::channel();
         let wake = Closure::once_into_js(move || {
             let _ = sender.send(());

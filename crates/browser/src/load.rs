@@ -1,4 +1,4 @@
-//! Writes one input that is whole in memory to a table's data files.
+//! Writes one input that is held entirely in memory to a table's data files.
 
 use std::io::Read;
 
@@ -8,7 +8,7 @@ use calve_core::{Error, Result};
 use calve_decode::{Decoder, Format, Options, Splitter};
 use calve_table::{Table, Writer};
 
-/// Some records as text.
+/// Records in a text format, such as CSV or JSON.
 pub struct Text {
     name: String,
     format: Format,
@@ -16,7 +16,8 @@ pub struct Text {
 }
 
 impl Text {
-    /// `bytes` are UTF-8, or UTF-16 with a byte order mark. Errors call them `name`.
+    /// Creates the input from `bytes`, which are UTF-8, or UTF-16 with a byte order mark. Errors
+    /// refer to the input as `name`.
     pub fn new(name: &str, format: Format, bytes: &[u8]) -> Result<Self> {
         let mut text = Self { name: name.to_owned(), format, bytes: Vec::new() };
         let mut utf8 =
@@ -25,7 +26,7 @@ impl Text {
         Ok(text)
     }
 
-    /// Writes the records with `writer`, which is one of `table`, and gives the files.
+    /// Writes the records with `writer`, which must be a writer of `table`, and returns the files.
     pub async fn write(mut self, table: &Table, mut writer: Writer) -> Result<Vec<DataFile>> {
         let (schema, mut options) = (table.schema(), Options::default());
         options.column_names = ColumnNames::of(table.metadata(), schema).into();

@@ -32,7 +32,7 @@ struct Version<'a> {
     metadata: &'a RawValue,
 }
 
-/// The address of a table's files, up to their location.
+/// The files of a served table. The string is a URL to which a file's location is appended.
 struct ServedFiles(String);
 
 #[async_trait(?Send)]
@@ -45,7 +45,7 @@ impl Backend for ServedFiles {
         fetch::size(&(self.0.clone() + &encode(location))).await
     }
 
-    /// The server takes only new files.
+    /// The server accepts only new files, so the mode is ignored.
     async fn put(&self, location: &str, bytes: Bytes, _: PutMode) -> object_store::Result<()> {
         fetch::put(&(self.0.clone() + &encode(location)), &bytes).await
     }
@@ -68,7 +68,7 @@ async fn refusal(response: &Response) -> Error {
 }
 
 impl ServerCatalog {
-    /// Whether the server was started with `--allow-writes`. It is known once a table is loaded.
+    /// Whether the server was started with `--allow-writes`. This is known once a table is loaded.
     pub fn allows_writes(&self) -> bool {
         self.allows_writes.load(Ordering::Relaxed)
     }

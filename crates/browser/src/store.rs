@@ -1,7 +1,8 @@
-//! Makes an [`ObjectStore`] of anything that reads bytes by location.
+//! Adapts anything that reads bytes by location to an [`ObjectStore`].
 //!
-//! JavaScript values cannot leave their thread, and there is no other, so they are only wrapped to
-//! be `Send`. Each location gets a store of its own, since not every location is a valid key.
+//! JavaScript values cannot leave their thread, and there is no other thread, so they are wrapped
+//! only to be `Send`. Each location gets a store of its own, since not every location is a valid
+//! key.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -25,12 +26,14 @@ use send_wrapper::SendWrapper;
 /// Where a browser gets the files of a table.
 #[async_trait(?Send)]
 pub(crate) trait Backend {
-    /// A part of a file, which may end early, or all of it.
+    /// Reads a byte range of a file, or the whole file. The result is shorter if the file ends
+    /// early.
     async fn read(&self, location: &str, range: Option<Range<u64>>) -> Result<Bytes>;
 
     async fn size(&self, location: &str) -> Result<u64>;
 
-    /// The path from `folder` and the size of every file in it. Deeper ones may be left out.
+    /// Lists the relative path and the size of every file in `folder`. Files in subfolders may be
+    /// left out.
     async fn list(&self, _folder: &str) -> Result<Vec<(String, u64)>> {
         Err(refused("it cannot be listed"))
     }
@@ -43,8 +46,8 @@ pub(crate) trait Backend {
         Err(refused("it cannot be deleted from a browser"))
     }
 
-    /// What tells a file from an earlier one of the same name. A table's files never change but to
-    /// be emptied, so the size will do for a reader.
+    /// Returns the ETag that distinguishes a file from an earlier file of the same name. A table's
+    /// files never change except to be emptied, so the size is enough for a reader.
     fn tag(&self, size: u64) -> Option<String> {
         Some(size.to_string())
     }
@@ -104,7 +107,8 @@ impl fmt::Debug for Object {
 }
 
 impl Object {
-    /// No backend knows a file's age. Each counts as new, so that none is deleted for being old.
+    /// No backend knows a file's age. Each file counts as new, so that none is deleted for being
+    /// old.
     fn meta(&self, location: Path, size: u64) -> ObjectMeta {
         let now = UNIX_EPOCH + Duration::from_millis(js_sys::Date::now() as u64);
         let e_tag = self.storage.0.tag(size);

@@ -1,6 +1,6 @@
 //! A store that the caller has written in JavaScript: the `Store` of the npm package.
 //!
-//! Every answer is checked, since a wrong one could otherwise be read as a table's bytes.
+//! Every result is checked, since a wrong result could otherwise be read as a table's bytes.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -25,11 +25,12 @@ extern "C" {
 
 struct Supplied {
     store: JsValue,
-    /// The writes that were not seen to end, by location. One goes on when its future is dropped.
+    /// The writes that have not been seen to finish, by location. A write continues even if its
+    /// future is dropped.
     writing: RefCell<HashMap<String, Promise>>,
 }
 
-/// `undefined` where there is no such property, or `value` is no object.
+/// Reads a property. Returns `undefined` if there is no such property, or `value` is not an object.
 fn property(value: &JsValue, name: &str) -> JsValue {
     Reflect::get(value, &name.into()).unwrap_or_default()
 }
@@ -51,7 +52,8 @@ async fn settle(method: &str, answer: Promise) -> Result<JsValue> {
 }
 
 impl Supplied {
-    /// Calls a method. What it throws at once becomes a rejection.
+    /// Calls a method of the store. An exception that it throws synchronously becomes a rejected
+    /// promise.
     fn start(&self, method: &str, location: &str, argument: JsValue) -> Result<Promise> {
         let function = property(&self.store, method).dyn_into::<Function>();
         let function = function.map_err(|_| refused(format!("the store has no {method}()")))?;
@@ -73,7 +75,7 @@ impl Supplied {
         written.map(drop)
     }
 
-    /// As `call`, for a method whose answer is nothing where there is no such file.
+    /// As `call`, for a method that returns `undefined` or `null` if there is no such file.
     async fn find(&self, method: &str, location: &str, argument: JsValue) -> Result<JsValue> {
         let answer = self.call(method, location, argument).await?;
         if answer.is_null_or_undefined() { Err(missing(location)) } else { Ok(answer) }
@@ -138,7 +140,8 @@ impl Backend for Supplied {
     }
 
     async fn delete(&self, location: &str) -> Result<()> {
-        // Else the file would appear after it was deleted, and stay as an orphan.
+        // Wait for an unfinished write first. Otherwise the file would appear after it was deleted,
+        // and stay as an orphan.
         let unfinished = self.writing.borrow_mut().remove(location);
         if let Some(write) = unfinished {
             let _ = JsFuture::from(write).await;
@@ -146,15 +149,15 @@ impl Backend for Supplied {
         self.call("delete", location, JsValue::UNDEFINED).await.map(drop)
     }
 
-    /// A table that is dropped and made again has other files of the same names and sizes, and a
-    /// writer must not take them for those that it knows.
+    /// There is no ETag. A table that is dropped and created again has new files with the same
+    /// names and sizes, and a writer must not mistake them for the files that it knows.
     fn tag(&self, _: u64) -> Option<String> {
         None
     }
 }
 
-/// The catalog whose empty name is the table at `location` in `store`: its folder, or a metadata
-/// file.
+/// Returns a catalog in which the empty name is the table at `location` in `store`. The location is
+/// the table's folder, or a metadata file.
 pub fn supplied_catalog(store: JsValue, location: &str, context: &Context) -> Arc<dyn Catalog> {
     let storage = BrowserStorage::shared(Supplied { store, writing: RefCell::default() });
     if is_metadata_file(location) {

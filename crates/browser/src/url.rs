@@ -1,4 +1,4 @@
-//! A table on a web server. Nothing outside its folder is ever asked for.
+//! A table on a web server. Nothing outside the table's folder is ever requested.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,7 +13,8 @@ use web_sys::Url;
 use crate::fetch;
 use crate::store::{Backend, BrowserStorage, is_metadata_file, missing, refused};
 
-/// A location is the folder's URL, and then a path that is not encoded.
+/// A table's folder on a web server. A location is the folder's URL followed by a path that is not
+/// percent-encoded.
 struct WebFolder(String);
 
 impl WebFolder {
@@ -33,15 +34,15 @@ impl Backend for WebFolder {
 
     async fn size(&self, location: &str) -> Result<u64> {
         match fetch::size(&self.url(location)?).await {
-            // A bucket that may not be listed says so of a missing key.
+            // A bucket that may not be listed answers 403 for a missing key.
             Err(error) if fetch::is_forbidden(&error) => Err(missing(location)),
             other => other,
         }
     }
 }
 
-/// The read-only catalog whose empty name is the table at `url`: its folder, or a metadata file.
-/// A relative `url` starts from `base`.
+/// Returns a read-only catalog in which the empty name is the table at `url`. The URL is of the
+/// table's folder, or of a metadata file. A relative `url` is resolved against `base`.
 pub fn url_catalog(url: &str, base: &str, context: &Context) -> Result<Arc<dyn Catalog>, Error> {
     let parsed = Url::new_with_base(url, base).ok();
     let parsed = parsed.filter(|url| matches!(url.protocol().as_str(), "http:" | "https:"));

@@ -1,8 +1,9 @@
-//! Prints the column `id` of a table, and then that of each later commit, until it is stopped.
+//! Prints the column `id` of a table, and then the ids that each later commit adds, until it is
+//! stopped.
 //!
 //! `cargo run --example follow -- warehouse/db/people [SNAPSHOT]`
 //!
-//! Given the last snapshot that it printed, it goes on from there.
+//! Pass the last snapshot id that it printed to resume from there.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Reads what the user calls a table: a folder, a metadata file, or a name in a catalog.
+//! Resolves the address of a table: a folder, a metadata file, or a name in a catalog.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -25,10 +25,10 @@ pub struct TableAddress {
     pub catalog: Arc<dyn Catalog>,
     /// The name.
     pub name: TableName,
-    /// Whether it was given as a path or a URL, and not as a name in a catalog.
+    /// Whether the address was a path or a URL, and not a name in a catalog.
     pub is_path: bool,
     typed: String,
-    /// The local folders down to the table's that did not exist at first, innermost first.
+    /// The local folders on the path to the table that did not exist at first, innermost first.
     missing_folders: Vec<PathBuf>,
 }
 
@@ -54,8 +54,9 @@ pub struct Connector {
 struct Choice(String, Settings);
 
 impl Connector {
-    /// `catalog` is a URL, a warehouse folder, or a name that PyIceberg knows. Without one, names
-    /// are those of PyIceberg's default catalog. `properties` are of the catalog and of the stores.
+    /// Creates a connector. `catalog` is a URL, a warehouse folder, or a name that PyIceberg knows.
+    /// If it is `None`, table names refer to PyIceberg's default catalog. `properties` configure
+    /// both the catalog and the stores.
     pub fn new(
         catalog: Option<&str>,
         properties: BTreeMap<String, String>,
@@ -95,7 +96,8 @@ impl Connector {
         }
     }
 
-    /// The catalog that was named or described, or else PyIceberg's default, if there is one.
+    /// Returns the catalog that was named or described, or else PyIceberg's default catalog, if
+    /// any.
     pub fn catalog(&self) -> Result<Option<Arc<dyn Catalog>>> {
         let root = |choice| self.in_catalog(choice, TableName::default(), "the warehouse");
         Ok(self.choice()?.map(root).transpose()?.map(|address| address.catalog))
@@ -114,13 +116,14 @@ impl Connector {
         Ok(self.in_catalog(choice, TableName::default(), "the warehouse")?.catalog)
     }
 
-    /// The settings of stores that are addressed directly: a default catalog's are not among them.
+    /// The settings for stores that are addressed by path. A default catalog's settings do not
+    /// apply.
     fn store_settings(&self) -> Result<Settings> {
         let named = if self.catalog.is_some() { self.choice()? } else { None };
         Ok(named.map_or_else(|| self.given.clone(), |Choice(_, settings)| settings))
     }
 
-    /// The way to files in any store, for input that is not in a table.
+    /// Returns access to files in any store, for input that is not in a table.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn files(&self) -> Result<Files> {
         Ok(Files::new(Stores::shared(self.store_settings()?, None)))
@@ -197,14 +200,15 @@ impl Connector {
         Ok(TableAddress { catalog, name, is_path: false, typed: typed.to_owned(), missing_folders })
     }
 
-    /// The table in the folder, or of the metadata file, at `path`.
+    /// Resolves `path`, which is a table's folder or a metadata file.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn by_path(&self, path: &str) -> Result<TableAddress> {
         let found = self.in_folder(path, &self.store_settings()?, TableName::default(), path)?;
         Ok(TableAddress { is_path: true, ..found })
     }
 
-    /// The catalog in which `text` is a name, unless it is a path or there is no catalog.
+    /// Returns the catalog in which `text` is a name, or `None` if `text` is a path or there is no
+    /// catalog.
     fn catalog_of(&self, text: &str) -> Result<Option<Choice>> {
         let is_path = is_file(text) || text.contains('/') || matches!(text, "." | "..");
         if is_path || (self.catalog.is_none() && Path::new(text).is_dir()) {
@@ -213,7 +217,8 @@ impl Connector {
         self.choice()
     }
 
-    /// Reads the address of a table. A name needs a dot to be one in the default catalog.
+    /// Resolves the address of a table. A name refers to the default catalog only if it contains a
+    /// dot.
     pub fn table(&self, table: &str) -> Result<TableAddress> {
         let may_be_name = self.catalog.is_some() || table.contains('.');
         let is_bare = !is_file(table) && !table.contains('/') && !Path::new(table).is_dir();
@@ -231,8 +236,8 @@ impl Connector {
         }
     }
 
-    /// Reads the address of a namespace or a folder. Without one it is the whole catalog, or else
-    /// the working folder.
+    /// Resolves the address of a namespace or a folder. `None` stands for the whole catalog, or for
+    /// the working folder if there is no catalog.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn namespace(&self, text: Option<&str>) -> Result<TableAddress> {
         let found = match text.map_or_else(|| self.choice(), |text| self.catalog_of(text))? {
@@ -256,7 +261,7 @@ fn is_file(address: &str) -> bool {
     address.ends_with(".metadata.json") || address.ends_with(".metadata.json.gz")
 }
 
-/// The type of the catalog at a URL, unless that is a warehouse folder's.
+/// Returns the type of the catalog at a URL, or `None` if the URL is a warehouse folder.
 fn kind_of(address: &str) -> Option<&'static str> {
     match address.split_once(':')?.0.split('+').next()? {
         "http" | "https" => Some("rest"),
@@ -267,7 +272,7 @@ fn kind_of(address: &str) -> Option<&'static str> {
 }
 
 impl TableAddress {
-    /// The table, which must exist.
+    /// Loads the table, which must exist.
     pub async fn load(&self, context: &Context) -> Result<Table> {
         let table = Table::load(self.catalog.clone(), self.name.clone(), context).await?;
         let shown = if self.is_path {
@@ -278,8 +283,8 @@ impl TableAddress {
         table.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("there is no table {shown}")))
     }
 
-    /// The table, or if it is missing one that [its first commit creates](Table::stage). It is an
-    /// error if the table exists, and contradicts `schema` or `definition`.
+    /// Loads the table, or [stages](Table::stage) it if it is missing. Fails if the table exists
+    /// and contradicts `schema` or `definition`.
     pub async fn load_or_stage(
         &self,
         context: &Context,

@@ -1,4 +1,4 @@
-//! Named catalogs, from where PyIceberg keeps them.
+//! Named catalogs, read from PyIceberg's configuration.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -11,13 +11,14 @@ use crate::settings::Settings;
 
 #[derive(Default)]
 pub(crate) struct Config {
-    /// By name, in lower case.
+    /// The settings of each catalog, by its name in lower case.
     pub catalogs: BTreeMap<String, Settings>,
     default: Option<String>,
 }
 
 impl Config {
-    /// The first `.pyiceberg.yaml` that says anything, under the `PYICEBERG_` variables.
+    /// Loads the first `.pyiceberg.yaml` that is not empty. `PYICEBERG_` variables override its
+    /// values.
     pub fn load() -> Result<Self> {
         let mut config = Self::default();
         let folders =
@@ -65,7 +66,7 @@ impl Config {
         }
     }
 
-    /// The catalog of a command that names none, if there is one.
+    /// The name of the default catalog, if there is one.
     pub fn default_name(&self) -> Option<&str> {
         self.default.as_deref().or(self.catalogs.contains_key("default").then_some("default"))
     }

@@ -7,7 +7,7 @@ use calve_table::{Host, SpillFile};
 use futures::future::BoxFuture;
 use tokio_util::task::AbortOnDropHandle;
 
-/// The system's clock, a thread for each core, and its temporary folder.
+/// A host with the system clock, one thread per core, and the system's temporary folder.
 #[derive(Debug)]
 pub struct NativeHost {
     pool: rayon::ThreadPool,
@@ -35,7 +35,8 @@ impl Host for NativeHost {
     }
 
     fn random(&self) -> u128 {
-        // A UUID has six fixed bits, and each half of it lacks those that the other has.
+        // A UUID has six fixed bits. Rotating the second UUID puts random bits over the fixed bits
+        // of the first.
         let (a, b) = (uuid::Uuid::new_v4().as_u128(), uuid::Uuid::new_v4().as_u128());
         a ^ b.rotate_left(64)
     }

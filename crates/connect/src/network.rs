@@ -9,7 +9,7 @@ use crate::settings::Settings;
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// Chooses `ring`, unless the program has chosen.
+/// Installs `ring` as the TLS provider, unless the program has installed a provider.
 #[allow(
     deprecated,
     reason = "the other provider, with post-quantum ciphers, is a second large C library"
@@ -18,7 +18,7 @@ pub(crate) fn prepare_tls() {
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
-/// The certificates, as PEM, that are trusted beside the system's.
+/// Reads the CA certificates, as PEM, that are trusted in addition to the system's.
 pub(crate) fn authorities(settings: &Settings) -> Result<Option<Vec<u8>>> {
     let read = |path| {
         std::fs::read(path)
@@ -44,7 +44,7 @@ pub(crate) fn client_options(settings: &Settings) -> Result<ClientOptions> {
     Ok(options)
 }
 
-/// Enough for a busy store. A stream waits out a longer outage by itself.
+/// Returns enough retries for a busy store. A stream retries a longer outage by itself.
 pub(crate) fn retries() -> RetryConfig {
     let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..BackoffConfig::default() };
     RetryConfig { backoff, max_retries: 8, retry_timeout: Duration::from_secs(6) }

@@ -5,12 +5,13 @@ use std::str::FromStr;
 
 use calve_core::{Error, Result};
 
-/// It has no `Debug`, so that it cannot end up in a log.
+/// Catalog and store properties. The type has no `Debug`, so that secrets cannot end up in a log.
 #[derive(Clone, Default, serde::Deserialize)]
 pub(crate) struct Settings(pub BTreeMap<String, String>);
 
 impl Settings {
-    /// The value of the first of `names` that has one. Java and PyIceberg often differ in the name.
+    /// Returns the value of the first of `names` that is set. Java and PyIceberg often name a
+    /// property differently.
     pub fn first(&self, names: &[&str]) -> Option<&str> {
         names.iter().find_map(|name| self.get(name))
     }
@@ -29,7 +30,7 @@ impl Settings {
         Ok(self.parsed(name)?.unwrap_or(false))
     }
 
-    /// These, with `others` in the place of any of the same name.
+    /// Returns these settings, with `others` overriding any setting of the same name.
     pub fn under(&self, others: &Self) -> Self {
         Self(
             self.0
@@ -40,7 +41,8 @@ impl Settings {
         )
     }
 
-    /// Fails if one of the properties is set, each of which asks for something that Calve lacks.
+    /// Fails if any property in `lacking` is set. Each is paired with the unsupported feature that
+    /// it asks for.
     pub fn refuse(&self, lacking: &[(&str, &str)]) -> Result<()> {
         let is_set =
             |name: &str| self.get(name).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
@@ -52,7 +54,7 @@ impl Settings {
         }
     }
 
-    /// What a server has said, without any secret of ours that it repeats.
+    /// Returns a server's message, with any secret from these settings masked.
     pub fn scrub(&self, said: &str) -> String {
         let is_secret = |name: &str| {
             ["secret", "token", "password", "credential"].iter().any(|word| name.contains(word))
@@ -68,11 +70,11 @@ impl Settings {
 /// An address without its user, its password and its query, any of which may be secret.
 pub fn without_secrets(address: &str) -> String {
     let Some((scheme, rest)) = address.split_once("://") else { return address.to_owned() };
-    // Azure's addresses have the container where others have the user.
+    // Azure's addresses have the container where other addresses have the user.
     let is_azure = scheme.starts_with("abfs") || scheme.starts_with("wasb");
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
     let rest = rest.rsplit_once('@').filter(|_| !is_azure).map_or(rest, |(_, host)| host);
-    // Either sign may be part of a password.
+    // Both `?` and `@` may be part of a password.
     format!("{scheme}://{}", if query.contains('@') { "…" } else { rest })
 }
 

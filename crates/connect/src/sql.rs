@@ -26,7 +26,8 @@ const CREATE_NAMESPACES: &str = "CREATE TABLE IF NOT EXISTS iceberg_namespace_pr
     property_key VARCHAR(255), property_value VARCHAR(1000),
     PRIMARY KEY (catalog_name, namespace, property_key))";
 
-// In each of these, `$1` is the catalog's name. None names `iceberg_type`, which older catalogs lack.
+// In each statement below, `$1` is the catalog's name. No statement names the column
+// `iceberg_type`, which older catalogs lack.
 const FIND: &str = "SELECT * FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3";
 const LIST: &str = "SELECT * FROM iceberg_tables WHERE catalog_name = $1";
 const REMOVE: &str = "DELETE FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3";
@@ -49,11 +50,11 @@ const NAMESPACE_FOLDER: &str = "SELECT property_value FROM iceberg_namespace_pro
 
 pub(crate) struct SqlPointers {
     url: String,
-    /// The URL as it may be shown.
+    /// The URL without its secrets, for messages.
     shown: String,
     catalog: String,
     warehouse: Option<String>,
-    /// Taken out for each statement, and put back only after an answer.
+    /// The idle connection. It is taken out for each statement, and put back only after an answer.
     idle: Mutex<Option<AnyConnection>>,
 }
 
@@ -65,7 +66,7 @@ enum Trouble {
     NoAnswer(Error),
 }
 
-/// The driver's URL for one as SQLAlchemy or JDBC writes it.
+/// Converts a SQLAlchemy or JDBC URL to the driver's form.
 fn driver_url(uri: &str, settings: &Settings) -> Result<String> {
     let (scheme, rest) = uri.trim_start_matches("jdbc:").split_once(':').unwrap_or_default();
     let encode = |text: &str| {
@@ -81,7 +82,7 @@ fn driver_url(uri: &str, settings: &Settings) -> Result<String> {
             Ok(format!("sqlite:{}?mode=rwc", encode(path.split('?').next().unwrap_or_default())))
         }
         "postgres" | "postgresql" => {
-            // The driver would ignore these of JDBC's.
+            // Translate the JDBC parameters that the driver would ignore.
             let (base, query) = rest.split_once('?').unwrap_or((rest, ""));
             let pairs = query.split('&').map(|pair| match pair.split_once('=') {
                 Some(("currentSchema", schema)) => format!("options[search_path]={schema}"),
@@ -102,13 +103,14 @@ fn driver_url(uri: &str, settings: &Settings) -> Result<String> {
     }
 }
 
-/// Whether a database's error `code` is of a failure that passes.
+/// Whether a database's error `code` stands for a transient failure.
 fn is_transient(code: &str) -> bool {
     match code.len() {
         // PostgreSQL's classes for a lost connection, a transaction that was rolled back, a lack of
         // resources, and a server that is stopping or starting.
         5 => ["08", "40", "53", "57"].iter().any(|class| code.starts_with(class)),
-        // SQLite's busy and locked, whose extended codes have them in the lowest byte.
+        // `SQLITE_BUSY` and `SQLITE_LOCKED`. An extended code has its primary code in the lowest
+        // byte.
         _ => code.parse::<u16>().is_ok_and(|code| matches!(code as u8, 5 | 6)),
     }
 }
@@ -146,7 +148,8 @@ impl SqlPointers {
     }
 
     async fn connection(&self) -> Result<AnyConnection> {
-        // One that the server has closed must not turn a commit into an unknown outcome.
+        // Ping first: an idle connection that the server has closed must not turn a commit into an
+        // unknown outcome.
         let idle = self.idle.lock().await.take();
         if let Some(mut idle) = idle
             && matches!(timeout(CONNECT_TIMEOUT, idle.ping()).await, Ok(Ok(())))
@@ -178,7 +181,7 @@ impl SqlPointers {
             Some((code, message)) if code == "42P01" || message.starts_with("no such table") => {
                 Trouble::Empty
             }
-            // PostgreSQL's classes for a refusal of the data, or of the statement.
+            // PostgreSQL's error classes for rejected data or a rejected statement.
             Some((code, _))
                 if code.len() == 5 && ["22", "23", "25", "42"].contains(&&code[..2]) =>
             {
@@ -200,7 +203,8 @@ impl SqlPointers {
     async fn add_namespace(&self, namespace: &str) -> Result<()> {
         if let Err(Trouble::Empty) = self.run(ADD_NAMESPACE, &[&self.catalog, namespace]).await {
             for statement in [CREATE_TABLES, CREATE_NAMESPACES] {
-                // Of two who create a table at once, one fails, and then finds it there.
+                // If two writers create a table at once, one fails, and its second try finds the
+                // table there.
                 if self.rows(statement, &[]).await.is_err() {
                     self.rows(statement, &[]).await?;
                 }
@@ -210,7 +214,7 @@ impl SqlPointers {
     }
 }
 
-/// A namespace as it is stored.
+/// Joins the levels of a namespace with dots, as the catalog stores it.
 fn joined(levels: &[String]) -> Result<String> {
     match levels.iter().find(|level| level.contains('.')) {
         Some(level) => Err(Error::invalid(format!(

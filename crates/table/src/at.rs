@@ -1,4 +1,4 @@
-//! Points in a table's history, and the snapshots and the schemas that they stand for.
+//! Points in a table's history (time travel), and the snapshot and schema that each resolves to.
 
 use std::sync::Arc;
 
@@ -17,14 +17,14 @@ pub enum At {
     Current,
     /// The snapshot with this id.
     Snapshot(i64),
-    /// What was current at this time, in milliseconds since the epoch.
+    /// The snapshot that was current at this time, in milliseconds since the epoch.
     Time(i64),
     /// A branch or a tag.
     Ref(String),
 }
 
 impl Table {
-    /// The point in history that `text` names: a snapshot id, a ref, or a time in ISO 8601.
+    /// Parses `text` as a point in history: a snapshot id, a ref, or a time in ISO 8601.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn point(&self, text: &str) -> Result<At> {
         let id = text.parse().ok();
@@ -40,9 +40,10 @@ impl Table {
         })
     }
 
-    /// The snapshot at a point in history, if the table had one, and the schema that goes with it.
+    /// Returns the snapshot at a point in history, if the table had one, and the schema to read it
+    /// with.
     ///
-    /// A branch has the table's current schema. Any other point has the schema of its time.
+    /// A branch uses the table's current schema. Any other point uses the snapshot's own schema.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn resolve(&self, at: &At) -> Result<(Option<Arc<Snapshot>>, Arc<Schema>)> {
         let metadata = self.metadata();

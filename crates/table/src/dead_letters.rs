@@ -1,15 +1,16 @@
-//! Gets each bad record into the dead-letter table exactly once.
+//! Delivers each rejected record to the dead-letter table exactly once.
 //!
 //! The main table's commit alone decides what is a dead letter: it records the files, already
-//! written, as pending. Any process then appends them. The dead-letter table keeps the number of
-//! the last batch that it took from each branch as a job's position, so no batch is taken twice.
+//! written, as pending. Any process can then append those files. The dead-letter table stores, as a
+//! job's position, the number of the last batch that it took from each branch, so no batch is
+//! appended twice.
 
 use calve_core::positions::{Advance, Delivered};
 use calve_core::{Error, ErrorKind, Result};
 
 use crate::{Commit, Table};
 
-/// With the main table's UUID, the name of the job that delivers its dead letters.
+/// The name of the job that delivers dead letters is this prefix and the main table's UUID.
 pub(crate) const JOB_PREFIX: &str = "dead letters of ";
 
 impl Table {
@@ -19,8 +20,9 @@ impl Table {
         ["rejected_at", "target", "reason", "record"].iter().all(has)
     }
 
-    /// Appends to `letters` each batch that this table has recorded for it, and that it lacks.
-    /// Gives what it then holds, for [`DeadLetters`](crate::DeadLetters).
+    /// Appends to `letters` each batch that this table has recorded as pending, and that `letters`
+    /// lacks. Returns the batches that `letters` then holds, for
+    /// [`DeadLetters`](crate::DeadLetters).
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn deliver_dead_letters(&self, letters: &mut Table) -> Result<Delivered> {
         let source = self

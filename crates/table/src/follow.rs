@@ -1,7 +1,8 @@
 //! Reads a table as a stream: what each snapshot appends or changes, in order, as it is committed.
 //!
-//! A follower goes on only from an ancestor of the head, or from the parent of the oldest one
-//! kept. Anywhere else rows would be missed or repeated, so it fails and names the gap.
+//! A follower resumes only from an ancestor of the branch's head, or from the parent of the oldest
+//! kept ancestor. From anywhere else rows would be missed or repeated, so the follower fails and
+//! names the gap.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -35,9 +36,9 @@ pub enum Start {
 /// The rows of one step of a follower.
 #[non_exhaustive]
 pub struct Increment {
-    /// Once its rows are dealt with, [`Start::After`] this resumes.
+    /// The snapshot's id. After handling the rows, pass it to [`Start::After`] to resume.
     pub snapshot_id: i64,
-    /// Its rows, in the table's current schema. It can be narrowed like any scan.
+    /// A scan of the step's rows, in the table's current schema. It can be narrowed like any scan.
     pub scan: Scan,
 }
 
@@ -46,9 +47,9 @@ pub struct Follower {
     table: Table,
     branch: String,
     start: Start,
-    /// The snapshot that takes the place of the branch's head.
+    /// The last snapshot to read, if it is fixed. It is used in place of the branch's head.
     end: Option<Arc<Snapshot>>,
-    /// Snapshots that were found and not yet given, oldest first.
+    /// Snapshots that were found and not yet returned, oldest first.
     found: VecDeque<Arc<Snapshot>>,
     skips_changes: bool,
     poll_interval: Duration,
@@ -75,7 +76,8 @@ pub(crate) fn gap(what: String) -> Error {
     Error::new(ErrorKind::NotFound, what).with_hint("Rows may be missing from there on. Read the whole table again, and follow from its current snapshot.")
 }
 
-/// A follower's snapshot may expire while it waits its turn, and take its files along.
+/// Returns a function that reports a missing file as a gap. A snapshot may expire, and lose its
+/// files, before the follower reads it.
 pub(crate) fn gap_if_missing(snapshot_id: Option<i64>) -> impl Fn(Error) -> Error + Copy {
     move |error| match snapshot_id {
         Some(id) if error.kind() == ErrorKind::NotFound => {
@@ -97,7 +99,7 @@ impl Follower {
         }
     }
 
-    /// Passes over snapshots that overwrite or delete rows, instead of failing on them.
+    /// Skips snapshots that overwrite or delete rows, instead of failing on them.
     #[must_use]
     pub fn skipping_changes(self) -> Self {
         Self { skips_changes: true, ..self }
@@ -109,18 +111,21 @@ impl Follower {
         Self { poll_interval, ..self }
     }
 
-    /// Follows the history of a point in history, and no further. Such a follower is for
-    /// [`next_known`](Self::next_known) and [`next_known_changes`](Self::next_known_changes).
+    /// Follows the ancestors of the snapshot at `end`, and stops at that snapshot. Read such a
+    /// follower with [`next_known`](Self::next_known) or
+    /// [`next_known_changes`](Self::next_known_changes).
     pub fn until(self, end: &At) -> Result<Self> {
         Ok(Self { end: self.table.resolve(end)?.0, ..self })
     }
 
-    /// The next step in the version of the table that is in hand, if there is one.
+    /// Returns the next step in the loaded version of the table, if there is one. It does not
+    /// refresh.
     pub fn next_known(&mut self) -> Result<Option<Increment>> {
         self.peek()?.map(|snapshot| self.take_appended(snapshot)).transpose()
     }
 
-    /// The next step, however long it takes to be committed. An outage of the store is waited out.
+    /// Waits for the next step, however long it takes to be committed. An outage of the store is
+    /// retried forever.
     pub async fn next(&mut self) -> Result<Increment> {
         let snapshot = self.wait().await?;
         self.take_appended(snapshot)
@@ -192,9 +197,11 @@ impl Follower {
             }
             let host = self.table.context.host();
             self.start = match (self.start, self.table.metadata().head(&self.branch)) {
-                // What comes to an empty table is all new, and is given one snapshot at a time.
+                // Every row that arrives in an empty table is new, and is returned one snapshot at
+                // a time.
                 (Start::Everything, None) => Start::Since(i64::MIN),
-                // A snapshot is a surer place than a time, once history starts to expire.
+                // A snapshot id is a more reliable position than a time, once history starts to
+                // expire.
                 (Start::Since(time_ms), Some(head)) if time_ms <= host.now_ms() => {
                     Start::After(head.snapshot_id())
                 }
@@ -205,7 +212,8 @@ impl Follower {
         }
     }
 
-    /// All rows from the start on, without end. `narrow` is applied to the scan of each step.
+    /// Streams all rows from the start on, without end. `narrow` is applied to the scan of each
+    /// step.
     pub fn into_batches(
         self,
         narrow: impl Fn(Scan) -> Result<Scan> + Send + Sync + 'static,

@@ -1,4 +1,4 @@
-//! The files that are live at the head of a branch, for changes that must look at them all.
+//! The files that are live at the head of a branch, for changes that must examine every file.
 
 use std::collections::HashMap;
 use std::sync::{Arc, PoisonError};
@@ -49,7 +49,8 @@ impl Live {
 }
 
 impl Table {
-    /// The live files of the head. Manifests that the last call read are not read again.
+    /// Returns the live files of the branch's head. Manifests that the last call read are not read
+    /// again.
     pub(crate) async fn live(&self) -> Result<Arc<Live>> {
         let Some(head) = self.head() else { return Ok(Arc::default()) };
         let cache = || self.identity.live.lock().unwrap_or_else(PoisonError::into_inner);

@@ -14,7 +14,7 @@ use crate::Table;
 /// How many manifests are fetched at once.
 pub(crate) const CONCURRENCY: usize = 32;
 
-/// A manifest is decoded on one more thread for each this many bytes.
+/// Decoding a manifest uses one thread per this many bytes.
 const PART_BYTES: usize = 256 << 10;
 
 impl Table {
@@ -39,8 +39,9 @@ impl Table {
             None => self.with_retries(|| self.files().get(list)).await?,
         };
         let manifests = read_manifest_list(&bytes).map_err(|error| error.at(list))?;
-        // A list cut at the end of a block is valid Avro. Only Calve's own counts are trusted to
-        // show it, unless the list is empty.
+        // A manifest list that is truncated at the end of a block is still valid Avro. To detect
+        // that, only the summary counts that Calve wrote are trusted. For other writers, only an
+        // empty list is detected.
         let count = |name| summary_count(snapshot, name);
         let least = if is_ours(snapshot) {
             count("manifests-created").saturating_add(count("manifests-kept"))
@@ -53,7 +54,7 @@ impl Table {
         Ok(manifests)
     }
 
-    /// What `keep` makes of the entries of `manifests`, in their order.
+    /// Reads the entries of `manifests` in order, and returns the values that `keep` maps them to.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn entries<T, F>(
         &self,
@@ -89,7 +90,8 @@ impl Table {
         futures::stream::iter(manifests).map(read).buffered(CONCURRENCY).try_concat().await
     }
 
-    /// Like [`entries`](Self::entries), but why a manifest cannot be read is added to `damage`.
+    /// Like [`entries`](Self::entries), but skips an unreadable manifest and adds its error to
+    /// `damage`.
     pub(crate) async fn readable_entries<T, F>(
         &self,
         manifests: Vec<ManifestFile>,
@@ -107,7 +109,7 @@ impl Table {
     }
 }
 
-/// What was found, or else nothing, with the reason added to `damage`.
+/// Returns the items in `found`. On an error, adds the error to `damage` and returns no items.
 pub(crate) fn or_damage<T>(found: Result<Vec<T>>, damage: &mut Vec<String>) -> Vec<T> {
     found.map_err(|error| damage.push(error.to_string())).unwrap_or_default()
 }

@@ -1,7 +1,7 @@
-//! Finds the positions of branches whose snapshots by Calve another engine has expired.
+//! Recovers the job positions of a branch after another engine has expired Calve's snapshots on it.
 //!
-//! The table's earlier metadata files still show who descends from whom. Failing that, a live file
-//! that a snapshot added shows that the snapshot is an ancestor.
+//! The table's earlier metadata files still show the ancestry of the snapshots. Failing that, a
+//! live file that a snapshot added shows that the snapshot is an ancestor.
 
 use std::sync::Arc;
 
@@ -11,8 +11,8 @@ use calve_core::{ErrorKind, Result, TableMetadata};
 
 use crate::Table;
 
-/// The metadata of `table`, with what can be learnt of its expired history. A search that was made
-/// for the `earlier` version is not made again.
+/// Returns the metadata of `table`, with what can be learnt of its expired history. A search that
+/// was made for the `earlier` version is not made again.
 pub(crate) async fn recall_positions(
     table: &Table,
     earlier: Option<&Arc<TableMetadata>>,
@@ -30,7 +30,8 @@ pub(crate) async fn recall_positions(
     Ok(recalled)
 }
 
-/// Evidence that has been deleted or emptied shows nothing. An outage must not be taken for that.
+/// Treats a deleted or emptied file as no evidence. An outage must not be mistaken for that, and
+/// stays an error.
 fn unless_gone(result: Result<bool>) -> Result<bool> {
     result.or_else(|error| if error.kind() == ErrorKind::Io { Err(error) } else { Ok(false) })
 }
@@ -46,7 +47,8 @@ async fn visit_earlier_version(table: &Table, search: &mut AncestrySearch<'_>) -
     Ok(false)
 }
 
-/// Whether the branch has a live file that the snapshot of its copy added.
+/// Whether the branch has a live file that was added by the snapshot which the table's copy of the
+/// positions names.
 async fn has_file_of_copy(table: &Table, search: &AncestrySearch<'_>) -> Result<bool> {
     let Some(((id, sequence_number), head)) =
         search.copied_snapshot().zip(table.metadata().head(search.branch()))

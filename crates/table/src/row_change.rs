@@ -1,7 +1,9 @@
-//! Deletes and replaces rows by their places, as `DELETE`, `UPDATE` and `MERGE` do.
+//! Row-level operations: deletes and replaces rows by file and position, as `DELETE`, `UPDATE` and
+//! `MERGE` do.
 //!
-//! The caller finds the rows, and the table's properties decide what is written. The commit fails
-//! if a file that loses rows has changed since it was read, so no row comes back or is doubled.
+//! The caller finds the rows, and the table's properties choose copy-on-write or merge-on-read. The
+//! commit fails if a file that loses rows has changed since it was read, so no row comes back or is
+//! duplicated.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -22,10 +24,10 @@ use crate::scan::Selection;
 use crate::write::Target;
 use crate::{Commit, Scan, Table, Writer};
 
-/// A change of some rows of a table, at the version that it was started from.
+/// A row-level operation on the table version that it was started from.
 ///
-/// Call [`search`](Self::search) once, read its tasks with [`scan`](Self::scan), and
-/// [`delete`](Self::delete) rows by their places. New rows go to a [`writer`](Self::writer).
+/// Call [`search`](Self::search) once, read the returned tasks with [`scan`](Self::scan), and
+/// [`delete`](Self::delete) rows by task and position. New rows go to a [`writer`](Self::writer).
 #[derive(Clone)]
 pub struct RowChange {
     table: Table,
@@ -35,7 +37,7 @@ pub struct RowChange {
     filter: Option<Filter>,
     /// The file of each task, with the rows to delete from it.
     found: Vec<(ManifestEntry, Positions)>,
-    /// The files that go without being read.
+    /// The files that are dropped whole, without being read.
     dropped: Vec<ManifestEntry>,
 }
 
@@ -50,7 +52,8 @@ pub struct RowsChanged {
 }
 
 impl Table {
-    /// Starts a change of rows, under the table's properties for `operation`.
+    /// Starts a row-level operation, with the write mode and isolation level that the table's
+    /// properties set for `operation`.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn change_rows(&self, operation: RowOperation) -> Result<RowChange> {
         self.check_writable()?;
@@ -69,20 +72,22 @@ impl Table {
 }
 
 impl RowChange {
-    /// The table's columns. From format v3 on, `_row_id` and `_last_updated_sequence_number` follow.
-    /// A row that replaces another is written with that one's `_row_id`.
+    /// The table's columns. From format v3 on, `_row_id` and `_last_updated_sequence_number`
+    /// follow. A row that replaces another row is written with the replaced row's `_row_id`.
     pub fn schema(&self) -> &Arc<Schema> {
         &self.schema
     }
 
-    /// A scan of those columns. Each batch of its [`read`](Scan::read) ends in two more, of type
-    /// long: `_task`, the index of the row's task, and `_pos`, its position in that file.
+    /// Returns a scan of the columns in [`schema`](Self::schema). Each batch from [`Scan::read`]
+    /// ends in two more columns of type long: `_task`, the index of the row's task, and `_pos`, the
+    /// row's position in that task's file.
     pub fn scan(&self) -> Scan {
         self.table.scan().with_schema(self.schema.clone()).with_places()
     }
 
-    /// The files that may hold rows for which `predicate` is true. With `deletes_all`, all such
-    /// rows are to be deleted, and a file that holds no others is dropped instead of being given.
+    /// Returns a task for each file that may hold rows for which `predicate` is true. `deletes_all`
+    /// says that all such rows will be deleted. A file that holds only such rows is then dropped,
+    /// and gets no task.
     pub fn search(&mut self, predicate: &Predicate, deletes_all: bool) -> Result<Vec<ScanTask>> {
         let (metadata, filter) = (self.table.metadata(), Filter::bind(predicate, &self.schema)?);
         if self.filter.replace(filter.clone()).is_some() {
@@ -100,7 +105,8 @@ impl RowChange {
         Ok(self.found.iter().map(|(entry, _)| index.task(entry.clone())).collect())
     }
 
-    /// Deletes the row at `position` of a task's file. Gives false if that was done before.
+    /// Deletes the row at `position` of a task's file. Returns false if the row was already
+    /// deleted.
     pub fn delete(&mut self, task: usize, position: u64) -> Result<bool> {
         match self.found.get_mut(task) {
             Some((entry, rows)) if position < entry.file.record_count => Ok(rows.insert(position)),
@@ -116,7 +122,8 @@ impl RowChange {
         )
     }
 
-    /// Writes the deletes, or copies the rows that stay, and gives what is to be committed.
+    /// Writes position deletes, or copies the rows that stay, and adds the new files to `files`.
+    /// Returns the number of deleted rows, and the paths of the data files to remove.
     async fn write(
         &self,
         inputs: &[(&ManifestEntry, Option<&Positions>)],

@@ -1,4 +1,4 @@
-//! From the locations in a table's metadata to bytes.
+//! Resolves the locations in a table's metadata to objects, and reads and writes them.
 //!
 //! A location is never percent-decoded or re-encoded: its path is the object's key as it stands.
 
@@ -22,8 +22,8 @@ pub struct Place {
     pub store: Arc<dyn ObjectStore>,
     /// The object's key.
     pub path: Path,
-    /// The fewest bytes in any part of a multipart upload but the last, or `usize::MAX` where a
-    /// file must be put whole.
+    /// The minimum size of every part of a multipart upload but the last, or `usize::MAX` if a file
+    /// must be put in one request.
     pub min_part_size: usize,
 }
 
@@ -35,7 +35,7 @@ impl Place {
     }
 }
 
-/// What [`Storage::list_quickly`] gives. It looks only once it is polled.
+/// The future that [`Storage::list_quickly`] returns. The folder is not read until it is polled.
 #[cfg_attr(feature = "internal", visibility::make(pub))]
 pub(crate) type QuickListing = BoxFuture<'static, Result<Vec<String>>>;
 
@@ -49,25 +49,28 @@ pub trait Storage: Send + Sync + 'static {
         a == b
     }
 
-    /// Whether `folder`, which is spelled as a part of `root`, is there and not linked from there.
+    /// Whether `folder`, whose location starts with `root`, really is inside `root`, and is not
+    /// reached through a link.
     #[doc(hidden)]
     fn is_within(&self, _folder: &str, _root: &str) -> bool {
         true
     }
 
-    /// Whether `file`, which is spelled as a part of `root` and need not exist, leads out of it.
+    /// Whether `file`, whose location starts with `root`, resolves to a place outside `root`. The
+    /// file need not exist.
     #[doc(hidden)]
     fn escapes(&self, _file: &str, _root: &str) -> bool {
         false
     }
 
-    /// The names in `folder` that are `wanted`, where finding them costs far less than a commit.
+    /// Lists the names in `folder` that are `wanted`. Returns `None` unless listing costs far less
+    /// than a commit.
     #[doc(hidden)]
     fn list_quickly(&self, _folder: &str, _wanted: fn(&str) -> bool) -> Option<QuickListing> {
         None
     }
 
-    /// Removes `folder` and those in it, which hold no file, where a folder outlasts its files.
+    /// Removes `folder` and its subfolders, which hold no files, in a store that has real folders.
     #[doc(hidden)]
     fn remove_empty_folder<'a>(&'a self, _folder: &'a str) -> BoxFuture<'a, Result<()>> {
         Box::pin(async { Ok(()) })
@@ -82,7 +85,7 @@ pub struct OneStore {
 }
 
 impl OneStore {
-    /// What follows `prefix` in a location is its key in `store`.
+    /// Creates the storage. The part of a location after `prefix` is the key in `store`.
     pub fn new(prefix: impl Into<String>, store: Arc<dyn ObjectStore>) -> Self {
         Self { prefix: prefix.into(), store }
     }
@@ -129,7 +132,7 @@ pub(crate) fn store_error(location: &str, error: &object_store::Error) -> Error 
     }
 }
 
-/// The operating system's own error, which says more than the layers around it.
+/// Returns the operating system error behind `error`, which says more than the wrapping errors.
 pub(crate) fn os_error(error: &object_store::Error) -> Option<&std::io::Error> {
     let causes =
         std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
@@ -139,7 +142,7 @@ pub(crate) fn os_error(error: &object_store::Error) -> Option<&std::io::Error> {
 }
 
 impl Files {
-    /// Files that lie where their locations say.
+    /// Creates access to the files of a table that has not been moved.
     pub fn new(storage: Arc<dyn Storage>) -> Self {
         Self { storage, moved: None }
     }
@@ -165,8 +168,8 @@ impl Files {
         self.storage.is_within(folder, root)
     }
 
-    /// The files of a table that says it is at `stated`, and was found at `found`. The second
-    /// value says whether it was moved.
+    /// Returns the files of a table whose metadata says `stated`, and that was found at `found`.
+    /// The second value says whether the table was moved.
     pub(crate) fn found_at(&self, stated: &str, found: &str) -> (Self, bool) {
         let is_moved = !self.same_place(stated, found);
         let moved =
@@ -177,7 +180,8 @@ impl Files {
     /// Where `location` is now, given that its table may have been moved.
     fn relocated<'a>(&self, location: &'a str) -> Cow<'a, str> {
         let moved = self.moved.as_deref().and_then(|(old, new)| {
-            // A location that ended in a slash leaves two in the paths of its files.
+            // A table location that ended in a slash leaves a double slash in the paths of its
+            // files.
             let inside = path_of(location).strip_prefix(old)?.trim_start_matches('/');
             Some(format!("{new}{inside}"))
         });
@@ -189,7 +193,8 @@ impl Files {
         self.storage.locate(&self.relocated(location))
     }
 
-    /// Whether `location` lies below `folder`, however each is spelled, and no link leads it out.
+    /// Whether `location` is below `folder`, however each is spelled, and no link leads out of the
+    /// folder.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn is_below(&self, location: &str, folder: &str) -> bool {
         let (file, folder) = (self.relocated(location), format!("{folder}/"));
@@ -201,13 +206,13 @@ impl Files {
             && !self.storage.escapes(&file, folder)
     }
 
-    /// The whole of a file.
+    /// Reads a whole file.
     pub async fn get(&self, location: &str) -> Result<Bytes> {
         let Place { store, path, .. } = self.locate(location)?;
         async { store.get(&path).await?.bytes().await }.await.map_err(|e| store_error(location, &e))
     }
 
-    /// A file, in pieces as they arrive.
+    /// Streams a file, in chunks as they arrive.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn stream<'a>(
         &'a self,
@@ -221,14 +226,14 @@ impl Files {
         open.try_flatten_stream()
     }
 
-    /// The location of every file in `folder` that is not empty, at any depth.
+    /// Lists the location of every non-empty file in `folder`, at any depth.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn below(&self, folder: &str) -> Result<Vec<String>> {
         let all = self.list_all(folder).await?.into_iter();
         Ok(all.filter(|(_, meta)| meta.size > 0).map(|(location, _)| location).collect())
     }
 
-    /// The location and the description of every file in `folder`, at any depth.
+    /// Lists the location and the object metadata of every file in `folder`, at any depth.
     pub(crate) async fn list_all(&self, folder: &str) -> Result<Vec<(String, ObjectMeta)>> {
         let place = self.locate(folder)?;
         let located = |meta: ObjectMeta| {
@@ -241,7 +246,7 @@ impl Files {
         Ok(listed)
     }
 
-    /// Parts of a file, each of exactly the length asked for.
+    /// Reads byte ranges of a file. Each result has exactly the length asked for.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn get_ranges(
         &self,
@@ -252,7 +257,8 @@ impl Files {
         let short = || Error::corrupt("the file is shorter than the table says").at(location);
         let parts = match store.get_ranges(&path, ranges).await {
             Ok(parts) => parts,
-            // A store refuses a range beyond the end as it does in an outage, which would pass.
+            // A range beyond the end of the file gives the same error as a transient outage, so the
+            // file's size decides.
             Err(error) => {
                 let size = store.head(&path).await.map_or(u64::MAX, |meta| meta.size);
                 let is_short = ranges.iter().any(|range| range.end > size);
@@ -295,7 +301,7 @@ impl Files {
             .map_err(|error| store_error(location, &error))
     }
 
-    /// Stores a file that does not exist yet. It is a conflict if one does.
+    /// Stores a file that does not exist yet. Fails with a conflict if the file exists.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn create(&self, location: &str, bytes: Bytes) -> Result<()> {
         let Place { store, path, .. } = self.locate(location)?;
@@ -315,7 +321,8 @@ impl Files {
         }
     }
 
-    /// Deletes files that nothing refers to. One that stays is only an orphan, so this cannot fail.
+    /// Deletes files that nothing refers to. A file that cannot be deleted is only an orphan, so
+    /// this cannot fail.
     pub(crate) async fn discard(&self, locations: Vec<String>) {
         let delete = |location: String| async move {
             if let Err(error) = self.delete(&location).await {

@@ -23,21 +23,21 @@ pub struct Table {
     pub(crate) name: TableName,
     pub(crate) context: Context,
     pub(crate) state: TableState,
-    /// For a table that does not exist yet, what its first commit must also do.
+    /// For a staged table, the updates that its first commit must also make to create the table.
     pub(crate) creation: Option<Arc<Creation>>,
     pub(crate) identity: Arc<Identity>,
     /// A schema that the next commit must also make current.
     pub(crate) evolution: Option<Arc<Evolution>>,
-    /// Whether an outage of the store or the catalog is waited out, however long it lasts.
+    /// Whether an outage of the store or the catalog is retried, however long it lasts.
     pub(crate) is_patient: bool,
-    /// Whether this machine's clock is known to be right, whatever the table is dated.
+    /// Whether this machine's clock is known to be right, whatever the table's timestamps say.
     pub(crate) trusts_clock: bool,
     pub(crate) branch: String,
 }
 
 pub(crate) struct Evolution {
     pub schema: Arc<Schema>,
-    /// The current schema's id and the last column id of the version that it grew from.
+    /// The state of the table that the new schema evolved from.
     pub base: (i32, i32),
 }
 
@@ -46,18 +46,19 @@ pub(crate) struct Creation {
     pub updates: Vec<TableUpdate>,
 }
 
-/// What a handle shares with its clones.
+/// The state that a handle shares with its clones.
 #[derive(Default)]
 pub(crate) struct Identity {
-    /// Marks this writer's snapshots, so that it can find one whose reply was lost.
+    /// Marks this writer's snapshots, so that the writer can find a commit whose reply was lost.
     pub writer_id: Uuid,
-    /// Held for each attempt to commit, so that a stream and its own upkeep never conflict.
+    /// Held during each commit attempt, so that a stream and its own maintenance never conflict.
     pub turn: futures::lock::Mutex<()>,
-    /// The files that were last found live.
+    /// A cache of the live files that were last read.
     pub live: Mutex<Arc<crate::live::Live>>,
     /// The location and the bytes of the manifest list that was last stored.
     pub last_list: Mutex<Option<(String, bytes::Bytes)>>,
-    /// Whether the last commit found that nobody else had committed since the one before.
+    /// Whether the last commit found that no other writer had committed since this writer's
+    /// previous commit.
     pub is_alone: AtomicBool,
     pub has_warned_of_clock: AtomicBool,
     pub has_checked_for_forks: AtomicBool,
@@ -96,7 +97,7 @@ impl Table {
         self.identity.receipts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The newest version of a table, or `None` if the catalog has no such table.
+    /// Loads the newest version of a table. Returns `None` if the catalog has no such table.
     pub async fn load(
         catalog: Arc<dyn Catalog>,
         name: TableName,
@@ -108,7 +109,7 @@ impl Table {
         Ok(Some(table))
     }
 
-    /// A table that can be written to, and that comes to exist only with its first commit.
+    /// Stages a new table. It can be written to at once, and its first commit creates it.
     pub async fn stage(
         catalog: Arc<dyn Catalog>,
         name: TableName,
@@ -118,7 +119,8 @@ impl Table {
     ) -> Result<Self> {
         let (wanted, uuid) = (definition.location.as_deref(), context.uuid());
         let draft = TableMetadata::create(&definition.updates(schema, "draft", uuid)?, 0)?;
-        // The rows from which the schema was inferred may not be readable again.
+        // Retry outages, because the rows from which the schema was inferred may not be readable
+        // again.
         let mut retries = Retries::new(context, &draft)?;
         let Staged { location, files, uuid: given, mut properties, created } = loop {
             let staged = catalog.stage(&name, &draft, wanted).await;
@@ -142,8 +144,9 @@ impl Table {
         })
     }
 
-    /// Moves to the newest version. A staged table that someone else has created since becomes
-    /// that table, if it is the one that was asked for.
+    /// Moves the handle to the newest version. If the table is staged and another writer has
+    /// created it meanwhile, the handle becomes that table, provided that it matches the staged
+    /// definition.
     pub async fn refresh(&mut self) -> Result<()> {
         let known = self.creation.is_none().then_some(&self.state);
         let location = self.metadata().location();
@@ -185,8 +188,8 @@ impl Table {
         Ok(())
     }
 
-    /// As [`refresh`](Self::refresh), with the retries of a commit. It is for one whose rows are
-    /// written already.
+    /// As [`refresh`](Self::refresh), with the retry policy of a commit. This is for a caller whose
+    /// rows are already written.
     pub(crate) async fn refresh_with_retries(&mut self) -> Result<()> {
         let mut retries = Retries::of(self)?;
         loop {
@@ -202,13 +205,14 @@ impl Table {
         &self.state.metadata
     }
 
-    /// The schema in which rows are written: the current one, or what it is about to evolve to.
+    /// The schema in which rows are written: the current schema, or the schema that the next commit
+    /// evolves it to.
     pub fn schema(&self) -> &Arc<Schema> {
         self.evolution.as_ref().map_or(self.metadata().schema(), |evolution| &evolution.schema)
     }
 
-    /// Makes later writers use `schema`, which [`calve_core::evolve`] has grown from
-    /// [`schema`](Self::schema). The next commit changes the table's schema with its rows.
+    /// Makes later writers use `schema`, which [`calve_core::evolve`] has derived from
+    /// [`schema`](Self::schema). The next commit changes the table's schema together with its rows.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn evolve(&mut self, schema: Schema) {
         let current = (self.metadata().schema().schema_id(), self.metadata().last_column_id());
@@ -222,8 +226,8 @@ impl Table {
         self.evolution = None;
     }
 
-    /// Makes later commits, scans and positions those of the branch `name`. One that does not exist
-    /// yet starts from the head of the main branch, with its first commit.
+    /// Makes later commits, scans and positions use the branch `name`. A branch that does not exist
+    /// yet is created by its first commit, from the head of the main branch.
     pub fn set_branch(&mut self, name: &str) -> Result<()> {
         if name.is_empty() {
             return Err(Error::invalid("a branch needs a name"));
@@ -273,14 +277,15 @@ impl Table {
         Self { context: self.context.with_share(memory), ..self.clone() }
     }
 
-    /// From now on, waits out any outage of the store or the catalog, as a stream must. A commit
-    /// then no longer waits to see whether another writer replaces it. The next one checks that, and
-    /// so does [`confirm_commits`](Self::confirm_commits).
+    /// From now on, retries forever during any outage of the store or the catalog, as a stream
+    /// must. A commit then no longer waits to see whether another writer overwrites it. The next
+    /// commit checks for that, and so does [`confirm_commits`](Self::confirm_commits).
     pub fn set_patient(&mut self) {
         self.is_patient = true;
     }
 
-    /// Runs `operation`, again and again while the store fails if the table is patient.
+    /// Runs `operation`. If the handle retries forever, repeats the operation while it fails with
+    /// an I/O error.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn with_retries<T, F: Future<Output = Result<T>>>(
         &self,
@@ -305,7 +310,7 @@ impl Table {
         }
     }
 
-    /// How often this handle and its clones have had to try something again.
+    /// How many retries this handle and its clones have made.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn retries(&self) -> u64 {
         self.identity.retries.load(Ordering::Relaxed)
@@ -315,18 +320,18 @@ impl Table {
         self.metadata().properties().is_maintained()
     }
 
-    /// Where that version is stored, or `None` while the table is only staged.
+    /// The location of the loaded metadata file, or `None` while the table is only staged.
     pub fn metadata_location(&self) -> Option<&str> {
         self.state.metadata_location.as_deref()
     }
 
-    /// The version that this handle is at, as its catalog gave it.
+    /// The version that this handle is at, as the catalog returned it.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn state(&self) -> &TableState {
         &self.state
     }
 
-    /// The way to the table's files.
+    /// Access to the table's files.
     pub fn files(&self) -> &Files {
         &self.state.files
     }
@@ -342,8 +347,9 @@ impl Table {
         Writer::new(self, Target::rows(self)?)
     }
 
-    /// A writer whose rows replace those with the same identifier fields. Of the rows and the
-    /// deletes of one key, the last wins. It gives data files and delete files, for one commit.
+    /// A writer whose rows replace earlier rows with the same identifier fields. Among the rows and
+    /// the deletes of one key, the last wins. The writer returns data files and delete files, for
+    /// one commit.
     pub fn upsert_writer(&self) -> Result<Writer> {
         self.writer()?.keyed()
     }

@@ -1,7 +1,8 @@
-//! Work that JavaScript polls.
+//! Asynchronous calls that JavaScript polls.
 //!
-//! A panic is a trap here, and under an executor it would be thrown where nobody can catch it: the
-//! promise would never settle, and Node would exit. Thrown from `poll`, it fails only its own call.
+//! A panic is a wasm trap. Under an executor, the trap would be thrown where nobody can catch it:
+//! the promise would never settle, and Node would exit. Thrown from `poll`, a trap fails only its
+//! own call.
 
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
@@ -16,7 +17,7 @@ use wasm_bindgen::prelude::*;
 use crate::failure::describe;
 use crate::values::record;
 
-/// A series of values, which ends at the first failure.
+/// A stream of values, which ends at the first failure.
 #[wasm_bindgen]
 pub struct Call(LocalBoxStream<'static, Result<JsValue>>);
 
@@ -40,7 +41,8 @@ impl Call {
 
 #[wasm_bindgen]
 impl Call {
-    /// Works as far as it can. If it must wait, it calls `wake` when it can go on.
+    /// Runs the call as far as it can go. If the call must wait, it calls `wake` when it can
+    /// continue.
     #[wasm_bindgen(unchecked_return_type = r#""waiting" | "done" | { value: unknown } | Failure"#)]
     pub fn poll(
         &mut self,

@@ -1,4 +1,4 @@
-//! Errors and panics, as JavaScript is told of them.
+//! Reports errors and panics to JavaScript.
 
 use std::panic::PanicHookInfo;
 
@@ -31,7 +31,7 @@ pub fn describe(error: &Error) -> JsValue {
     ])
 }
 
-/// These are the `ErrorKind` of `npm/src/error.ts`.
+/// Returns the name of `kind` in the `ErrorKind` type of `npm/src/error.ts`.
 fn kind_name(kind: ErrorKind) -> &'static str {
     match kind {
         ErrorKind::Conflict => "Conflict",
@@ -46,7 +46,7 @@ fn kind_name(kind: ErrorKind) -> &'static str {
     }
 }
 
-/// Has `listener` told why, just before a panic traps.
+/// Registers `listener` to be called with the cause of a panic, just before the panic traps.
 #[wasm_bindgen(js_name = onPanic)]
 pub fn on_panic(
     #[wasm_bindgen(unchecked_param_type = "(failure: Failure) => void")] listener: Function,
@@ -57,7 +57,8 @@ pub fn on_panic(
     }));
 }
 
-/// The decoders of Parquet and of Arrow both panic on some damaged input.
+/// Returns the error for a panic. The Parquet and Arrow decoders both panic on some damaged input,
+/// which is not reported as an internal error.
 fn cause(panic: &PanicHookInfo<'_>) -> Error {
     #[cfg(panic = "abort")]
     if let Some(file) = calve_table::undecodable_file() {

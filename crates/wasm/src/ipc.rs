@@ -19,7 +19,7 @@ thread_local! {
     static IS_DECODING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// For a panic hook: whether it is the decoder that has panicked.
+/// Whether the IPC decoder was running. A panic hook calls this.
 pub fn was_decoding() -> bool {
     IS_DECODING.take()
 }
@@ -29,7 +29,8 @@ pub fn malformed(why: impl Display) -> Error {
         .with_hint("With apache-arrow, use tableToIPC(table, \"stream\").")
 }
 
-/// One piece for each batch, and one for the end. The first also has the schema.
+/// Encodes an IPC stream, as one piece for each batch and one for the end. The first piece also has
+/// the schema.
 pub fn encode(
     schema: &Schema,
     batches: BoxStream<'static, Result<RecordBatch>>,
@@ -52,7 +53,7 @@ pub fn encode(
     }))
 }
 
-/// The batches of one stream, which may be cut into `pieces` anywhere.
+/// Decodes the batches of one IPC stream, which may be cut into `pieces` anywhere.
 pub fn decode(
     pieces: LocalBoxStream<'static, Result<Vec<u8>>>,
 ) -> impl Stream<Item = Result<RecordBatch>> {

@@ -1,4 +1,4 @@
-//! The options of each call, which come as JSON. One that is misspelled is an error.
+//! The options of each call, which arrive as JSON. A misspelled option is an error.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
-    // By way of a value, so that an error names no line of a text that the caller never wrote.
+    // Parse by way of a `Value`, so that an error names no line of a JSON text that the caller
+    // never wrote.
     let options = serde_json::from_str(json).and_then(serde_json::from_value);
     options.map_err(|error| Error::invalid(error).at("options"))
 }

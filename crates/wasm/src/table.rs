@@ -1,4 +1,4 @@
-//! What can be done with the table at a location in a store.
+//! The operations on the table at a location in a store.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::call::Call;
 use crate::options::{CreateOptions, FilesOptions, ScanOptions, parse};
 use crate::{ipc, values};
 
-/// Where a table is, or is to be. It serves one call.
+/// The location of an existing or a future table. Each `Address` serves one call.
 #[wasm_bindgen]
 pub struct Address {
     location: String,
@@ -36,7 +36,7 @@ impl Address {
         Call::once(async move { self.load().await.map(|_| JsValue::UNDEFINED) })
     }
 
-    /// Makes a table with no rows.
+    /// Creates a table with no rows.
     pub fn create(self, options: String) -> Call {
         Call::once(async move {
             let (schema, definition) = parse::<CreateOptions>(&options)?.define()?;
@@ -50,7 +50,7 @@ impl Address {
         })
     }
 
-    /// Gives an array of snapshots.
+    /// Returns an array of snapshots.
     pub fn snapshots(self) -> Call {
         Call::once(async move {
             let all = inspect::snapshots(&self.load().await?);
@@ -58,7 +58,7 @@ impl Address {
         })
     }
 
-    /// Gives an array of files.
+    /// Returns an array of files.
     pub fn files(self, options: String) -> Call {
         Call::once(async move {
             let (options, table) = (parse::<FilesOptions>(&options)?, self.load().await?);
@@ -67,7 +67,7 @@ impl Address {
         })
     }
 
-    /// Gives a number of rows.
+    /// Returns the number of matching rows.
     pub fn count(self, options: String) -> Call {
         Call::once(async move {
             let scan = parse::<ScanOptions>(&options)?.scan(&self.load().await?)?;
@@ -75,7 +75,7 @@ impl Address {
         })
     }
 
-    /// Gives each piece of an Arrow IPC stream.
+    /// Yields the matching rows, as the pieces of an Arrow IPC stream.
     pub fn scan(self, options: String) -> Call {
         let pieces = async move {
             let scan = parse::<ScanOptions>(&options)?.scan(&self.load().await?)?;
@@ -84,8 +84,8 @@ impl Address {
         Call::each(pieces.try_flatten_stream())
     }
 
-    /// Commits the Arrow IPC stream whose pieces `next` gives. It gives the snapshot's id, unless
-    /// there were no rows.
+    /// Appends the Arrow IPC stream whose pieces `next` returns. Returns the new snapshot's id,
+    /// unless there were no rows.
     pub fn append(
         self,
         #[wasm_bindgen(unchecked_param_type = "() => Promise<Uint8Array | undefined>")]
@@ -120,7 +120,8 @@ impl Address {
     }
 }
 
-/// The caller keeps what `next` throws, and throws that in place of the error given here.
+/// Streams the pieces that `next` returns. If `next` throws, the JavaScript caller keeps the
+/// exception, and rethrows it in place of this stream's error.
 fn pieces(next: Function) -> LocalBoxStream<'static, Result<Vec<u8>>> {
     let step = |next: Function| async {
         let asked = async { JsFuture::from(Promise::resolve(&next.call0(&JsValue::NULL)?)).await };

@@ -5,13 +5,14 @@ use js_sys::{Array, Date, Object};
 use serde::Serialize;
 use wasm_bindgen::prelude::*;
 
-/// An object with these properties. They are defined and not assigned, so any name will do.
+/// Builds an object with these properties. The properties are defined and not assigned, so any name
+/// is safe, even `__proto__`.
 pub fn record(entries: impl IntoIterator<Item = (impl AsRef<str>, JsValue)>) -> JsValue {
     let pairs = entries.into_iter().map(|(name, value)| Array::of2(&name.as_ref().into(), &value));
     Object::from_entries(&Array::from_iter(pairs)).unwrap_or_default().into()
 }
 
-/// The name that `calve inspect` gives a variant.
+/// The name that `calve inspect` prints for an enum variant.
 fn name(variant: impl Serialize) -> JsValue {
     serde_json::to_value(variant).unwrap_or_default().as_str().into()
 }

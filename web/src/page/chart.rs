@@ -9,7 +9,7 @@ use wasm_bindgen::JsCast;
 use super::format;
 use crate::protocol::{Layout, Sample};
 
-/// The chart of one of the samples' totals. Under the pointer it shows the total of that time.
+/// Draws one of the samples' totals over time. Hovering shows the total at the pointer's time.
 pub fn over_time(
     title: &'static str,
     samples: &[Sample],

@@ -27,7 +27,7 @@ type Reply = Result<(String, JsValue), Failure>;
 
 struct Pending {
     reply: oneshot::Sender<Reply>,
-    /// From when it may be abandoned.
+    /// The time after which the request may be abandoned.
     due_ms: f64,
     is_write: bool,
 }
@@ -46,7 +46,8 @@ thread_local! {
     static UNDECODABLE: RefCell<Vec<String>> = RefCell::default();
 }
 
-/// `file` is the one whose decoder crashed the worker.
+/// Terminates a worker, and fails its pending requests. `file` is the data file whose decoder
+/// crashed the worker, if that is the cause.
 fn stop(module: Module, why: &str, file: Option<String>) {
     let Some(running) = WORKERS.with_borrow_mut(|all| all.remove(&module)) else { return };
     running.worker.terminate();
@@ -110,7 +111,8 @@ impl Running {
         self.last_id += 1;
         let json = serde_json::to_string(request).map_err(|error| error.to_string())?;
         self.worker.post_message(&Array::of3(&self.last_id.into(), &json.into(), attachment))?;
-        // The sample lives in its worker, and a write must learn its outcome.
+        // Two kinds of request are never abandoned: the sample table exists only in its worker, and
+        // a write must learn its outcome.
         let is_write = matches!(request.question, Question::Write(_));
         let must_end = request.table == SAMPLE || is_write;
         let due_ms = if must_end { f64::INFINITY } else { Date::now() + PATIENCE_MS };
@@ -137,7 +139,8 @@ fn post(request: &Request, attachment: &JsValue) -> Result<oneshot::Receiver<Rep
     })
 }
 
-/// Has the engine start and open the table ahead of its first question, which reports any failure.
+/// Starts the engine and opens the table ahead of the first question. That question reports any
+/// failure.
 pub fn warm_engine() {
     drop(post(&request(Light::Open), &JsValue::UNDEFINED));
 }
@@ -149,7 +152,8 @@ pub fn use_folder(files: JsValue) {
     app().folders.update(|count| *count += 1);
 }
 
-/// Stops long work whose answer nobody waits for any more, so that the next view need not either.
+/// Stops long-running work whose answer is no longer wanted, so that the next view does not wait
+/// behind it.
 pub fn abandon() {
     let is_stale = |running: &Running| {
         let mut due = running.pending.values().map(|pending| pending.due_ms);
@@ -184,7 +188,7 @@ pub async fn exchange<T: DeserializeOwned>(
         let reply =
             post(&request, &attachment).map_err(|error| Failure::new(format!("{error:?}")))?;
         let reply = reply.await.map_err(Failure::new)?;
-        // A new worker leaves out the file that has crashed this one.
+        // Retry after a crash: the new worker skips the file that crashed the old worker.
         let has_learnt = UNDECODABLE.with_borrow(Vec::len) > request.undecodable.len();
         if reply.is_ok() || !has_learnt || matches!(request.question, Question::Write(_)) {
             break reply?;

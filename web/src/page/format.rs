@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use calve_core::manifest::Content;
 use calve_table::inspect::format_partition;
 
-/// With a comma between thousands.
+/// Formats a number with commas between thousands.
 pub fn number(value: impl ToString) -> String {
     let mut text = value.to_string();
     let sign = usize::from(text.starts_with('-'));
@@ -21,7 +21,7 @@ pub fn bytes(count: u64) -> String {
     bytesize::ByteSize(count).display().iec().to_string()
 }
 
-/// A time in ISO 8601, to the second.
+/// Shortens an ISO 8601 time to the second.
 pub fn time(iso: &str) -> String {
     iso.get(..19).unwrap_or(iso).replace('T', " ")
 }

@@ -1,4 +1,4 @@
-//! A list of any length, of which only the rows in sight are asked for and drawn.
+//! A virtual list of any length: only the visible rows are requested and drawn.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,23 +13,24 @@ use serde_json::value::RawValue;
 use super::{app, client, format, parts};
 use crate::protocol::{Failure, PAGE, Page, Question, Request};
 
-/// The height of a row in pixels, as the style sheet has it.
+/// The height of a row in pixels. It must match the style sheet.
 pub const ROW: f64 = 36.0;
 
 /// The most rows that the style sheet lets a list show at once.
 const IN_SIGHT: usize = 20;
 
-/// How many more are drawn on each side, so that scrolling and the Tab key find them ready.
+/// How many extra rows are drawn on each side, so that scrolling and the Tab key find them ready.
 const SPARE: usize = 5;
 
-/// Browsers limit an element's height. A longer list moves more than a pixel for each scrolled.
+/// Browsers limit an element's height. A longer list moves by more than one pixel for each pixel
+/// scrolled.
 const TALLEST: f64 = 8_000_000.0;
 
 pub struct Header {
     title: String,
-    /// In `rem`.
+    /// The column's minimum width, in `rem`.
     least_width: f32,
-    /// Its share of the width that is left.
+    /// The column's share of the remaining width.
     growth: u8,
     class: &'static str,
     pub tooltip: Option<String>,
@@ -48,7 +49,7 @@ type DrawRow = Arc<dyn Fn(&str) -> Vec<AnyView> + Send + Sync>;
 /// Where the items come from.
 pub enum Source {
     Asked(Question),
-    /// Asked again for each new version of the table.
+    /// A question that is asked again for each new version of the table.
     Followed(Question),
     Given(Vec<Box<RawValue>>),
 }
@@ -59,14 +60,14 @@ impl<Q: Into<Question>> From<Q> for Source {
     }
 }
 
-/// The source of items that the page has.
+/// Returns a source for items that the page already has.
 pub fn given<T: serde::Serialize>(items: impl IntoIterator<Item = T>) -> Source {
     Source::Given(
         items.into_iter().flat_map(|item| serde_json::value::to_raw_value(&item)).collect(),
     )
 }
 
-/// `noun` names one item. A row with one cell takes the list's whole width.
+/// Draws a list. `noun` names one item. A row with one cell takes the list's whole width.
 pub fn list<T: DeserializeOwned>(
     noun: &'static str,
     source: impl Into<Source>,
@@ -84,14 +85,15 @@ pub fn list<T: DeserializeOwned>(
 
 #[derive(Default)]
 struct Items {
-    /// By number, each with the version of the table that it is of.
+    /// The loaded pages by number, each with the table version that it came from.
     pages: BTreeMap<usize, (String, Vec<Box<RawValue>>)>,
-    /// How many there are, and whether that is all.
+    /// How many items are known, and whether that is all of them.
     extent: Option<(usize, bool)>,
     failure: Option<Failure>,
 }
 
-/// Keeps the pages of `rows` in `items`, asking for one at a time.
+/// Keeps the pages that cover `rows` loaded in `items`, requesting one page at a time. Returns a
+/// signal that is true during a request.
 fn fetch(
     question: Question,
     follows: bool,
@@ -135,7 +137,7 @@ fn raw_list(noun: &'static str, source: Source, headers: Vec<Header>, draw: Draw
     let extent = Memo::new(move |_| items.with(|items| items.extent));
     let total = move || extent.get().map_or(0, |(total, _)| total);
     let height = move || (total() as f64 * ROW).min(TALLEST);
-    // How far the top of the frame would be down a list of full height.
+    // The scroll offset that the frame would have if the list had its full height.
     let depth = move || {
         let (top, window): (f64, f64) = scrolled.get();
         top + (total() as f64 * ROW - height()) * (top / (TALLEST - window + ROW)).min(1.0)

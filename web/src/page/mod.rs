@@ -26,7 +26,8 @@ struct App {
     route: RwSignal<Route>,
     /// The version of the table that is shown, once it has loaded.
     head: RwSignal<Option<Arc<Head>>>,
-    /// How many folders have been picked. A table of the same name may be another after each.
+    /// How many times a folder has been picked. After each pick, the same name may refer to a
+    /// different table.
     folders: RwSignal<u32>,
     /// The change that awaits confirmation.
     change: RwSignal<Option<Write>>,
@@ -55,7 +56,7 @@ fn app() -> App {
 }
 
 pub fn mount() {
-    // Made here, its signals belong to no view, and so outlive them all.
+    // Create the signals here, so that they belong to no view, and outlive every view.
     app();
     document().get_element_by_id("starting").inspect(|notice| notice.remove());
     route::listen();

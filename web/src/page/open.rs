@@ -17,14 +17,15 @@ extern "C" {
     #[wasm_bindgen(js_name = pickedFiles)]
     fn picked_files(files: &FileList) -> JsValue;
 
-    /// Those of the folders that were dropped, or nothing if only files were.
+    /// The `[path, file]` pairs of the dropped folders, or `None` if only files were dropped.
     #[wasm_bindgen(js_name = droppedFiles)]
     fn dropped_files(transfer: &DataTransfer) -> Option<Promise>;
 }
 
 fn open_folder(files: JsValue) {
     client::use_folder(files);
-    // After a link or a reload, the folder is picked in order to go on with that view.
+    // After a link or a reload, the user picks the folder again in order to continue with the same
+    // view.
     let is_awaited =
         route::here().get("table").starts_with(FOLDER) && app().head.get_untracked().is_none();
     if !is_awaited {
@@ -40,7 +41,7 @@ pub fn picker(label: &'static str, is_folder: bool) -> AnyView {
             Some(files) if is_folder => open_folder(picked_files(&files)),
             files => writes::propose_append(files),
         }
-        // Else the same choice again would be no change.
+        // Clear the input, or choosing the same file again would fire no `change` event.
         input.set_value("");
     };
     let input = view! { <input type="file" on:change=pick /> }.attr("webkitdirectory", is_folder);

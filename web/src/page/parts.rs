@@ -1,4 +1,4 @@
-//! The pieces that views are made of. Whatever they are given becomes text, never markup.
+//! The components that views are made of. Every string passed to them becomes text, never markup.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -14,7 +14,7 @@ use super::route::{self, Route};
 use super::{client, format};
 use crate::protocol::{Failure, Question};
 
-/// Text of a class, which is also its tooltip, since a list may cut it short.
+/// Text with a CSS class. The text is also the tooltip, since a list may truncate it.
 pub fn styled(class: &'static str, text: &str) -> AnyView {
     view! { <span class=class title=text.to_owned()>{text.to_owned()}</span> }.into_any()
 }
@@ -43,8 +43,8 @@ pub fn group(class: &'static str, parts: Vec<AnyView>) -> AnyView {
     view! { <div class=class>{parts}</div> }.into_any()
 }
 
-/// Makes `view` from nothing, where a view that replaces another would take over its elements, and
-/// with them what was typed, scrolled or listened to there.
+/// Builds `view` from new elements. Otherwise a view that replaces another would reuse the old
+/// elements, with their typed text, scroll position and listeners.
 pub fn anew(view: AnyView) -> AnyView {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     keyed([view], |_| NEXT.fetch_add(1, Ordering::Relaxed), |_, view| (|_| (), view)).into_any()
@@ -79,7 +79,7 @@ pub fn card(title: &str, body: Vec<AnyView>) -> AnyView {
     .into_any()
 }
 
-/// The top of a view: its name, what it is for, and its controls.
+/// The top of a view: its title, a line that explains it, and its controls.
 pub fn heading(title: &str, lead: &str, controls: Vec<AnyView>) -> AnyView {
     view! {
         <div class="heading">
@@ -128,7 +128,8 @@ pub fn answer<T: DeserializeOwned>(
     raw_answer(question.into(), Box::new(move |json| serde_json::from_str(json).map(&draw)), true)
 }
 
-/// Draws only the answer, where another part of the view shows the same wait or failure.
+/// Draws only the answer, for use where another part of the view already shows the wait or the
+/// failure.
 pub fn if_answered<T: DeserializeOwned>(
     question: impl Into<Question>,
     draw: impl Fn(T) -> AnyView + Send + 'static,
@@ -155,7 +156,7 @@ fn raw_answer(question: Question, draw: Draw, tells_all: bool) -> AnyView {
     drawn.into_any()
 }
 
-/// A parameter of the address, its label, and what stands in its field while that is empty.
+/// A form field: the URL parameter, the field's label, and its placeholder.
 pub type Field = (&'static str, &'static str, &'static str);
 
 pub const SNAPSHOT: Field = ("snapshot", "Snapshot", "current");
@@ -165,7 +166,7 @@ pub fn input(id: &str) -> Option<HtmlInputElement> {
     document().get_element_by_id(id)?.dyn_into().ok()
 }
 
-/// Fields that show parameters of the address, and a button that puts them there.
+/// A form whose fields show URL parameters, with a button that writes the fields back to the URL.
 pub fn form(fields: &'static [Field], action: &'static str) -> AnyView {
     let inputs = fields.iter().map(|&(key, label, example)| {
         let points = matches!(key, "snapshot" | "from").then_some("points");

@@ -1,4 +1,4 @@
-//! The address. It holds all that a view shows, so every view has a link and Back works.
+//! The page's URL. It holds the whole state of a view, so every view has a link and Back works.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use web_sys::{Element, HtmlElement, UrlSearchParams};
 
 use super::{app, client};
 
-/// The parameters, in the order in which links give them.
+/// The URL parameters, in the order in which links list them.
 const KEYS: [&str; 9] =
     ["table", "view", "snapshot", "from", "manifest", "file", "search", "filter", "size"];
 
@@ -52,13 +52,13 @@ impl Route {
         visit(&self.href(), false);
     }
 
-    /// Goes there without leaving a step for Back.
+    /// Navigates to the route without adding a history entry.
     pub fn redirect(&self) {
         visit(&self.href(), true);
     }
 }
 
-/// The present address.
+/// The current route.
 pub fn here() -> Route {
     app().route.get_untracked()
 }
@@ -82,7 +82,8 @@ fn visit(href: &str, replaces: bool) {
     arrive();
 }
 
-/// Draws the view of the address. The focus stays on its control, or else goes to the view.
+/// Draws the view for the current URL. The focus stays on the same control if possible, and
+/// otherwise moves to the view.
 fn arrive() {
     let (route, focused) = (Route::current(), document().active_element().map(|found| found.id()));
     let is_same_view = route.view() == here().view() && route.get("table") == here().get("table");
@@ -104,7 +105,7 @@ fn arrive() {
     });
 }
 
-/// Follows the page's own links without loading it again.
+/// Handles the page's own links without reloading the page.
 pub fn listen() {
     window_event_listener(ev::popstate, |_| {
         // A link within the view, such as the one that skips the navigation, changes nothing.

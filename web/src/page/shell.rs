@@ -26,7 +26,7 @@ const VIEWS: [(&str, &str); 7] = [
 pub async fn refresh() -> Result<(), Failure> {
     let request = client::request(Light::Head);
     let (table, folders) = (request.table.clone(), app().folders.get_untracked());
-    // A view that needs the engine has it loaded while the metadata is read.
+    // If the view needs the engine, load the engine while the metadata is being read.
     if app().head.get_untracked().is_none()
         && !["timeline", "table"].contains(&route::here().view().as_str())
     {

@@ -11,8 +11,8 @@ const ASPECT: f64 = 1.6;
 /// The left, the top, the width and the height, in percent of the map.
 type Area = [f64; 4];
 
-/// Gives each of `tiles`, which are largest first, its part of `area`. It halves them by size, and
-/// cuts the area across its longer side.
+/// Assigns each of `tiles`, which are sorted largest first, a part of `area`. It splits the tiles
+/// into two halves by size, cuts the area across its longer side, and recurses.
 fn place(tiles: &[Tile], area: Area, placed: &mut Vec<Area>) {
     if tiles.len() < 2 {
         return placed.extend(tiles.first().map(|_| area));

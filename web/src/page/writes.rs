@@ -41,7 +41,7 @@ pub fn propose_append(files: Option<FileList>) {
     }
 }
 
-/// `change`, with what the user has entered in the dialog.
+/// Returns `change` with the values that the user has entered in the dialog.
 fn completed(mut change: Write) -> Write {
     match (&mut change, parts::input("choice")) {
         (Write::Tag { name, .. }, Some(field)) => *name = field.value().trim().to_owned(),
@@ -99,7 +99,7 @@ pub fn dialog(change: Write) -> AnyView {
         spawn_local(async move {
             let table = request.table.clone();
             let outcome = client::exchange::<String>(request, FILE.with_borrow(Clone::clone)).await;
-            // If the dialog is gone, the outcome must still be told.
+            // The outcome must be reported even if the dialog has closed.
             let is_open = is_busy.try_set(false).is_none();
             match outcome.map(|(done, _)| done) {
                 Err(error) if is_open => failure.set(Some(error)),

@@ -1,4 +1,4 @@
-//! The answers that take manifests and data files.
+//! Answers the questions that need manifests and data files.
 
 use std::collections::BTreeMap;
 
@@ -18,15 +18,15 @@ use crate::protocol::{
 #[derive(Default)]
 pub struct Engine {
     session: Session,
-    /// By the table's name and its version.
+    /// The cached results, keyed by the table's name and its version.
     results: Kept<(String, String), Results>,
 }
 
 #[derive(Default)]
 struct Results {
-    /// By point in history.
+    /// The snapshot's contents, keyed by point in history.
     contents: Kept<String, Contents>,
-    /// The numbers of some of its files.
+    /// The numbers, in `contents`, of the files that a question selects.
     numbers: Kept<Heavy, Vec<usize>>,
     partitions: Kept<String, Vec<PartitionInfo>>,
     chunks: Kept<Heavy, Vec<Chunk>>,
@@ -59,7 +59,7 @@ impl Answerer for Engine {
     }
 }
 
-/// The two points of `pair`. A snapshot with no parent is compared with an empty table.
+/// Resolves the two points of `pair`. A snapshot with no parent is compared with an empty table.
 pub(super) fn ends(table: &Table, pair: &Pair) -> Result<(Option<At>, At)> {
     let to = point(table, &pair.to)?;
     if !pair.from.trim().is_empty() {
@@ -74,8 +74,8 @@ pub(super) fn ends(table: &Table, pair: &Pair) -> Result<(Option<At>, At)> {
     }
 }
 
-/// The numbers of the files of `manifest`, or of all, whose path holds `search` or whose partition
-/// it is.
+/// Returns the numbers of the files whose path contains `search`, or whose partition equals it.
+/// Unless `manifest` is empty, only that manifest's files are searched.
 fn matching(table: &Table, contents: &Contents, manifest: &str, search: &str) -> Vec<usize> {
     let own = contents.manifests().iter().find(|(info, _)| info.path == manifest);
     let in_partition = |file| {

@@ -31,7 +31,7 @@ pub fn by_size(contents: &Contents) -> Result<Vec<PartitionInfo>> {
     Ok(all)
 }
 
-/// `partitions` are largest first.
+/// Builds the layout. `partitions` must be sorted largest first.
 pub fn of(table: &Table, contents: &Contents, partitions: &[PartitionInfo]) -> Layout {
     let tile = |label: String, is_rest, some: &[PartitionInfo]| Tile {
         label,

@@ -30,7 +30,7 @@ fn say(value: &impl Serialize) -> Result<Answer> {
     Ok(Answer(serde_json::to_string(value).map_err(Error::internal)?, JsValue::UNDEFINED))
 }
 
-/// The page of `all` that `request` asks for, with each item as `describe` gives it.
+/// Returns the page of `all` that `request` asks for, with each item mapped by `describe`.
 fn page_of<'a, T, U: Serialize>(
     request: &Request,
     all: &'a [T],
@@ -40,7 +40,7 @@ fn page_of<'a, T, U: Serialize>(
     say(&Page { total: all.len(), is_whole: true, items: items.collect::<Result<_>>()? })
 }
 
-/// The last result of some work, which the pages of a list share.
+/// A cache of one result, which the pages of a list share.
 struct Kept<K, V>(Option<(K, V)>);
 
 impl<K, V> Default for Kept<K, V> {

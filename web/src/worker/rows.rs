@@ -17,7 +17,7 @@ use super::session::{column, point};
 use super::{Answer, say};
 use crate::protocol::{Column, PAGE, Page, Row, RowsOf};
 
-/// The most characters of a value that are shown. A download has them all.
+/// The maximum number of characters of a value that are shown. A download has the whole value.
 const LONGEST_CELL: usize = 1000;
 
 /// How many files are opened ahead.
@@ -88,7 +88,7 @@ fn text_of(batch: &RecordBatch, schema: &Schema) -> Result<Vec<Vec<Cell>>> {
 pub struct Cursor {
     schema: Schema,
     rest: Option<BoxStream<'static, Result<RecordBatch>>>,
-    /// Each with the number of its first row.
+    /// The batches and errors so far, each with the number of its first row.
     read: Vec<(usize, Result<RecordBatch>)>,
     total: usize,
 }
@@ -103,7 +103,7 @@ impl Cursor {
                     true => Err(Error::corrupt("the file cannot be decoded").at(task.file.path)),
                     false => scan.read(vec![task]),
                 };
-                // A stream ends at its first error, so each file has its own.
+                // A stream ends at its first error, so each file has its own stream.
                 let files = stream::iter(tasks).map(move |task| match read(task) {
                     Ok(batches) => batches.into_future(),
                     Err(error) => stream::iter([Err(error)]).boxed().into_future(),
@@ -155,8 +155,9 @@ fn shortened(cell: Cell) -> Cell {
     })
 }
 
-/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. One that
-/// splits at semicolons or tabs sees no quotes inside a line, so a cell can start there too.
+/// Guards against CSV injection. A spreadsheet runs a cell that starts like a formula, unless an
+/// apostrophe comes first. A spreadsheet that splits at semicolons or tabs ignores quotes inside a
+/// line, so a cell can start after those characters too.
 fn defused(text: &str) -> String {
     let mut safe = String::from(if text.starts_with(['\t', '\r', '\n']) { "'" } else { "" });
     for part in text.split_inclusive([';', '\t', '\r', '\n']) {
@@ -180,7 +181,8 @@ fn push_line(csv: &mut String, cells: impl Iterator<Item = (Cell, bool)>) {
     csv.push_str("\r\n");
 }
 
-/// All of `rows` as a CSV file. Unlike the screen, it fails if any cannot be read.
+/// Returns all of `rows` as a CSV file. Unlike the grid on screen, it fails if any row cannot be
+/// read.
 pub async fn download(rows: Rows) -> Result<Answer> {
     let (schema, columns, parts) = (rows.schema()?, rows.columns()?, Array::new());
     let blob = |parts: &Array| {
@@ -189,12 +191,12 @@ pub async fn download(rows: Rows) -> Result<Answer> {
         let made = Blob::new_with_str_sequence_and_options(parts, &options);
         made.map(JsValue::from).map_err(|_| Error::io("the browser has no room for the file"))
     };
-    // Without the mark, Excel does not take the file for UTF-8.
+    // Without the byte order mark, Excel does not read the file as UTF-8.
     let (mut csv, mut count) = ("\u{feff}".to_owned(), 0);
     push_line(&mut csv, columns.iter().map(|column| (Some(column.name.clone()), false)));
     let mut batches = rows.batches().await?;
     loop {
-        // A string loses a leading mark on its way to JavaScript, and bytes do not.
+        // Pass bytes, because a string loses a leading byte order mark on its way to JavaScript.
         parts.push(&blob(&Array::of1(&js_sys::Uint8Array::from(
             std::mem::take(&mut csv).as_bytes(),
         )))?);

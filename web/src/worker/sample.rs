@@ -25,7 +25,7 @@ const SCHEMA: &str =
 /// 2026-03-01, in milliseconds since the epoch.
 const START_MS: i64 = 1_772_323_200_000;
 
-/// Each place, and up to which of 100 draws it takes.
+/// Each city, with its cumulative percentage of the orders.
 const PLACES: [(&str, u64); 7] = [
     ("tokyo", 34),
     ("lima", 56),
@@ -40,7 +40,7 @@ const PRODUCTS: [&str; 6] = ["parka", "crampons", "thermos", "ice axe", "lantern
 struct Shop {
     table: Table,
     context: Context,
-    /// The next order, which is also the next offset of the made-up topic.
+    /// The id of the next order, which is also the next offset of the made-up topic.
     next: u64,
 }
 

@@ -1,4 +1,4 @@
-//! The open table, and the answers that its metadata file gives.
+//! The open table, and the answers that need only its metadata file.
 
 use std::sync::Arc;
 
@@ -19,11 +19,11 @@ pub struct Session {
     server: Arc<ServerCatalog>,
     folder: Option<Arc<dyn Catalog>>,
     pub(super) sample: Option<Arc<dyn Catalog>>,
-    /// By the name that the page uses.
+    /// The open table, keyed by the name that the page uses.
     table: Kept<String, Table>,
     /// The version that the page last said it shows.
     told: String,
-    /// By metadata file.
+    /// The timeline, keyed by table name and metadata file.
     timeline: Kept<String, Timeline>,
 }
 
@@ -75,7 +75,8 @@ impl Session {
         }
     }
 
-    /// The table of `request`, at least as new as the page shows it.
+    /// Returns the table of `request`, at a version at least as new as the version that the page
+    /// shows.
     pub(super) async fn table(&mut self, request: &Request) -> Result<&mut Table> {
         let (address, mut is_new) = (self.address(request), false);
         let load = async {

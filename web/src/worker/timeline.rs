@@ -7,7 +7,7 @@ use calve_table::inspect::{self, SnapshotId};
 
 use crate::protocol::{Commit, Graph, LANES, Sample};
 
-/// The most points of a chart.
+/// The maximum number of points in a chart.
 const SAMPLES: usize = 300;
 
 /// How many refs, and how many snapshots, are suggested.
@@ -30,7 +30,8 @@ impl Timeline {
         let snapshots = inspect::snapshots(table);
         let mut left = HashSet::<_>::from_iter(snapshots.iter().map(|s| s.snapshot_id));
         let main = table.metadata().current_snapshot().map(|head| SnapshotId(head.snapshot_id()));
-        // The snapshot that each lane leads down to. The first is kept for the main branch.
+        // For each lane, the snapshot that it leads down to. The first lane is reserved for the
+        // main branch.
         let mut lanes: Vec<Option<SnapshotId>> = vec![None];
         let mut commits = Vec::with_capacity(snapshots.len());
         for snapshot in snapshots.into_iter().rev() {

@@ -1,4 +1,4 @@
-//! The changes that the page can make. Each goes through the same commit loop as the binary's.
+//! The changes that the page can make. Each goes through the same commit loop as in the binary.
 
 use calve_browser::Text;
 use calve_core::{Error, Result};
@@ -10,7 +10,8 @@ use web_sys::Blob;
 
 use crate::protocol::Write;
 
-/// A file is held whole in memory, of which a browser gives little.
+/// The size limit of an appended file. The file is held whole in memory, and a browser allows
+/// little memory.
 const LARGEST_FILE: f64 = (256 << 20) as f64;
 
 pub async fn apply(table: &mut Table, change: &Write, attachment: JsValue) -> Result<String> {

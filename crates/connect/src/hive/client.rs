@@ -1,4 +1,4 @@
-//! The connection to a metastore, or to the first of several that answers.
+//! The connection to a metastore. If several are listed, the first that answers is used.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use super::thrift::{self, Record};
 use crate::network::CONNECT_TIMEOUT;
 use crate::settings::{Settings, without_secrets};
 
-/// A connection that has been idle for longer may have been closed, so it is not used again.
+/// A connection that has been idle for longer than this may have been closed, so it is not reused.
 const LONGEST_IDLE: Duration = Duration::from_secs(20);
 
 type Connection = BufReader<TcpStream>;
@@ -24,7 +24,8 @@ pub(super) struct Client {
     idle: Mutex<Option<(Connection, Instant)>>,
 }
 
-/// An exception of the metastore's: its place among those that the method declares, and its message.
+/// An exception that the metastore threw: its field id in the method's `throws` list, and its
+/// message.
 pub(super) struct Thrown(pub i16, pub String);
 
 impl From<Thrown> for Error {
@@ -89,7 +90,8 @@ impl Client {
             .with_hint("A metastore that needs Kerberos or TLS is not supported."))
     }
 
-    /// The answer, whose field 0 is the result. After an `Err`, the call may have had its effect.
+    /// Calls `method`, and returns the answer, whose field 0 is the result. After an outer `Err`,
+    /// the call may still have taken effect.
     pub async fn call(&self, method: &str, arguments: Record) -> Result<Result<Record, Thrown>> {
         let idle =
             self.idle.lock().await.take().filter(|(_, since)| since.elapsed() < LONGEST_IDLE);

@@ -8,7 +8,7 @@ use calve_core::{Error, Result};
 use super::client::Client;
 use super::thrift::{Record, Value};
 
-// Of the enums `LockType`, `LockLevel` and `LockState`.
+// Values of the Thrift enums `LockType`, `LockLevel` and `LockState`.
 const EXCLUSIVE: i32 = 3;
 const TABLE: i32 = 2;
 const ACQUIRED: i32 = 1;
@@ -16,7 +16,7 @@ const WAITING: i32 = 2;
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(180);
 
-/// A lock that has been asked for. It must be released, whether or not it was got.
+/// A lock that has been requested. It must be released, whether or not it was acquired.
 pub(super) struct Lock<'a> {
     client: &'a Client,
     place: (&'a str, &'a str),
@@ -40,15 +40,15 @@ impl<'a> Lock<'a> {
         Ok(self.client.call(method, Record::of(1, Record::of(1, id))).await??.record(0))
     }
 
-    /// All the locks on the table.
+    /// Lists all the locks on the table.
     async fn shown(&self) -> Result<Vec<Record>> {
         let table = Record::of(1, self.place.0).with(2, self.place.1);
         let answer = self.client.call("show_locks", Record::of(1, table)).await??;
         Ok(answer.record(0).items(1).iter().map(Value::record).collect())
     }
 
-    /// Waits for the lock. Unless the user has set a `limit`, running out of time is an outage that
-    /// passes, since a dead writer's lock outlasts the default wait.
+    /// Waits for the lock. Unless the user has set a `limit`, a timeout is a transient error,
+    /// because a dead writer's lock outlasts the default wait.
     pub async fn acquire(&mut self, limit: Option<Duration>) -> Result<()> {
         let patience = limit.unwrap_or(DEFAULT_PATIENCE);
         let component =
@@ -66,7 +66,7 @@ impl<'a> Lock<'a> {
         let (start, mut waits) = (Instant::now(), waits.build());
         while answer.is(2, WAITING) && start.elapsed() < patience {
             tokio::time::sleep(waits.next().unwrap_or_default()).await;
-            // This counts as a heartbeat too.
+            // `check_lock` counts as a heartbeat too.
             answer = self.about("check_lock").await?;
         }
         if answer.is(2, ACQUIRED) {
@@ -81,7 +81,7 @@ impl<'a> Lock<'a> {
         Err(if limit.is_some() { error } else { error.transient(None) })
     }
 
-    /// Fails if the lock has been lost, and else starts its time anew.
+    /// Fails if the lock has been lost, and otherwise restarts its timeout.
     pub async fn heartbeat(&self) -> Result<()> {
         self.about("heartbeat").await.map(drop)
     }

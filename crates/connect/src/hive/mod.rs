@@ -1,4 +1,4 @@
-//! The Hive Metastore, versions 3 and 4. The numbers are those of fields in its Thrift interface.
+//! The Hive Metastore, versions 3 and 4. The bare numbers in this module are Thrift field ids.
 
 mod client;
 mod lock;
@@ -20,7 +20,7 @@ use thrift::{Record, Value};
 use crate::address::absolute_location;
 use crate::settings::Settings;
 
-/// How many tables' records are asked for at once.
+/// How many table records are requested at once.
 const BATCH: usize = 100;
 
 pub(crate) struct Metastore {
@@ -29,11 +29,12 @@ pub(crate) struct Metastore {
     locks: bool,
     lock_patience: Option<Duration>,
     is_for_hive: bool,
-    /// Whether the metastore fails on a change that has a condition, as Hive 4.0 does on Derby.
+    /// Whether the metastore fails on a conditional `alter_table`, as Hive 4.0 does on Derby.
     fails_on_condition: AtomicBool,
 }
 
-/// The metastore keeps names in lower case, and compares those of locks as they are.
+/// Returns the database and the table name in lower case. The metastore stores names in lower case,
+/// but compares the names in locks exactly.
 fn parts(name: &TableName) -> Result<(String, String)> {
     match name.split()? {
         ([database], table) => Ok((database.to_lowercase(), table.to_lowercase())),
@@ -74,7 +75,8 @@ impl Metastore {
         }
     }
 
-    /// The folder of a database, which is created with `properties` if it is missing.
+    /// Returns the folder of a database, and creates the database with `properties` if it is
+    /// missing.
     async fn database_folder(
         &self,
         name: &str,
@@ -87,7 +89,7 @@ impl Metastore {
         if !self.locks {
             return self.create_database(name, properties).await;
         }
-        // Of two calls that create one database at once, the loser deletes the winner's folder.
+        // If two calls create the same database at once, the loser deletes the winner's folder.
         let mut lock = Lock::new(&self.client, name, "calve_new_database");
         let folder = match lock.acquire(self.lock_patience).await {
             Ok(()) => self.create_database(name, properties).await,
@@ -97,7 +99,7 @@ impl Metastore {
         folder
     }
 
-    /// The folder of a database that another writer may have just created.
+    /// Creates a database, unless another writer has just done so, and returns its folder.
     async fn create_database(
         &self,
         name: &str,
@@ -115,8 +117,9 @@ impl Metastore {
         Ok(found.map_err(|missing| created.err().unwrap_or(missing))?.record(0).text(3))
     }
 
-    /// Does the swap under `lock`. The metastore does not tie a change to its lock, so only the
-    /// condition keeps one that arrives late from replacing later commits. Hive 3.1 ignores it.
+    /// Performs the swap under `lock`. The metastore does not tie a request to its lock, so only
+    /// the condition keeps a delayed request from overwriting later commits. Hive 3.1 ignores the
+    /// condition.
     async fn replace_locked(&self, swap: &Swap<'_>, lock: &Lock<'_>) -> Result<Swapped> {
         let has_condition = !self.fails_on_condition.load(Ordering::Relaxed);
         match self.replace(swap, Some(lock), has_condition).await? {
@@ -131,8 +134,8 @@ impl Metastore {
         }
     }
 
-    /// Does the swap, under `lock` if there is one. With `has_condition`, it asks the metastore to
-    /// check that the table is still at its base.
+    /// Performs the swap, under `lock` if there is one. With `has_condition`, asks the metastore to
+    /// check that the table is still at the swap's base.
     async fn replace(
         &self,
         swap: &Swap<'_>,
@@ -150,7 +153,8 @@ impl Metastore {
         let record = record::updated(found.unwrap_or_else(new), swap, self.is_for_hive);
         if swap.base.is_some_and(|base| base.metadata.schema() != swap.next.schema()) {
             // The metastore compares columns by position, and so refuses most drops and moves. This
-            // lasts for the connection. If it is refused, the change may still pass.
+            // setting turns the check off for the connection. If the setting is refused, the schema
+            // change may still pass.
             let setting = Record::of(1, "hive.metastore.disallow.incompatible.col.type.changes");
             let _ = self.client.call("setMetaConf", setting.with(2, "false")).await?;
         }
@@ -171,7 +175,8 @@ impl Metastore {
                 self.client.call("alter_table_with_environment_context", arguments).await
             }
         };
-        // The metastore repeats a call that fails inside it, so even its refusal proves nothing.
+        // The metastore retries a call that fails internally, so even a refusal does not prove that
+        // nothing landed.
         Ok(match answer {
             Ok(Ok(_)) => Swapped::Yes,
             Ok(Err(Thrown(id, message)))
@@ -191,7 +196,7 @@ impl Metastore {
 
 #[async_trait]
 impl Pointers for Metastore {
-    /// Nothing shows whether the metastore checks a change's condition.
+    /// Always true, because nothing shows whether the metastore checks a request's condition.
     fn may_fork(&self) -> bool {
         true
     }
@@ -227,7 +232,7 @@ impl Pointers for Metastore {
         let mut lock = Lock::new(&self.client, &database, &table);
         let swapped = match lock.acquire(self.lock_patience).await {
             Ok(()) => match self.replace_locked(&swap, &lock).await {
-                // If the lock was lost meanwhile, another writer may have gone over this commit.
+                // If the lock was lost meanwhile, another writer may have overwritten this commit.
                 Ok(Swapped::Yes) => {
                     Ok(lock.heartbeat().await.map_or_else(Swapped::Unknown, |()| Swapped::Yes))
                 }

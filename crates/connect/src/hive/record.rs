@@ -17,7 +17,7 @@ pub(super) const PARAMETERS: i16 = 9;
 
 pub(super) const METADATA_LOCATION: &str = "metadata_location";
 
-/// The metastore's limit.
+/// The metastore's limit on the length of a table parameter.
 const LONGEST_PARAMETER: usize = 32_672;
 
 const WITH_ZONE: &str = "timestamp with local time zone";
@@ -38,7 +38,7 @@ pub(super) fn new_table(database: &str, table: &str, owner: &str, now_ms: i64) -
         .with(12, "EXTERNAL_TABLE")
 }
 
-/// `zoned` is the name for a time with a zone.
+/// Returns Hive's name for `ty`. `zoned` is the name to use for a timestamp with a time zone.
 fn hive_type(ty: &Type, zoned: &str) -> String {
     use PrimitiveType as T;
     match ty {
@@ -68,7 +68,8 @@ fn hive_type(ty: &Type, zoned: &str) -> String {
 }
 
 fn storage(old: &Record, next: &TableMetadata, is_for_hive: bool) -> Record {
-    // Spark's own client does not know the zoned type, so it is only kept, never brought in.
+    // Spark's own client does not know the zoned type, so it is used only in a table that already
+    // has it.
     let has_zones = old.items(1).iter().any(|column| column.record().text(2).contains(WITH_ZONE));
     let columns = next.schema().as_struct().fields().iter().map(|field| {
         let ty = hive_type(&field.field_type, if has_zones { WITH_ZONE } else { "timestamp" });
@@ -92,7 +93,8 @@ fn storage(old: &Record, next: &TableMetadata, is_for_hive: bool) -> Record {
     record.with(4, output.as_str()).with(5, false).with(6, 0).with(7, serde)
 }
 
-/// The parameters that describe the table's state. Those without a value are removed.
+/// Returns the table parameters that describe the new version. A parameter whose value is `None` is
+/// to be removed.
 fn state(
     Swap { base, next, location, .. }: &Swap<'_>,
     is_for_hive: bool,
@@ -133,7 +135,8 @@ fn state(
     ]
 }
 
-/// `table` after `swap`. `for_hive` says whether Hive itself is to query it, if the table does not.
+/// Returns the record `table` as it is after `swap`. `for_hive` says whether Hive itself will query
+/// the table, unless the table property `engine.hive.enabled` decides that.
 pub(super) fn updated(table: Record, swap: &Swap<'_>, for_hive: bool) -> Record {
     let mut parameters = table.map(PARAMETERS);
     let stated = swap

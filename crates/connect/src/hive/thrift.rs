@@ -1,7 +1,7 @@
 //! Thrift's binary protocol, as untyped values.
 //!
-//! A commit reads a table's record and writes it back. Untyped, it keeps the fields of every
-//! version of the metastore, which generated code would drop.
+//! A commit reads a table's record and writes it back. Untyped values keep the fields of every
+//! version of the metastore, whereas generated code would drop the fields that it does not know.
 
 use std::collections::BTreeMap;
 use std::io::{Error, ErrorKind, Result};
@@ -33,7 +33,8 @@ pub(super) enum Value {
     Fixed(u8, Vec<u8>),
     Text(Vec<u8>),
     Record(Record),
-    /// A list, a set or a map: its type, the types of its items, and those in a row.
+    /// A list, a set or a map: its type, the types of its items, and the items. A map's keys and
+    /// values alternate.
     Many(u8, Vec<u8>, Vec<Value>),
 }
 
@@ -207,8 +208,8 @@ where
     .boxed()
 }
 
-/// Calls `method`. In the answer, field 0 is the result and any other a declared exception. A
-/// failure of the server itself is field -1.
+/// Calls `method`. In the answer, field 0 is the result, and any other field is a declared
+/// exception. A failure of the server itself is returned as field -1.
 pub(super) async fn call(
     connection: &mut (impl AsyncRead + AsyncWrite + Send + Unpin),
     method: &str,

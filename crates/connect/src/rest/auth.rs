@@ -1,4 +1,5 @@
-//! The `Authorization` of a catalog's requests: a fixed one, or a token that is kept fresh.
+//! The `Authorization` header of a catalog's requests: a fixed value, or an OAuth2 token that is
+//! kept fresh.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,7 @@ use crate::settings::Settings;
 #[derive(Deserialize)]
 struct Token {
     access_token: String,
-    /// A number, or from some servers its text.
+    /// The token's lifetime in seconds. Some servers send the number as a string.
     #[serde(default)]
     expires_in: serde_json::Value,
 }
@@ -93,7 +94,8 @@ impl Auth {
         Ok(Self { signs, grant, held: Mutex::new(header.map(|header| (header, None))) })
     }
 
-    /// The header, if there is one. It is other than `refused` if another can be had.
+    /// Returns the header, if there is one. If the cached header is `refused`, fetches a new token
+    /// where that is possible.
     pub async fn header(&self, http: &Http, refused: Option<&str>) -> Result<Option<String>> {
         let mut held = self.held.lock().await;
         let is_good = |(header, renewal): &(String, Option<Instant>)| {
@@ -104,7 +106,7 @@ impl Auth {
             let asked = Instant::now();
             let token: Token = match async { http.success(&http.send(grant, None).await?) }.await {
                 Ok(token) => token,
-                // The old one may outlast the outage.
+                // The old token may stay valid until the outage ends.
                 Err(_) if refused.is_none() && held.is_some() => {
                     return Ok(held.clone().map(|(header, _)| header));
                 }

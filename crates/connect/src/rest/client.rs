@@ -1,4 +1,4 @@
-//! The routes of a REST catalog, as its `/config` says they are.
+//! The client of a REST catalog, with the routes that the catalog's `/config` defines.
 
 use calve_core::{Error, ErrorKind, Result, Setting, message};
 use calve_table::TableName;
@@ -26,7 +26,8 @@ struct Config {
 pub(super) struct Client {
     root: String,
     own: Settings,
-    /// Ours, between the server's defaults and its overrides.
+    /// The merged settings: the server's defaults, then the client's settings, then the server's
+    /// overrides.
     agreed: OnceCell<Settings>,
     auth: Auth,
     signer: Option<Signer>,
@@ -86,7 +87,8 @@ impl Client {
         self.agreed.get_or_try_init(ask).await.map_err(|error| error.at(&self.root))
     }
 
-    /// `token` is a table's own. After a refusal, the call is made once more with a new token.
+    /// Sends `call`. `token` is a table's own token, if the catalog gave one. If the credentials
+    /// are refused, the call is repeated once with a new token.
     pub async fn send(&self, mut call: Call, token: Option<String>) -> Result<Reply, Silence> {
         call = call.with("x-iceberg-access-delegation", "vended-credentials")?;
         for (name, value) in &self.agreed.get().unwrap_or(&self.own).0 {

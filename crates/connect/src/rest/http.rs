@@ -1,4 +1,4 @@
-//! Sends a catalog's requests, and repeats those that are safe to repeat.
+//! Sends a catalog's requests, and retries the requests that are safe to repeat.
 
 use std::time::{Duration, SystemTime};
 
@@ -17,7 +17,8 @@ use crate::store::aws;
 
 const RETRIES: usize = 4;
 
-/// A reply that asks for a longer wait is left to the caller, who knows how long it can afford.
+/// A reply that asks for a longer wait than this is returned to the caller, who knows how long it
+/// can afford to wait.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
@@ -57,7 +58,8 @@ pub(super) struct Reply {
 }
 
 impl Reply {
-    /// The error of a parser quotes the text, which may be a credential.
+    /// Parses the body. The parser's own error is dropped, because it quotes the text, which may be
+    /// a credential.
     pub fn json<'a, T: serde::Deserialize<'a>>(&'a self) -> Result<T> {
         serde_json::from_slice(&self.body).map_err(|error| {
             Error::io(format!(
@@ -67,7 +69,7 @@ impl Reply {
         })
     }
 
-    /// The type and the message of an error, as the catalog or a token server gives them.
+    /// Returns the type and the message in an error response from the catalog or a token server.
     pub fn complaint(&self) -> String {
         let said: Value = self.json().unwrap_or_default();
         let places = ["/error/type", "/error/message", "/error", "/error_description", "/message"];
@@ -87,7 +89,7 @@ fn parse_wait(text: &str) -> Option<Duration> {
 /// A request that got no reply.
 pub(super) struct Silence {
     pub error: Error,
-    /// Whether the server may have received it.
+    /// Whether the server may have received the request.
     pub was_sent: bool,
 }
 
@@ -189,7 +191,8 @@ impl Http {
         })
     }
 
-    /// Only a `GET` is repeated after a failure in which the server may have acted.
+    /// Sends `call`, with retries. Only a `GET` is retried after a failure in which the server may
+    /// have acted.
     pub async fn send(&self, call: &Call, signer: Option<&Signer>) -> Result<Reply, Silence> {
         let (is_safe, mut is_first) = (call.method == Method::GET, true);
         let waits = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200));
@@ -200,7 +203,7 @@ impl Http {
                 Ok(Reply { status, retry_after, .. }) => {
                     (*status == 429 || (is_safe && status.is_server_error()), *retry_after)
                 }
-                // Once, for a connection that the server had just closed.
+                // Retry once, in case the server had just closed the connection.
                 Err(silence) => (is_safe && silence.was_sent && is_first, None),
             };
             match waits.next().map(|wait| asked.unwrap_or(wait)) {
@@ -214,7 +217,8 @@ impl Http {
     /// The error that a reply stands for.
     pub fn refusal(&self, reply: &Reply) -> Error {
         let (kind, what) = match reply.status.as_u16() {
-            // A token may come right again, so a stream waits for that.
+            // A refused token may become valid again, so this is an I/O error, which a stream
+            // retries.
             401 | 419 => (ErrorKind::Io, "refused the credentials"),
             403 => (ErrorKind::Io, "denied access"),
             404 => (ErrorKind::NotFound, "answered"),

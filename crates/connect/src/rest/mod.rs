@@ -1,4 +1,4 @@
-//! The REST catalog, by Iceberg's OpenAPI description.
+//! The REST catalog, following Iceberg's OpenAPI specification.
 
 mod auth;
 mod client;
@@ -45,7 +45,7 @@ impl Version<'_> {
     }
 }
 
-/// The way to one table's files.
+/// Access to one table's files, with its vended credentials.
 #[derive(Clone)]
 struct Access {
     files: Files,
@@ -54,7 +54,8 @@ struct Access {
     quiet_at: Option<Instant>,
 }
 
-/// A request that overlapped a commit is taken to last this many times as long, and at least so long.
+/// A request that overlapped a commit is assumed to last this many times as long as the commit, and
+/// at least `MIN_OVERLAP`.
 const OVERLAP_FACTOR: u32 = 4;
 const MIN_OVERLAP: Duration = Duration::from_millis(500);
 
@@ -63,7 +64,8 @@ pub(crate) struct RestCatalog {
     tables: Mutex<BTreeMap<TableName, Access>>,
 }
 
-/// Asks for a table's credentials again. One that is only staged is staged again, by `staging`.
+/// Requests a table's vended credentials again. For a table that is only staged, repeats the
+/// `staging` call.
 async fn renew(client: Arc<Client>, name: TableName, staging: Option<Call>) -> Result<Grant> {
     let load = Call::new(Method::GET, client.table_url(&name).await? + "?snapshots=refs");
     let mut reply = client.send(load, None).await?;
@@ -82,7 +84,7 @@ impl RestCatalog {
         self.tables.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The way to a table's files, with the credentials in `reply`.
+    /// Returns access to a table's files, with the vended credentials in `reply`.
     async fn files(&self, name: &TableName, reply: &Reply, staging: Option<Call>) -> Result<Files> {
         let (grant, settings): (Grant, _) =
             (self.client.http.success(reply)?, self.client.settings().await?);
@@ -108,8 +110,9 @@ impl RestCatalog {
         Ok(files)
     }
 
-    /// What became of a commit that was refused with `reason`. It is a conflict if the table has
-    /// moved: by a commit that took its sequence number, or by a copy that a proxy sent first.
+    /// Returns the outcome of a commit that was refused with `reason`. It is a conflict if the
+    /// table has changed: another commit may have taken the sequence number, or a proxy may have
+    /// sent a duplicate request first.
     async fn after_refusal(
         &self,
         name: &TableName,
@@ -140,7 +143,8 @@ impl Catalog for RestCatalog {
         match reply.status.as_u16() {
             304 => return Ok(known.cloned()),
             404 => {
-                // A gateway with no server behind it says 404 too, as Java does of a lost file.
+                // A 404 need not mean that the table is missing. A gateway with no server behind it
+                // returns 404 too, and so does Java's server for a lost metadata file.
                 let said = reply.complaint();
                 if said.is_empty() || said.starts_with("NotFoundException") {
                     let error = Error::io(self.client.http.refusal(&reply)).at(name);
@@ -180,7 +184,8 @@ impl Catalog for RestCatalog {
         });
         wanted.inspect(|location| body["location"] = json!(location));
         let url = self.client.tables_url(namespace).await?;
-        // Some servers stage a table in a namespace that they lack, and fail at its commit.
+        // Some servers stage a table in a namespace that does not exist, and then fail at the
+        // commit.
         self.client.ensure_namespace(namespace, &BTreeMap::new()).await?;
         let mut reply = self.client.send(Call::post(url.clone(), &body), None).await?;
         if matches!(reply.status.as_u16(), 400 | 406 | 501)
@@ -194,7 +199,8 @@ impl Catalog for RestCatalog {
         }
         let is_staged =
             reply.status.is_success() && reply.json::<Version<'_>>()?.metadata_location.is_none();
-        // Another writer may have come first, which the caller is told as if it had been later.
+        // Another writer may have created the table first. The caller finds that out at the commit,
+        // just as if that writer had come later.
         let existing = if is_staged { None } else { self.load(name, None).await? };
         if let Some(state) = existing {
             let mut staged = Staged::at(state.metadata.location(), state.files.clone());
@@ -226,7 +232,7 @@ impl Catalog for RestCatalog {
         let ((namespace, table), access) = (name.split()?, self.tables().get(name).cloned());
         let Access { files, lease, .. } =
             access.ok_or_else(|| Error::internal("a commit to a table that was never loaded"))?;
-        // Up to Iceberg 1.8, a server takes one snapshot in each removal.
+        // Up to Iceberg 1.8, a server accepts only one snapshot in each `remove-snapshots` update.
         let updates = Vec::from_iter(updates.iter().flat_map(|update| {
             match update {
                 TableUpdate::RemoveSnapshots { snapshot_ids } => Vec::from_iter(
@@ -265,8 +271,9 @@ impl Catalog for RestCatalog {
         })
     }
 
-    /// A server that gives overlapping commits one file, as SeaweedFS does, lets the later one
-    /// replace the earlier. Any other is only asked whether it still has the commit.
+    /// A server that gives overlapping commits the same metadata file name, as SeaweedFS does, lets
+    /// the later commit overwrite the earlier, so this waits for overlapping requests to end. Any
+    /// other server is only asked whether it still has the commit.
     async fn settle(&self, name: &TableName, state: &TableState) -> Result<Option<TableState>> {
         let quiet_at = self.tables().get(name).and_then(|access| access.quiet_at);
         if let Some(quiet_at) = quiet_at.filter(|_| state.has_shared_name()) {

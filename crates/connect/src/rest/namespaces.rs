@@ -26,7 +26,7 @@ struct Identifier {
 }
 
 impl Client {
-    /// Creates a namespace and those above it, as far as they are missing.
+    /// Creates a namespace and its parents, where they are missing.
     pub async fn ensure_namespace(
         &self,
         levels: &[String],
@@ -82,7 +82,8 @@ impl Client {
         } else {
             let tables = self.pages(format!("{}?", self.tables_url(levels).await?)).await?;
             match self.pages(format!("{url}?parent={}&", self.joined(levels).await?)).await {
-                // A catalog of one level, such as Glue, refuses the question.
+                // A catalog with one level of namespaces, such as Glue, refuses to list nested
+                // namespaces.
                 Err(error) if error.kind() != ErrorKind::Io => (tables, Vec::new()),
                 below => (tables, below?),
             }

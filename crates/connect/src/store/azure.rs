@@ -12,7 +12,8 @@ use super::lease::Share;
 use crate::network::{client_options, retries};
 use crate::settings::Settings;
 
-/// A property that Java gives for each account, by its host or its name, and PyIceberg once.
+/// Looks up a property that Java sets per account, by host or by account name, and that PyIceberg
+/// sets once for all accounts.
 fn for_account<'a>(settings: &'a Settings, name: &str, host: &str) -> Option<&'a str> {
     let account = host.split('.').next().unwrap_or_default();
     let names =

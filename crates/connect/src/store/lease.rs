@@ -13,13 +13,14 @@ use serde::Deserialize;
 use super::refusal::carried;
 use crate::settings::Settings;
 
-/// Credentials are renewed after half their life, or after this if they do not state it.
+/// Credentials are renewed after half their lifetime, or after this long if they state no expiry.
 const USUAL_WAIT: Duration = Duration::from_secs(300);
 
-/// A clock that runs ahead must not make every request renew them.
+/// The minimum wait, so that a clock that runs ahead does not make every request renew the
+/// credentials.
 const LEAST_WAIT: Duration = Duration::from_millis(500);
 
-/// The part of a catalog's answer that says how to reach a table's files.
+/// The part of a catalog's response that holds a table's storage settings and vended credentials.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) struct Grant {
@@ -57,9 +58,10 @@ impl Grant {
 type Renew = Box<dyn Fn() -> BoxFuture<'static, Result<Grant>> + Send + Sync>;
 
 pub(crate) struct Lease {
-    /// With the time at which to renew it, or `None` once a store has refused it.
+    /// The current grant, and the time at which to renew it, which is `None` once a store has
+    /// refused the grant.
     held: Mutex<(Grant, Option<Instant>)>,
-    /// Locked, so that requests that find the grant old share one renewal.
+    /// Behind a lock, so that concurrent requests that find the grant stale share one renewal.
     renew: tokio::sync::Mutex<Renew>,
 }
 
@@ -78,12 +80,12 @@ impl Lease {
         *self.held() = (grant, renewal);
     }
 
-    /// The token that the catalog wants for this table, if it has named one.
+    /// The bearer token that the catalog wants for this table's requests, if it sent one.
     pub fn token(&self) -> Option<String> {
         self.held().0.config.as_ref()?.get("token").map(str::to_owned)
     }
 
-    /// The credentials with the longest prefix of `location`.
+    /// Returns the credentials whose prefix is the longest match for `location`.
     pub fn share(self: &Arc<Self>, location: &str) -> Share {
         let (held, plain) =
             (self.held(), location.replacen("s3a:", "s3:", 1).replacen("s3n:", "s3:", 1));
@@ -94,7 +96,7 @@ impl Lease {
     }
 }
 
-/// The part of a lease that serves one prefix.
+/// The credentials in a lease for one location prefix.
 #[derive(Clone)]
 pub(crate) struct Share {
     lease: Arc<Lease>,
@@ -109,7 +111,7 @@ impl Share {
         own.map_or_else(|| shared.clone(), |own| shared.under(&own.config))
     }
 
-    /// Has the next request renew the credentials, since the store has refused them.
+    /// Makes the next request renew the credentials, because the store has refused them.
     pub fn distrust(&self) {
         self.lease.held().1 = None;
     }
@@ -120,7 +122,7 @@ impl Share {
         if due.is_none_or(|due| due <= Instant::now()) {
             match renew().await {
                 Ok(grant) => self.lease.replace(grant),
-                // They may outlast the outage.
+                // The old credentials may stay valid until the outage ends.
                 Err(_) if due.is_some() => {
                     self.lease.held().1 = Some(Instant::now() + 10 * LEAST_WAIT)
                 }
@@ -130,7 +132,7 @@ impl Share {
         Ok(self.held())
     }
 
-    /// A source of the credentials that `read` finds, if it finds any.
+    /// Returns a provider of the credentials that `read` extracts, if it finds any.
     pub(super) fn provider<C: Send + Sync + 'static>(
         share: Option<Self>,
         read: impl Fn(&Settings) -> Option<C> + Send + Sync + 'static,

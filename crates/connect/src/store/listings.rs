@@ -1,12 +1,12 @@
 //! Finds a few names in a local folder, which a stream asks for at every commit.
 //!
-//! A table's metadata folder grows to tens of thousands of files. So on Linux, a large folder that is
-//! asked for again and again is watched for changes instead of being read each time.
+//! A table's metadata folder grows to tens of thousands of files. So on Linux, a large folder that
+//! is listed repeatedly is watched for changes instead of being read each time.
 
 use std::collections::BTreeSet;
 use std::io;
 
-/// The names in `folder` that are `wanted`, and how many it has in all.
+/// Returns the names in `folder` that are `wanted`, and the folder's total number of entries.
 pub(super) fn read_names(
     folder: &str,
     wanted: fn(&str) -> bool,

@@ -9,7 +9,7 @@ use object_store::local::LocalFileSystem;
 
 use super::listings::Listings;
 
-/// Every write is synced, with its folder, before it is reported.
+/// The local file system. Every write is synced, with its folder, before it returns.
 pub(crate) struct LocalStorage {
     store: Arc<LocalFileSystem>,
     listings: Arc<Listings>,
@@ -43,7 +43,8 @@ impl Storage for LocalStorage {
             || (real(a).is_some() && real(a) == real(b))
     }
 
-    /// The store's own listing also asks for the size of every file, which is far slower.
+    /// Reads the folder directly. The store's own listing also gets the size of every file, which
+    /// is far slower.
     fn list_quickly(&self, folder: &str, wanted: fn(&str) -> bool) -> Option<QuickListing> {
         let (folder, listings) = (local_path(folder)?.to_owned(), self.listings.clone());
         Some(Box::pin(async move {
@@ -92,7 +93,7 @@ pub(crate) fn location_of(path: &str) -> Result<String> {
     Ok(format!("file://{text}"))
 }
 
-/// Removes `folder` and the folders in it, as far as they hold no file.
+/// Removes `folder` and its subfolders, except any that hold a file.
 pub(crate) fn remove_empty(folder: &Path) {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     entries

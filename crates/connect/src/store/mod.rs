@@ -27,7 +27,7 @@ use remote::Remote;
 use crate::network::{client_options, retries};
 use crate::settings::{Settings, without_secrets};
 
-/// S3's limit, which serves the others too.
+/// S3's minimum part size, which suits the other stores too.
 const LEAST_PART: usize = 5 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -75,7 +75,8 @@ impl Bucket {
         Ok((Self { service, authority }, key))
     }
 
-    /// A name node is the same under its host's name and under its address.
+    /// Whether both are the same bucket. An HDFS name node is the same under its host name and
+    /// under its IP address.
     fn is_same(&self, other: &Self) -> bool {
         let addresses = |Self { authority, .. }: &Self| {
             let found = authority
@@ -144,7 +145,7 @@ fn hdfs(location: &str, settings: &Settings) -> Result<Arc<dyn ObjectStore>> {
         settings.0.iter().filter_map(|(name, value)| Some((name.strip_prefix("hadoop.")?, value)));
     // A location with no host is in the configuration's default file system.
     let host = location.split_once("://").and_then(|(_, rest)| rest.split('/').next());
-    // A lone name node has none to fail over to, which the client would wait minutes for.
+    // A single name node has no standby, and the client would spend minutes trying to fail over.
     let is_lone = host.is_some_and(|host| host.contains(':'));
     let attempts = is_lone.then_some(("dfs.client.failover.max.attempts", "3"));
     let config = attempts.into_iter().chain(own.map(|(name, value)| (name, value.as_str())));
@@ -165,7 +166,7 @@ fn hdfs(_: &str, _: &Settings) -> Result<Arc<dyn ObjectStore>> {
     Err(Error::unsupported("hdfs:// needs a build with the feature `hdfs`"))
 }
 
-/// By bucket, and by the prefix of the vended credentials that it uses.
+/// The clients, by bucket and by the prefix of the vended credentials that each client uses.
 type Clients = HashMap<(Bucket, Option<String>), Arc<dyn ObjectStore>>;
 
 pub(crate) struct Stores {
@@ -176,7 +177,8 @@ pub(crate) struct Stores {
 }
 
 impl Stores {
-    /// `lease` has what a catalog has vended for one table, which wins over `settings`.
+    /// Creates the storage. `lease` holds the credentials that a catalog has vended for one table,
+    /// which override `settings`.
     pub fn shared(settings: Settings, lease: Option<Arc<Lease>>) -> Arc<dyn Storage> {
         Arc::new(Self { local: LocalStorage::new(), settings, lease, clients: Mutex::default() })
     }
@@ -234,8 +236,8 @@ impl Storage for Stores {
     }
 }
 
-/// HDFS, and some stores that stand in for S3, have folders. They delete only one that is empty, so the
-/// innermost go first.
+/// Removes an empty folder tree. HDFS and some S3-compatible stores have real folders, and delete a
+/// folder only if it is empty, so the innermost folders go first.
 async fn remove_empty(Place { store, path, .. }: &Place) -> object_store::Result<()> {
     let (mut folders, mut listed) = (vec![path.clone()], 0);
     while let Some(folder) = folders.get(listed) {
@@ -244,7 +246,7 @@ async fn remove_empty(Place { store, path, .. }: &Place) -> object_store::Result
         listed += 1;
     }
     for folder in folders.iter().rev() {
-        // Where there are no folders, an object may have the same name.
+        // In a store with no folders, an object may have the same name as the folder.
         if store.head(folder).await.is_ok_and(|object| object.size > 0) {
             continue;
         }

@@ -1,4 +1,4 @@
-//! Sends a file's parts in the background, so that its writer goes on encoding.
+//! Uploads a file's parts in the background, so that the writer can continue encoding.
 
 use std::fmt;
 
@@ -11,10 +11,10 @@ use tokio::task::JoinSet;
 
 use super::refusal::{Explainer, carried};
 
-/// More than this is cut into equal parts, each of over half as much.
+/// A larger payload is cut into equal parts, each over half this size.
 pub(super) const LARGEST_PART: usize = 12 << 20;
 
-/// The bytes that all writers have left on their way to stores.
+/// Limits the bytes that all writers together have in flight to stores.
 static IN_FLIGHT: Semaphore = Semaphore::const_new(48 << 20);
 
 pub(super) struct Parts {
@@ -57,7 +57,7 @@ fn flatten(joined: Result<Result<()>, tokio::task::JoinError>) -> Result<()> {
 
 #[async_trait]
 impl MultipartUpload for Parts {
-    /// The future ends when the part is on its way. A failure shows in a later call.
+    /// The future completes when the part's upload has started. A later call reports any failure.
     fn put_part(&mut self, payload: PutPayload) -> UploadPart {
         if let Err(error) =
             std::iter::from_fn(|| self.sending.try_join_next()).try_for_each(flatten)

@@ -1,8 +1,8 @@
 //! Says in a few words why a store failed.
 //!
-//! The client's own errors quote the request's URL and the whole reply, and either may hold a token.
-//! The client gives a reply's status only in that text, so this module alone reads it, and turns it
-//! into a typed error.
+//! The client's own errors quote the request's URL and the whole reply, and either may hold a
+//! token. The client reports a reply's status only in that text, so this module alone parses the
+//! text, and turns it into a typed error.
 
 use calve_core::Error;
 use object_store::Error as StoreError;
@@ -17,7 +17,7 @@ pub(super) struct Explainer {
     pub share: Option<Share>,
 }
 
-/// Carries `error` through a store, with its kind and its hint.
+/// Wraps `error` so that it passes through `object_store` with its kind and its hint.
 pub(super) fn carried(error: Error) -> StoreError {
     StoreError::Generic { store: "calve", source: Box::new(error) }
 }
@@ -51,7 +51,7 @@ impl Explainer {
         let (status, code) = (between(&said, "status code: ", ":"), between(&said, "<Code>", "<"));
         let answer = Vec::from_iter(status.into_iter().chain(code)).join(", ");
         let is_expired = matches!(code, Some("ExpiredToken" | "InvalidToken"));
-        // A listing's refusal has no kind of its own.
+        // A denied listing has no error variant of its own, so the status is checked too.
         let is_denied = matches!(
             error,
             StoreError::PermissionDenied { .. } | StoreError::Unauthenticated { .. }

@@ -31,7 +31,7 @@ impl Remote {
         Self { inner, explainer: Explainer { bucket, share }, enforces: OnceCell::new() }
     }
 
-    /// A web server can only be asked for files.
+    /// Fails for a web server, which can only be read, and not listed or written.
     fn check_not_web(&self) -> Result<()> {
         match self.explainer.bucket.service {
             Service::Http | Service::Https => Err(Error::NotSupported {
@@ -41,7 +41,8 @@ impl Remote {
         }
     }
 
-    /// Whether a file beside `path` can be created only once. Some stores ignore the condition.
+    /// Checks, with a probe file beside `path`, that the store enforces create-if-absent. Some
+    /// stores ignore the condition.
     async fn try_condition(&self, path: &Path) -> Result<bool> {
         let probe = Path::parse(format!("{path}.{}.probe", uuid::Uuid::new_v4()))?;
         self.inner.put(&probe, "probe".into()).await?;
@@ -60,7 +61,7 @@ impl Remote {
         payload: PutPayload,
         options: PutOptions,
     ) -> Result<PutResult> {
-        // HDFS does it with a rename, which never overwrites.
+        // HDFS needs no check: it creates a file with a rename that never overwrites.
         if options.mode == PutMode::Create
             && self.explainer.bucket.service != Service::Hdfs
             && !*self.enforces.get_or_try_init(|| self.try_condition(path)).await?

@@ -1,7 +1,7 @@
 //! Keeps some names of a folder up to date from inotify's events.
 //!
 //! The kernel queues an event before the call that caused it returns, so the names are as fresh as
-//! those of a listing. That holds only where every change goes through this kernel.
+//! a listing would be. That holds only if every change to the folder goes through this kernel.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
@@ -17,10 +17,10 @@ use super::listings::read_names;
 /// A folder of fewer files takes well under a millisecond to read.
 const MIN_FILES: usize = 500;
 
-/// A load reads a folder up to twice, and closing a watch would cost it more than that.
+/// A load reads a folder up to twice, and closing a watch would cost more than those reads.
 const READS_BEFORE_WATCH: u32 = 3;
 
-/// A user's processes may have 128 in all, by default.
+/// By default, a user's processes may have 128 inotify instances in total.
 const MAX_WATCHES: usize = 8;
 
 /// The magic numbers of ext4, XFS, Btrfs, ZFS, F2FS, tmpfs and overlayfs.
@@ -32,7 +32,7 @@ pub(super) struct Watches(Mutex<HashMap<String, Folder>>);
 
 #[derive(Default)]
 struct Folder {
-    /// How often it has been read and found large.
+    /// How many times the folder has been read and found large.
     slow_reads: u32,
     watch: Option<Watch>,
 }
@@ -72,7 +72,7 @@ impl Watches {
 }
 
 impl Watch {
-    /// A watch of `folder`, if it can have one that misses nothing.
+    /// Starts to watch `folder`. Returns `None` if a watch is not possible, or could miss changes.
     fn start(folder: &str, wanted: fn(&str) -> bool) -> Option<Self> {
         let (id, kind) = (id_of(folder).ok()?, rustix::fs::statfs(folder).ok()?.f_type as u32);
         LOCAL_FILE_SYSTEMS.contains(&kind).then_some(())?;
@@ -82,7 +82,8 @@ impl Watch {
         Some(Self { events, id, names: read_names(folder, wanted).ok()?.0 })
     }
 
-    /// Takes in the events so far. Gives `None` if some were dropped, or the folder has gone.
+    /// Applies the queued events. Returns `None` if some events were dropped, or the folder is
+    /// gone.
     fn updated(mut self, folder: &str, wanted: fn(&str) -> bool) -> Option<Self> {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(&self.events, &mut buffer);

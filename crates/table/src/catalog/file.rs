@@ -1,4 +1,4 @@
-//! A table named by one of its metadata files. It never changes.
+//! A read-only table that is opened from one metadata file, with no catalog (Java's static table).
 
 use std::sync::Arc;
 
@@ -27,11 +27,11 @@ impl MetadataFileCatalog {
     }
 }
 
-/// Reads the metadata file at `location`. If it lies in the `metadata` folder of a table that was
-/// copied or moved, the table's files are looked for there too.
+/// Parses the metadata file at `location`. If the file is in the `metadata` folder of a table that
+/// was copied or moved, the table's other files are resolved against the new folder too.
 pub(super) fn open(bytes: &[u8], location: &str, files: &Files) -> Result<TableState> {
     let metadata = TableMetadata::from_bytes(bytes).map_err(|error| error.at(location))?;
-    // A file that lies where `write.metadata.path` puts it says nothing of the table's folder.
+    // A file in the folder that `write.metadata.path` names does not show where the table is.
     let own = metadata.properties().get("write.metadata.path").map(|own| own.trim_end_matches('/'));
     let folder = location.rsplit_once('/').map(|(folder, _)| folder);
     let folder = folder.filter(|folder| own.is_none_or(|own| !files.same_place(own, folder)));

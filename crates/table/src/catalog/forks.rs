@@ -1,8 +1,9 @@
-//! Finds the commits that a late change has replaced after their writers ended.
+//! Finds commits that a delayed catalog request overwrote after their writers had exited.
 //!
-//! Hive 3.1 applies a change whenever it arrives. If it arrives after its retry and further commits,
-//! the table goes on from the late version, and the others are left on a fork. So a writer leaves a
-//! marker for each version that got no answer, and later writers look for a fork beside that version.
+//! Hive 3.1 applies a request whenever it arrives. If a request arrives after its own retry and
+//! after further commits, the table continues from the delayed version, and those commits are left
+//! on a fork. So a writer leaves a marker file for each version whose request got no answer, and
+//! later writers look for a fork beside that version.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -23,7 +24,7 @@ fn marker_folder(table: &TableMetadata) -> String {
     format!("{}/{SIDE_FOLDER}/unanswered", table.location())
 }
 
-/// Records that the change to `version`, which is stored at `location`, got no answer.
+/// Records that the request to commit `version`, which is stored at `location`, got no answer.
 pub(super) async fn mark_unanswered(files: &Files, version: &TableMetadata, location: &str) {
     let marker = format!("{}/{}.txt", marker_folder(version), file_name(location));
     if let Err(error) = files.put(&marker, location.to_owned().into()).await {
@@ -31,7 +32,7 @@ pub(super) async fn mark_unanswered(files: &Files, version: &TableMetadata, loca
     }
 }
 
-/// Whether the two are one batch of one writer, who has committed it again.
+/// Whether two snapshots hold the same batch, which one writer has committed twice.
 fn is_same_batch(a: &Snapshot, b: &Snapshot) -> bool {
     let (a, b) = (&a.summary().additional_properties, &b.summary().additional_properties);
     [WRITER_ID, BATCH_NUMBER]
@@ -39,7 +40,8 @@ fn is_same_batch(a: &Snapshot, b: &Snapshot) -> bool {
         .all(|mark| a.get(*mark).is_some_and(|own| b.get(*mark) == Some(own)))
 }
 
-/// Whether `snapshot` moved a job's positions. Without it, that job reads its records again.
+/// Whether `snapshot` moved a job's positions. If such a snapshot is lost, the job reads its
+/// records again.
 fn moves_positions(table: &TableMetadata, snapshot: &Arc<Snapshot>) -> Result<bool> {
     let Some(after) = Positions::in_summary(snapshot)? else { return Ok(false) };
     let before = match snapshot.parent_snapshot_id().and_then(|id| table.snapshot(id)) {
@@ -49,7 +51,8 @@ fn moves_positions(table: &TableMetadata, snapshot: &Arc<Snapshot>) -> Result<bo
     Ok(after.jobs().any(|job| after.job(job).ok() != before.job(job).ok()))
 }
 
-/// The ids of the snapshots of `fork` whose rows no version in `kept` has had, and no job reads again.
+/// Returns the ids of the snapshots in `fork` whose rows are lost: no version in `kept` has had the
+/// rows, and no job will read them again.
 fn lost_snapshots(fork: &TableMetadata, kept: [&TableMetadata; 2]) -> Result<Vec<String>> {
     let mut lost = Vec::new();
     for snapshot in fork.snapshots().filter(|snapshot| !changes_no_rows(snapshot)) {
@@ -63,8 +66,9 @@ fn lost_snapshots(fork: &TableMetadata, kept: [&TableMetadata; 2]) -> Result<Vec
 }
 
 impl Table {
-    /// Fails if a late change has replaced commits whose rows nothing will bring back. A handle
-    /// looks once, since it then [watches over](Self::confirm_commits) its own commits.
+    /// Fails if a delayed request has overwritten commits whose rows nothing will bring back. A
+    /// handle checks only once, because after that it [confirms](Self::confirm_commits) its own
+    /// commits.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn check_for_forks(&self) -> Result<()> {
         if self.identity.has_checked_for_forks.load(Ordering::Relaxed) {
@@ -82,7 +86,8 @@ impl Table {
         Ok(())
     }
 
-    /// The marker of each unanswered change that has landed, with an error if that cost rows.
+    /// Returns the marker of each unanswered request that has landed, with an error if rows were
+    /// lost to that request.
     pub(crate) async fn landed_markers(&self) -> Result<Vec<(String, Result<()>)>> {
         if !self.catalog.may_fork() {
             return Ok(Vec::new());
@@ -100,7 +105,8 @@ impl Table {
         Ok(landed)
     }
 
-    /// What was lost to the first version of `lineage`, which leads from it to the current one.
+    /// Returns an error that names the snapshots which the first version of `lineage` overwrote, if
+    /// there are any. `lineage` lists the metadata files from that version to the current version.
     async fn loss_beside(&self, lineage: &[&str]) -> Result<Option<Error>> {
         let Some(((folder, _), number)) =
             lineage[0].rsplit_once('/').zip(foreign_number_of(lineage[0]))
@@ -113,7 +119,7 @@ impl Table {
         others.retain(|other| other.number >= number && !own.contains(file_name(&other.location)));
         let late = TableMetadata::from_bytes(&self.files().get(lineage[0]).await?)?;
         while let Some(Version { location, .. }) = others.pop() {
-            // A writer deletes the version of an attempt that has failed.
+            // A writer deletes the metadata file of an attempt that has failed.
             let bytes = match self.files().get(&location).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 bytes => bytes?,

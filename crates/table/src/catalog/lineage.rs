@@ -3,13 +3,13 @@
 use super::TableState;
 use super::versions::{foreign_number_of, number_of};
 
-/// What tells a version from any other that was given its number.
+/// Identifies a metadata version, even among other versions that were given the same number.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct VersionId {
     number: u64,
-    /// Engines spell the folder differently.
+    /// The name without its folder, because engines spell the folder differently.
     file_name: String,
-    /// In a folder, rivals share a name.
+    /// Distinguishes competing versions in a folder catalog, where they share a file name.
     updated_ms: i64,
 }
 
@@ -18,18 +18,19 @@ pub(super) fn file_name(location: &str) -> &str {
 }
 
 impl VersionId {
-    /// Some catalogs number every version 0, which shows no order.
+    /// Returns `None` for version 0: some catalogs number every version 0, which shows no order.
     fn new(location: &str, updated_ms: i64) -> Option<Self> {
         let number = number_of(location).or(foreign_number_of(location)).filter(|n| *n > 0)?;
         Some(Self { number, file_name: file_name(location).to_owned(), updated_ms })
     }
 
-    /// That of `state`, if its catalog numbers its versions.
+    /// Returns the id of `state`, if the table's catalog numbers its versions.
     pub fn of(state: &TableState) -> Option<Self> {
         Self::new(state.metadata_location.as_deref()?, state.metadata.last_updated_ms())
     }
 
-    /// Whether `state`, which is not this version, is no later, or descends from a rival of it.
+    /// Whether `state` shows that this version was overwritten: `state` has no higher number, or
+    /// descends from another version with this number. `state` must not be this version itself.
     pub fn is_replaced_in(&self, state: &TableState) -> bool {
         let log = state.metadata.metadata_log().iter();
         let log = log.filter_map(|entry| Self::new(&entry.metadata_file, entry.timestamp_ms));
@@ -41,8 +42,8 @@ impl VersionId {
 }
 
 impl TableState {
-    /// Whether the two are one version. A name alone does not show it, since a catalog that lets
-    /// commits overlap may give two the same.
+    /// Whether both states are the same version. The file name alone does not show that, because a
+    /// catalog that lets commits overlap may give two versions the same name.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn is_same_version(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.metadata, &other.metadata);
@@ -51,13 +52,13 @@ impl TableState {
             && ours.refs() == theirs.refs()
     }
 
-    /// Whether the version's file has a name that an overlapping commit would take too.
+    /// Whether the metadata file is named `vN`, a name that an overlapping commit would use too.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn has_shared_name(&self) -> bool {
         self.metadata_location.as_deref().and_then(number_of).is_some()
     }
 
-    /// Whether this version is known to have been made from `base`, with none in between.
+    /// Whether this version is known to have been made from `base`, with no version in between.
     pub(crate) fn directly_follows(&self, base: &Self) -> bool {
         let Some(location) = &base.metadata_location else { return true };
         match (self.metadata.metadata_log().last(), VersionId::of(self), VersionId::of(base)) {

@@ -30,7 +30,7 @@ use crate::Files;
 pub struct TableName(Vec<String>);
 
 impl TableName {
-    /// The name with these levels. None may be empty, or hold a slash.
+    /// Creates a name from its levels. A level must not be empty or contain a slash.
     pub fn new(levels: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
         let name = Self(levels.into_iter().map(Into::into).collect());
         if name
@@ -43,7 +43,7 @@ impl TableName {
         Ok(name)
     }
 
-    /// Reads `namespace.name`.
+    /// Parses `namespace.name`.
     pub fn parse(text: &str) -> Result<Self> {
         Self::new(text.split('.'))
     }
@@ -53,7 +53,7 @@ impl TableName {
         &self.0
     }
 
-    /// The levels of the namespace, and the last. It is an error if there is no namespace.
+    /// Returns the levels of the namespace, and the last level. Fails if there is no namespace.
     pub fn split(&self) -> Result<(&[String], &str)> {
         match &self.0[..] {
             [namespace @ .., last] if !namespace.is_empty() => Ok((namespace, last)),
@@ -69,27 +69,27 @@ impl fmt::Display for TableName {
     }
 }
 
-/// One version of a table, and the way to its files.
+/// One version of a table's metadata, with access to the table's files.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct TableState {
     /// The metadata.
     pub metadata: Arc<TableMetadata>,
-    /// Where the metadata is stored. A table that is staged has no such file yet.
+    /// The location of the metadata file. A staged table has no metadata file yet.
     pub metadata_location: Option<String>,
     /// Resolves the locations in the metadata.
     pub files: Files,
     /// Why the table cannot be written, if it cannot.
     pub read_only: Option<Error>,
-    /// The store's tag for the metadata file, by which a catalog sees that it is unchanged.
+    /// The ETag of the metadata file, by which a catalog sees that the file is unchanged.
     pub e_tag: Option<String>,
     pub(crate) sighting: Option<versions::Sighting>,
-    /// Whether no Java writer can still rename its own version over this one.
+    /// True once no Java writer can rename its own metadata file over this version.
     pub(crate) is_settled: bool,
 }
 
 impl TableState {
-    /// A version that can be written.
+    /// Creates the state of a writable table.
     pub fn new(metadata: TableMetadata, metadata_location: Option<String>, files: Files) -> Self {
         Self {
             metadata: Arc::new(metadata),
@@ -106,20 +106,20 @@ impl TableState {
 /// What a catalog decides for a table that is about to be created.
 #[non_exhaustive]
 pub struct Staged {
-    /// Where its files go.
+    /// The table's location.
     pub location: String,
-    /// The way to them.
+    /// Access to the files at that location.
     pub files: Files,
-    /// The UUID that it must have.
+    /// The UUID that the table must have.
     pub uuid: Option<Uuid>,
-    /// The properties that it has unless the user says otherwise.
+    /// Default table properties, which the user's properties override.
     pub properties: BTreeMap<String, String>,
-    /// The table itself, from a catalog that could only create it at once.
+    /// The table itself, if the catalog cannot stage a creation and has created the table already.
     pub created: Option<TableState>,
 }
 
 impl Staged {
-    /// A place, with no other conditions.
+    /// Stages a table at `location`, with no required UUID and no default properties.
     pub fn at(location: impl Into<String>, files: Files) -> Self {
         Self {
             location: location.into(),
@@ -131,29 +131,29 @@ impl Staged {
     }
 }
 
-/// What became of an attempt to commit.
+/// The outcome of one commit attempt.
 pub enum Outcome {
-    /// It landed, and this is the new version.
+    /// The commit landed, and this is the new version.
     Committed(TableState),
-    /// The table had changed. The attempt can no longer land, though a copy of it that the
-    /// transport sent earlier may have.
+    /// The table had changed. The attempt can no longer land, though a duplicate request that the
+    /// transport sent earlier may have landed.
     Conflict,
-    /// It may have landed, and may still.
+    /// The commit state is unknown: the commit may have landed, or may still land.
     Unknown(Error),
 }
 
 /// Keeps the current version of each of its tables.
 #[async_trait]
 pub trait Catalog: Send + Sync + 'static {
-    /// The newest version of a table, if the table exists. `known` is a version loaded earlier,
-    /// which may save work.
+    /// Returns the newest version of a table, if the table exists. `known` is a version that was
+    /// loaded earlier, which may save work.
     async fn load(
         &self,
         name: &TableName,
         known: Option<&TableState>,
     ) -> Result<Option<TableState>>;
 
-    /// Finds a place for a new table like `draft`. `wanted` is the user's choice, if any.
+    /// Chooses the location of the new table `draft`. `wanted` is the user's choice, if any.
     async fn stage(
         &self,
         name: &TableName,
@@ -161,8 +161,8 @@ pub trait Catalog: Send + Sync + 'static {
         wanted: Option<&str>,
     ) -> Result<Staged>;
 
-    /// Applies `updates` atomically and durably if `requirements` hold. `base` is the version
-    /// that they were made from, or `None` to create the table.
+    /// Applies `updates` atomically and durably if `requirements` hold. `base` is the version that
+    /// the updates were made from, or `None` to create the table.
     ///
     /// An `Err` promises that nothing landed. Where that is not certain, the answer must be
     /// [`Outcome::Unknown`].
@@ -174,39 +174,42 @@ pub trait Catalog: Send + Sync + 'static {
         updates: &[TableUpdate],
     ) -> Result<Outcome>;
 
-    /// Does what is due after a commit that was not reported as committed, and was found in `state`.
+    /// Runs the post-commit work for a commit that was not reported as committed, but was later
+    /// found in `state`.
     #[doc(hidden)]
     async fn found_committed(&self, name: &TableName, state: &TableState) -> Result<()> {
         let _ = (name, state);
         Ok(())
     }
 
-    /// Waits for the commits that overlapped the one which made `state`, where one of them could
-    /// still replace it. Gives the newest version if `state` may have been replaced.
+    /// Waits for any concurrent commits that could still overwrite `state`. Returns the newest
+    /// version if `state` may have been overwritten.
     #[doc(hidden)]
     async fn settle(&self, name: &TableName, state: &TableState) -> Result<Option<TableState>> {
         let _ = (name, state);
         Ok(None)
     }
 
-    /// Whether a commit's updates may be applied to a newer version than its base, if that meets
-    /// the requirements. Otherwise the next version is made from the base, as it is given.
+    /// Whether the catalog may apply a commit's updates to a version newer than the commit's base,
+    /// provided that version meets the requirements. If not, the next version is always made from
+    /// the base exactly as it was passed in.
     #[doc(hidden)]
     fn may_rebase(&self) -> bool {
         true
     }
 
-    /// Whether a change that got no answer may still be applied after later ones, and replace them.
+    /// Whether a request that got no answer may still be applied after later commits, and overwrite
+    /// them.
     #[doc(hidden)]
     fn may_fork(&self) -> bool {
         false
     }
 
-    /// The tables in a namespace and in those below it, in order.
+    /// Lists the tables in a namespace and in its nested namespaces, sorted by name.
     async fn list(&self, namespace: &TableName) -> Result<Vec<TableName>>;
 
-    /// Forgets a table. `purge` says that its files are to go too, and the answer whether the
-    /// catalog itself sees to that.
+    /// Removes a table from the catalog. `purge` asks for the table's files to be deleted too.
+    /// Returns true if the catalog deletes the files itself.
     async fn drop_table(&self, name: &TableName, purge: bool) -> Result<bool> {
         let _ = purge;
         Err(Error::unsupported(format!("this catalog cannot drop {name}")))
@@ -225,20 +228,22 @@ pub trait Catalog: Send + Sync + 'static {
     }
 }
 
-/// The namespaces of a catalog. A new table's is created with it, whether or not this is used.
+/// Manages the namespaces of a catalog. A catalog creates the namespace of a new table whether or
+/// not it implements this trait.
 #[async_trait]
 pub trait Namespaces: Send + Sync {
-    /// The names of those directly below `parent`, in any order.
+    /// Lists the names of the namespaces directly below `parent`, in any order.
     async fn below(&self, parent: &TableName) -> Result<Vec<String>>;
 
-    /// Creates one that is missing. The usual properties are `comment` and `location`.
+    /// Creates a namespace that does not exist yet. The usual properties are `comment` and
+    /// `location`.
     async fn create(&self, name: &TableName, properties: &BTreeMap<String, String>) -> Result<()>;
 
-    /// Removes one that has no tables.
+    /// Removes a namespace that has no tables.
     async fn remove(&self, name: &TableName) -> Result<()>;
 }
 
-/// The metadata files that are to go once `next` has followed `base`.
+/// Returns the old metadata files to delete once `next` has replaced `base`.
 fn outlived(base: Option<&TableState>, next: &TableMetadata) -> Result<Vec<String>> {
     let deletes = next.properties().retention()?.metadata_files.is_some();
     let log = base.filter(|_| deletes).map_or(&[][..], |base| base.metadata.metadata_log());

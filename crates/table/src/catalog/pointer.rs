@@ -1,4 +1,5 @@
-//! Catalogs that record only where each table's metadata file is, as Hive and SQL ones do.
+//! Catalogs that record only the location of each table's metadata file, as the Hive and SQL
+//! catalogs do.
 
 use std::sync::Arc;
 
@@ -10,28 +11,29 @@ use super::forks::mark_unanswered;
 use super::{Catalog, Namespaces, Outcome, Staged, TableName, TableState, outlived};
 use crate::{Context, Files, Storage};
 
-/// A table's move to a metadata file that has been stored.
+/// A compare-and-swap of a table's metadata location. The new metadata file is already stored.
 #[non_exhaustive]
 pub struct Swap<'a> {
     /// The table.
     pub name: &'a TableName,
-    /// The version that it must be at, or `None` if it must not exist.
+    /// The version that the table must be at, or `None` if the table must not exist.
     pub base: Option<&'a TableState>,
     /// The new version.
     pub next: &'a TableMetadata,
-    /// Where that is stored.
+    /// The location of the new version's metadata file.
     pub location: &'a str,
 }
 
-/// What became of a [`Swap`].
+/// The outcome of a [`Swap`].
 pub enum Swapped {
-    /// It landed.
+    /// The swap landed.
     Yes,
-    /// The table was at another version. It did not land, and never will.
+    /// The table was at another version. The swap did not land, and never will.
     No,
-    /// The table is at another version, perhaps by a copy of this swap that was repeated on its way.
+    /// The table is at another version, perhaps because the transport repeated this swap and the
+    /// first request landed.
     Overtaken,
-    /// It may have landed, and may still.
+    /// The swap may have landed, or may still land.
     Unknown(Error),
 }
 
@@ -44,20 +46,21 @@ pub trait Pointers: Send + Sync + 'static {
     /// The folder that a new table gets unless the user names one.
     async fn usual_folder(&self, name: &TableName) -> Result<String>;
 
-    /// Makes a swap atomically, and creates the namespace of a new table if it is missing. An `Err`
-    /// promises that nothing landed.
+    /// Performs a swap atomically, and creates the namespace of a new table if it is missing. An
+    /// `Err` promises that nothing landed.
     async fn swap(&self, swap: Swap<'_>) -> Result<Swapped>;
 
-    /// Whether a swap that got no answer may still be made after later ones, and replace them.
+    /// Whether a swap that got no answer may still be applied after later swaps, and overwrite
+    /// them.
     #[doc(hidden)]
     fn may_fork(&self) -> bool {
         false
     }
 
-    /// The tables in a namespace and in those below it, in any order.
+    /// Lists the tables in a namespace and in its nested namespaces, in any order.
     async fn list(&self, namespace: &TableName) -> Result<Vec<TableName>>;
 
-    /// Forgets a table.
+    /// Removes a table from the catalog, and leaves its files.
     async fn remove(&self, name: &TableName) -> Result<()>;
 
     /// The namespaces, if they can be managed.
@@ -66,7 +69,7 @@ pub trait Pointers: Send + Sync + 'static {
     }
 }
 
-/// The [`Catalog`] of some [`Pointers`]. Its metadata files are named `NNNNN-uuid`, as Java's are.
+/// A [`Catalog`] built on [`Pointers`]. Its metadata files are named `NNNNN-uuid`, as Java's are.
 pub struct PointerCatalog {
     pointers: Box<dyn Pointers>,
     files: Files,
@@ -74,7 +77,7 @@ pub struct PointerCatalog {
 }
 
 impl PointerCatalog {
-    /// The catalog whose tables' files are in `storage`.
+    /// Creates a catalog whose tables keep their files in `storage`.
     pub fn new(pointers: impl Pointers, storage: Arc<dyn Storage>, context: &Context) -> Self {
         Self { pointers: Box::new(pointers), files: Files::new(storage), context: context.clone() }
     }
@@ -106,7 +109,7 @@ impl Catalog for PointerCatalog {
                 return Ok(Some(known.clone()));
             }
             match self.files.get(&location).await {
-                // Later commits may have deleted it since.
+                // Later commits may have deleted the metadata file since its location was read.
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     current = self.pointers.current(name).await?;
                     if current.as_ref() == Some(&location) {

@@ -1,7 +1,9 @@
-//! The numbered metadata files of one table's folder, and the hint that points among them.
+//! The numbered metadata files in one table's folder, and the version hint that points at the
+//! newest.
 //!
-//! The hint is only a hint. An old version is emptied instead of deleted, so that a writer who
-//! stalls cannot create its number again; the stubs go days later, oldest first.
+//! The version hint may be stale or wrong. An old metadata file is emptied instead of deleted, so
+//! that a stalled writer cannot create that version again. These empty files, called stubs, are
+//! deleted days later, oldest first.
 
 use bytes::Bytes;
 use calve_core::Result;
@@ -24,19 +26,19 @@ pub(super) struct Version {
     pub meta: ObjectMeta,
 }
 
-/// When a version was last seen to be the newest, and the hint that then pointed at it.
+/// When a version was last seen to be the newest, and the ETag of the version hint at that time.
 #[derive(Clone)]
 pub(crate) struct Sighting {
     pub at_ms: i64,
     pub hint: UpdateVersion,
 }
 
-/// The metadata files of a folder, each kind by rising number.
+/// The metadata files of a folder, by naming scheme. Numbered files are in ascending order.
 #[derive(Default)]
 pub(super) struct Listing {
-    /// Named `vN`.
+    /// The files named `vN`, as a Hadoop catalog names them.
     pub own: Vec<Version>,
-    /// Named `NNNNN-uuid`, by some catalog.
+    /// The files named `NNNNN-uuid`, as a Hive, SQL or REST catalog names them.
     pub foreign: Vec<Version>,
     /// The locations of the files that Java writers have yet to rename.
     pub temporary: Vec<String>,
@@ -77,12 +79,12 @@ impl Versions<'_> {
         format!("{}/version-hint.text", self.folder)
     }
 
-    /// What the hint says, or 0 if it is missing or makes no sense.
+    /// Returns the number in the version hint, or 0 if the hint is missing or malformed.
     pub async fn hint(&self) -> Result<u64> {
         Ok(self.tagged_hint().await?.map_or(0, |(number, _)| number))
     }
 
-    /// What the hint says, and the store's tag for it.
+    /// Returns the number in the version hint, and the hint's ETag.
     pub async fn tagged_hint(&self) -> Result<Option<(u64, UpdateVersion)>> {
         let location = self.hint_location();
         let Place { store, path, .. } = self.files.locate(&location)?;
@@ -101,7 +103,8 @@ impl Versions<'_> {
         }
     }
 
-    /// Whether the hint was still as in `sighting`, and now points at `number`. Not every store can.
+    /// Points the version hint at `number`, if the hint is unchanged since `last_seen`. Returns
+    /// whether that succeeded. Not every store supports this conditional put.
     pub async fn swap_hint(&self, sighting: &Sighting, number: u64) -> bool {
         let Ok(Place { store, path, .. }) = self.files.locate(&self.hint_location()) else {
             return false;
@@ -110,8 +113,8 @@ impl Versions<'_> {
         store.put_opts(&path, number.to_string().into(), mode.into()).await.is_ok()
     }
 
-    /// Points the hint at `number` or at what has followed it. Some engines trust the hint, so it
-    /// must not be left behind by two writers finishing out of order.
+    /// Points the version hint at `number`, or at any later version that exists. Some engines trust
+    /// the hint, so two writers that finish out of order must not leave it stale.
     pub async fn set_hint(&self, mut number: u64) -> Result<()> {
         loop {
             self.files.put(&self.hint_location(), number.to_string().into()).await?;
@@ -122,12 +125,12 @@ impl Versions<'_> {
         }
     }
 
-    /// Version `number`, under any of its names.
+    /// Finds version `number`, under any of its file names.
     pub async fn find(&self, number: u64) -> Result<Option<Version>> {
         Ok(self.find_all(number).await?.into_iter().next())
     }
 
-    /// Every file that claims to be version `number`.
+    /// Finds every file that claims to be version `number`.
     pub async fn find_all(&self, number: u64) -> Result<Vec<Version>> {
         let probe = |ending| async move {
             let location = format!("{}/v{number}{ending}", self.folder);
@@ -137,7 +140,7 @@ impl Versions<'_> {
         Ok(try_join_all(ENDINGS.map(probe)).await?.into_iter().flatten().collect())
     }
 
-    /// The end of the unbroken run of versions that starts at `number`.
+    /// Finds the last of the consecutive versions that start at `number`.
     pub async fn last_from(&self, number: u64) -> Result<Option<Version>> {
         let mut last = None;
         while let Some(found) =
@@ -166,7 +169,7 @@ impl Versions<'_> {
         Ok(listing)
     }
 
-    /// Frees the space of an old version, and keeps its number taken.
+    /// Empties an old metadata file, which frees its space and keeps its version number taken.
     pub async fn retire(&self, location: &str) -> Result<()> {
         match number_of(location) {
             Some(_) => self.files.put(location, Bytes::new()).await,
@@ -174,7 +177,8 @@ impl Versions<'_> {
         }
     }
 
-    /// Deletes every version. The newest goes last, so that the table is never seen at an older one.
+    /// Deletes every version. The newest goes last, so that no reader sees the table at an older
+    /// version.
     pub async fn delete_all(&self) -> Result<()> {
         let all =
             Vec::from_iter(self.list().await?.own.into_iter().map(|version| version.location));
@@ -189,7 +193,8 @@ impl Versions<'_> {
         self.files.delete(newest).await
     }
 
-    /// Deletes the oldest stubs, in order, as far as they are days old.
+    /// Deletes the stubs that are older than `STUB_LIFE_MS`, oldest first, and stops at the first
+    /// file that is not such a stub.
     pub async fn sweep(&self, now_ms: i64) -> Result<()> {
         let is_due = |v: &&Version| {
             v.meta.size == 0 && now_ms - v.meta.last_modified.timestamp_millis() > STUB_LIFE_MS

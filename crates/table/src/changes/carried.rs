@@ -1,7 +1,8 @@
-//! Cancels each deleted row against an equal inserted row, as a copy-on-write leaves them.
+//! Removes carry-over rows: pairs of a deleted row and an equal inserted row, which copy-on-write
+//! produces.
 //!
-//! Rows are compared by a 128-bit hash of all their columns, whichever columns are asked for. The
-//! hashes are dealt into as many buckets as it takes for one to fit in memory, and spilled.
+//! Rows are compared by a 128-bit hash of all their columns, whichever columns are selected. The
+//! hashes are partitioned into enough buckets for each bucket to fit in memory, and are spilled.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{BufRead, BufReader, BufWriter, Cursor, Read, Write};
@@ -18,13 +19,13 @@ use futures::TryStreamExt;
 use super::diff::{Diff, Rows};
 use crate::{SpillFile, Table};
 
-/// What one row costs in memory while its bucket is matched.
+/// The memory that one row takes while its bucket is matched.
 const ROW_BYTES: u64 = 96;
 
-/// Beyond this many, buckets share files.
+/// The maximum number of spill files. Further buckets share files.
 const MOST_FILES: u64 = 32;
 
-/// The hash of each row, with its number. The deleted rows are numbered first.
+/// The hash and the row number of each row. The deleted rows are numbered first.
 struct Hashes {
     files: Vec<BufWriter<Box<dyn SpillFile>>>,
     buckets: u64,
@@ -84,7 +85,8 @@ impl Hashes {
         Ok(())
     }
 
-    /// The numbers of the rows that cancel. Those below `deleted` are of deleted rows.
+    /// Returns the numbers of the rows that cancel each other. Numbers below `deleted` belong to
+    /// deleted rows.
     fn pair(mut self, deleted: u64) -> std::io::Result<Positions> {
         let mut cancelled = Positions::new();
         for bucket in 0..self.buckets {
@@ -111,7 +113,7 @@ impl Diff {
         schema: &Arc<Schema>,
     ) -> Result<()> {
         let (deleted, inserted) = (count(&self.deleted), count(&self.inserted));
-        // Two rows may differ in only a column that cannot be read.
+        // Two rows may differ only in a column that cannot be read.
         let is_readable = table.metadata().unsupported_columns(schema.schema_id()).is_empty();
         if deleted == 0 || inserted == 0 || !is_readable {
             return Ok(());

@@ -1,7 +1,8 @@
 //! Finds the positions of the rows that a snapshot deletes and inserts.
 //!
-//! Only the snapshot's own manifest list is read, so its parent may have expired. Before it, the
-//! table had the files that it removed, and the live files that other snapshots added.
+//! Only the snapshot's own manifest list is read, so the parent snapshot may have expired. The
+//! parent's files are the files that the snapshot removed, plus the live files that other snapshots
+//! added.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use calve_core::{Error, Result};
 
 use crate::Table;
 
-/// Some rows of each of some files.
+/// Data files, each with the positions of some of its rows.
 pub(super) type Rows = Vec<(DataFile, Positions)>;
 
 #[derive(Default)]
@@ -26,7 +27,7 @@ pub(super) struct Diff {
 /// The files that one snapshot added and removed.
 struct Touched {
     added: Vec<ManifestEntry>,
-    /// As they were while they were live.
+    /// The entries of the removed files, as they were while the files were live.
     removed: Vec<ManifestEntry>,
 }
 
@@ -39,7 +40,7 @@ impl Touched {
         check_additions(snapshot, manifests)?;
         let (id, has_list) = (snapshot.snapshot_id(), !snapshot.manifest_list().is_empty());
         let own = manifests.iter().filter(|manifest| manifest.added_snapshot_id == id).cloned();
-        // Some writers leave the adder's id in the entry of a file that they remove.
+        // Some writers leave the id of the adding snapshot in the entry of a file that they remove.
         let touches = move |entry: ManifestEntry| match entry.status {
             Status::Added => (entry.snapshot_id == id).then_some(entry),
             Status::Deleted => (entry.snapshot_id == id || has_list).then_some(entry),
@@ -60,7 +61,7 @@ impl Touched {
     }
 }
 
-/// For each of `entries`, its file and the rows of it that `deletes` leave.
+/// Returns the file of each entry, with the positions of the rows that survive `deletes`.
 async fn live_rows(
     table: &Table,
     deletes: &DeleteIndex,
@@ -79,7 +80,7 @@ async fn rows_of(table: &Table, tasks: Vec<ScanTask>) -> Result<Rows> {
     Ok(rows.collect())
 }
 
-/// Tells two tasks apart unless they are sure to give the same rows.
+/// Returns a key that two tasks share only if they are sure to read the same rows.
 fn fingerprint(task: &ScanTask) -> Vec<(&str, Option<i64>)> {
     let keys =
         task.equality_deletes.iter().flat_map(|group| group.newer_than(task.sequence_number));
@@ -89,7 +90,7 @@ fn fingerprint(task: &ScanTask) -> Vec<(&str, Option<i64>)> {
 }
 
 impl Diff {
-    /// The difference of any two snapshots. It reads the manifests of both.
+    /// Compares any two snapshots, by reading the manifests of both.
     pub async fn between(table: &Table, from: &Arc<Snapshot>, to: &Arc<Snapshot>) -> Result<Self> {
         let scan = |snapshot: &Arc<Snapshot>| table.scan().of(Some(snapshot.clone()), false);
         let (old, new) = (scan(from).plan().await?, scan(to).plan().await?);

@@ -1,7 +1,7 @@
 //! The rows that one snapshot deletes and inserts.
 //!
-//! The deletes come first, so applying the rows in order to a copy of the table before the
-//! snapshot gives the table after it.
+//! The deletes come first, so applying the rows in order to a copy of the table as it was before
+//! the snapshot produces the table as it is after the snapshot.
 
 mod carried;
 mod diff;
@@ -26,7 +26,7 @@ const SNAPSHOT_ID: (&str, i32) = ("_commit_snapshot_id", i32::MAX - 106);
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
-/// What one snapshot did to the table's rows. A [`Follower`](crate::Follower) gives one for each.
+/// The changelog of one snapshot. A [`Follower`](crate::Follower) returns one for each snapshot.
 ///
 /// An update is a delete and an insert. A row that was deleted and inserted unchanged is left out.
 #[derive(Clone)]
@@ -42,16 +42,16 @@ pub struct Changes {
 #[derive(Clone)]
 enum Base {
     Parent,
-    /// All its rows count as inserted.
+    /// All the snapshot's rows count as inserted.
     Nothing,
-    /// Any other snapshot, or an empty table. No one commit made these changes.
+    /// Any other snapshot, or an empty table. No single commit made these changes.
     Other(Option<Arc<Snapshot>>),
 }
 
 impl Table {
-    /// The rows to delete from the table at `from`, or from an empty one, and to insert, for it to
-    /// be the table at `to`. They are in the newer schema of the two, which can read the files of
-    /// both, and have no `_commit_snapshot_id`.
+    /// Returns the deletes and inserts that turn the table at `from`, or an empty table, into the
+    /// table at `to`. The rows use the newer of the two schemas, which can read the files of both
+    /// snapshots, and have no `_commit_snapshot_id`.
     pub fn changes_between(&self, from: Option<&At>, to: &At) -> Result<Changes> {
         let before = from.map(|from| self.resolve(from)).transpose()?.and_then(|found| found.0);
         let empty = || Error::new(ErrorKind::NotFound, "the table has no snapshot");
@@ -74,7 +74,8 @@ impl Changes {
         Self { table: table.clone(), snapshot, scan, base, has_text_ids: false }
     }
 
-    /// Once the rows are dealt with, [`Start::After`](crate::Start::After) this resumes.
+    /// The snapshot's id. After handling the rows, pass it to [`Start::After`](crate::Start::After)
+    /// to resume.
     pub fn snapshot_id(&self) -> i64 {
         self.snapshot.snapshot_id()
     }
@@ -91,8 +92,8 @@ impl Changes {
         Self { has_text_ids: true, ..self }
     }
 
-    /// The columns of the result: those of the rows, then `_change_type`, which is `DELETE` or
-    /// `INSERT`, and `_commit_snapshot_id`.
+    /// The columns of the result: the selected table columns, then `_change_type`, which is
+    /// `DELETE` or `INSERT`, and `_commit_snapshot_id`.
     pub fn schema(&self) -> Result<Schema> {
         let schema = Self::schema_for(&self.scan.schema()?, self.has_text_ids)?;
         let mut fields = schema.as_struct().fields().to_vec();
@@ -100,7 +101,7 @@ impl Changes {
         Schema::builder().with_fields(fields).build().map_err(Error::internal)
     }
 
-    /// The columns of the changes to rows that have the columns `rows`.
+    /// Returns the changelog schema for rows with the schema `rows`.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn schema_for(rows: &Schema, has_text_ids: bool) -> Result<Schema> {
         let id_type = if has_text_ids { PrimitiveType::String } else { PrimitiveType::Long };
@@ -121,7 +122,7 @@ impl Changes {
         Schema::builder().with_fields(fields).build().map_err(Error::internal)
     }
 
-    /// The deleted rows, and then the inserted rows.
+    /// Streams the deleted rows, and then the inserted rows.
     pub async fn batches(&self) -> Result<Batches> {
         let explain = self.explain_missing();
         let mut diff = match &self.base {
@@ -139,7 +140,8 @@ impl Changes {
         Ok(deleted.map_err(explain).chain(inserted.map_err(gap_if_missing(followed))).boxed())
     }
 
-    /// The files that a snapshot removed may have been deleted when its parent expired.
+    /// Returns a function that explains a missing file. The files that a snapshot removed may have
+    /// been deleted when the snapshot's parent expired.
     fn explain_missing(&self) -> impl Fn(Error) -> Error + Send + Sync + use<> {
         let parent = self.snapshot.parent_snapshot_id();
         let has_parent = parent.is_some_and(|id| self.table.metadata().snapshot(id).is_some());

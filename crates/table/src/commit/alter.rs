@@ -9,7 +9,7 @@ use crate::Table;
 
 struct Alter<'a> {
     alterations: &'a [Alteration],
-    /// The version that the last attempt started from, and what it made of that.
+    /// The metadata before and after the last attempt.
     tried: Option<(TableMetadata, TableMetadata)>,
 }
 
@@ -23,7 +23,8 @@ impl Change for Alter<'_> {
         Ok(Attempt { requirements, updates })
     }
 
-    /// Later alterations may hide ours, so new schemas and specs are looked for among all.
+    /// A later alteration may have superseded this one, so the new schema and partition spec are
+    /// looked for among all the table's schemas and specs.
     async fn landed(&self, table: &Table) -> Result<Landed> {
         let (Some((before, after)), now) = (&self.tried, table.metadata()) else {
             return Ok(Landed::No);
@@ -46,7 +47,8 @@ impl Change for Alter<'_> {
     }
 }
 
-/// Other engines bind every spec to the current schema, and fail on one whose column is gone.
+/// Fails if a dropped column is in an old partition spec. Other engines bind every spec to the
+/// current schema, and fail on a spec whose source column is gone.
 fn check_old_specs(before: &TableMetadata, after: &TableMetadata) -> Result<()> {
     let sources = after.specs().flat_map(|spec| PartitionSpec::fields(spec));
     let mut gone = sources.filter(|field| after.schema().field_by_id(field.source_id).is_none());
@@ -59,8 +61,8 @@ fn check_old_specs(before: &TableMetadata, after: &TableMetadata) -> Result<()> 
 }
 
 impl Table {
-    /// Makes all of `alterations` in one commit. If another writer comes first, they are made to
-    /// what it has left.
+    /// Applies all of `alterations` in one commit. If another writer commits first, the alterations
+    /// are applied to that writer's version.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn alter(&mut self, alterations: &[Alteration]) -> Result<()> {
         self.apply(&mut Alter { alterations, tried: None }).await.map(drop)

@@ -1,4 +1,5 @@
-//! The one commit loop. It makes attempts until one is known to have landed, or none can.
+//! The one commit loop. It retries until an attempt is known to have landed, or no attempt can
+//! land.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -13,17 +14,17 @@ use super::{Attempt, Retries};
 use crate::catalog::VersionId;
 use crate::{Outcome, Table, TableState};
 
-/// The waits between tries to check a commit that has landed double up to this.
+/// The maximum backoff between tries to verify a commit that has landed.
 const MAX_CHECK_WAIT: Duration = Duration::from_secs(1);
 
-/// A change to a table that can be made again on a newer version.
+/// A change to a table that can be retried on a newer version of the metadata.
 pub(crate) trait Change: Send {
     /// Whether the change has yet to be made, given that `table` has just been refreshed.
     fn is_due(&mut self, _table: &Table) -> Result<bool> {
         Ok(true)
     }
 
-    /// What to ask of the catalog, given the version that `table` is at.
+    /// Builds the requirements and the updates for the version that `table` is at.
     fn attempt(&mut self, table: &Table) -> impl Future<Output = Result<Attempt>> + Send;
 
     /// Whether an earlier attempt is part of the version that `table` is at.
@@ -33,29 +34,31 @@ pub(crate) trait Change: Send {
 pub(crate) enum Landed {
     Yes,
     No,
-    /// The history that would show it has expired.
+    /// The history that would show whether an attempt landed has expired.
     CannotTell,
-    /// As `CannotTell`, but the table's positions say where to read on. It must not be tried again:
-    /// if it landed and was rolled back, expiry may have deleted its files.
+    /// As `CannotTell`, but the table's positions say where to resume reading. The change must not
+    /// be retried: if it landed and was rolled back, snapshot expiry may have deleted its files.
     PositionsTell,
 }
 
 /// What is known of the attempts at one change.
 #[derive(Default)]
 pub(crate) struct Progress {
-    /// An attempt had no answer, and may land at any time, even after a later one has.
+    /// Whether an attempt got no answer. Such an attempt may land at any time, even after a later
+    /// attempt has landed.
     pub is_in_flight: bool,
-    /// The table has not shown that the last attempt is absent.
+    /// Whether the table has yet to show that the last attempt did not land.
     is_unchecked: bool,
-    /// The version that the change made, if the catalog's reply gave it.
+    /// The version that the change created, if the catalog's reply included it.
     pub version: Option<VersionId>,
-    /// The catalog may have applied the change on top of a commit that the attempt had not seen.
-    /// No requirement can exclude one that only adds a ref.
+    /// Whether the catalog may have applied the change on top of a commit that the attempt had not
+    /// seen. No requirement can exclude a commit that only adds a ref.
     pub may_be_rebased: bool,
 }
 
 impl Progress {
-    /// Whether an attempt might be in the table although none is known to be.
+    /// Whether an attempt might have landed although no attempt is known to have. Java reports this
+    /// as `CommitStateUnknownException`.
     pub fn is_in_doubt(&self) -> bool {
         self.is_in_flight || self.is_unchecked
     }
@@ -79,7 +82,8 @@ impl Table {
         progress: &mut Progress,
     ) -> Result<()> {
         let Err(error) = self.commit_loop(change, progress).await else { return Ok(()) };
-        // A fenced writer reads on from the table's positions, which are right either way.
+        // A fenced writer resumes from the table's positions, which are correct whether or not the
+        // commit landed.
         if progress.is_in_doubt() && error.kind() != ErrorKind::Fenced {
             return Err(Error::new(ErrorKind::UnknownOutcome, error)
                 .at("the commit may or may not have landed")
@@ -107,7 +111,8 @@ impl Table {
             }
             let base = self.state.clone();
             let failure = match self.try_once(change, prepared.take()).await {
-                // A stream does not wait here. It checks before its next commit, or when idle.
+                // A stream does not wait to verify its commit here. It does so before its next
+                // commit, or when it is idle.
                 Ok(Outcome::Committed(state))
                     if self.is_patient || self.stands(change, &state).await =>
                 {
@@ -131,7 +136,7 @@ impl Table {
                     progress.is_unchecked = true;
                     conflict("other writers kept changing the table")
                 }
-                // The manifests that an attempt builds on may have expired under it.
+                // The manifests that the attempt builds on may have been expired meanwhile.
                 Err(error)
                     if error.kind() == ErrorKind::NotFound && self.has_moved_on().await? =>
                 {
@@ -171,8 +176,9 @@ impl Table {
         Ok(())
     }
 
-    /// Moves to the newest version, since the rows may have taken hours to write. A writer that has
-    /// been alone makes its attempt meanwhile, and gives it if nothing has changed.
+    /// Refreshes the table, since the rows may have taken hours to write. A writer that had no
+    /// competition last time builds its attempt during the refresh. That attempt is returned if the
+    /// table has not changed.
     async fn catch_up(&mut self, change: &mut impl Change) -> Result<Option<Attempt>> {
         if self.creation.is_some() {
             return Ok(None);
@@ -209,8 +215,8 @@ impl Table {
         self.catalog.commit(&self.name, None, &[TableRequirement::NotExist], &updates).await
     }
 
-    /// Whether `change`, which is in `state`, is still in the table once the commits that overlapped
-    /// it have ended. Where that cannot be learnt, the catalog's word counts.
+    /// Whether `change`, which is in `state`, is still in the table once all concurrent commits
+    /// have ended. If that cannot be checked, the catalog's reply is trusted.
     async fn stands(&self, change: &mut impl Change, state: &TableState) -> bool {
         let mut waits =
             super::backoff(Duration::from_millis(100), MAX_CHECK_WAIT).with_max_times(4).build();
@@ -248,7 +254,7 @@ impl Table {
         newest.refresh_with_retries().await.map(|()| !newest.state.is_same_version(&self.state))
     }
 
-    /// Moves to the newest version, and says whether an attempt is part of it.
+    /// Refreshes the table, and returns whether an attempt has landed in the newest version.
     async fn look_for(
         &mut self,
         change: &mut impl Change,
@@ -273,8 +279,9 @@ impl Table {
                     self.note_retry(&error);
                 }
                 Err(error) => {
-                    // Another table has taken this one's place. One that was only renamed may hold
-                    // an attempt that got no reply.
+                    // Another table now has this table's name. The outcome stays unknown only if an
+                    // attempt got no reply, because this table may just have been renamed, and may
+                    // hold that attempt.
                     if error.kind() == ErrorKind::Conflict
                         && (self.creation.is_some() || !progress.is_in_flight)
                     {

@@ -15,7 +15,8 @@ pub(crate) struct Attempt {
     pub updates: Vec<TableUpdate>,
 }
 
-/// `table` as it will be once its schema has evolved, and the start of an attempt that does so.
+/// Returns `table` with its pending schema evolution applied, and an attempt that commits the new
+/// schema.
 pub(super) fn with_new_schema(table: &Table) -> Result<(Table, Attempt)> {
     let (metadata, mut attempt, mut evolved) =
         (table.metadata(), Attempt::default(), table.clone());
@@ -41,7 +42,8 @@ pub(super) fn with_new_schema(table: &Table) -> Result<(Table, Attempt)> {
         ));
     }
     metadata.check_new_schema(&evolution.schema)?;
-    // Java's server numbers a new schema or spec itself, but others take the id that they are sent.
+    // Java's REST server assigns the id of a new schema or partition spec itself, but other servers
+    // use the id in the request.
     let id = metadata.next_schema_id();
     let schema = Schema::clone(&evolution.schema).into_builder().with_schema_id(id).build();
     attempt.updates = vec![
@@ -62,7 +64,7 @@ impl Attempt {
         }
     }
 
-    /// Makes `snapshot` the head of `branch`, if that has not moved.
+    /// Makes `snapshot` the head of `branch`, and requires that the branch has not moved.
     pub fn move_head(&mut self, metadata: &TableMetadata, branch: &str, snapshot: Snapshot) {
         self.require_unmoved(metadata, branch);
         let retention = metadata.refs().get(branch).map(|head| head.retention.clone());
@@ -74,7 +76,7 @@ impl Attempt {
         self.updates.push(TableUpdate::SetSnapshotRef { ref_name: branch.to_owned(), reference });
     }
 
-    /// Removes `snapshots`, if no branch or tag has moved.
+    /// Removes `snapshots`, and requires that no branch or tag has moved.
     pub fn expire(&mut self, metadata: &TableMetadata, snapshots: &[Arc<Snapshot>]) {
         if !snapshots.is_empty() {
             metadata.refs().keys().for_each(|name| self.require_unmoved(metadata, name));

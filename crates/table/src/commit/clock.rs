@@ -1,7 +1,7 @@
-//! Keeps the error of a clock that ran ahead from staying in a table.
+//! Corrects the future timestamps that a clock which ran ahead has left in a table.
 //!
-//! A table that is dated in the future may as well mean that this machine's clock is behind. So its
-//! times are corrected only when the store's clock is a witness, or when the user says so.
+//! A table that is dated in the future may also mean that this machine's clock is behind. So the
+//! timestamps are corrected only when the store's clock confirms the error, or when the user asks.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -12,7 +12,7 @@ use calve_core::{Error, MAX_CLOCK_SKEW_MS, Remedy, Result, message};
 use super::{Attempt, Change, Landed};
 use crate::Table;
 
-/// A commit that only corrects the table's times.
+/// A commit that only corrects the table's timestamps.
 struct Backdate;
 
 impl Change for Backdate {
@@ -30,8 +30,8 @@ impl Table {
         self.metadata().is_dated_after(self.context.host().now_ms())
     }
 
-    /// Moves the table's times that are in the future, by this machine's clock, back to now. Says
-    /// whether there were any.
+    /// Moves the table's timestamps that are in the future, by this machine's clock, back to now.
+    /// Returns whether there were any.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn fix_times(&mut self) -> Result<bool> {
         if !self.is_dated_in_future() {
@@ -47,8 +47,8 @@ impl Table {
         Ok(true)
     }
 
-    /// Backdates the version in hand, on which the next attempt builds, if that is known to be
-    /// right. Says whether it did.
+    /// Backdates the loaded metadata, on which the next attempt builds, if its timestamps are known
+    /// to be wrong. Returns whether the metadata was backdated.
     pub(super) async fn correct_future_times(&mut self) -> bool {
         if !self.is_dated_in_future() {
             return false;
@@ -76,8 +76,9 @@ impl Table {
         false
     }
 
-    /// Whether the store received the first version that is dated in the future long before that
-    /// date, and not after `now_ms`. A later version shows nothing, as it may only carry the date on.
+    /// Whether the store received the first future-dated metadata file long before that file's
+    /// date, and not after `now_ms`. A later metadata file proves nothing, because it may only have
+    /// inherited the date.
     async fn store_shows_clock_ran_ahead(&self, now_ms: i64) -> bool {
         let metadata = self.metadata();
         let logged = metadata.metadata_log().iter().map(|e| (&*e.metadata_file, e.timestamp_ms));

@@ -1,4 +1,5 @@
-//! What a commit adds to and removes from one version of the table. Each attempt decides anew.
+//! The files that a commit adds to and removes from one version of the table. Each attempt works
+//! them out again.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -18,23 +19,24 @@ use crate::write::{GLOBAL_SPEC, PENDING_ORDER};
 pub(super) struct Edit {
     pub added: Vec<ManifestEntry>,
     pub removal: Option<Removal>,
-    /// Set where the files do not show it.
+    /// The snapshot's operation, where it cannot be derived from the files.
     pub operation: Option<Operation>,
-    /// More for the summary.
+    /// Extra keys to set to `true` in the snapshot summary.
     pub marks: Vec<&'static str>,
-    /// A move of positions that the table itself keeps.
+    /// An update of the job positions in which the table tracks an overwrite's progress.
     pub advance: Option<Advance>,
 }
 
 pub(super) struct Removal {
     pub live: Arc<Live>,
     pub ids: HashSet<FileId>,
-    /// Whether to merge all small manifests, and not only those that lose a file.
+    /// Whether to merge all small manifests, and not only the manifests that lose a file.
     pub merges_all: bool,
 }
 
 impl Edit {
-    /// `table` takes on, and `attempt` makes, any spec or sort order that the files need.
+    /// Works out the edit. Any partition spec or sort order that the files need is added to both
+    /// `table` and `attempt`.
     pub async fn new(
         table: &mut Table,
         attempt: &mut Attempt,
@@ -104,7 +106,7 @@ impl Edit {
     }
 }
 
-/// Fails if the table has changed so that the deletes among `files` would be wrong in it.
+/// Fails if a concurrent change to the table would make the delete files among `files` wrong.
 fn check_deletes<'a>(
     table: &Table,
     files: impl IntoIterator<Item = &'a DataFile>,
@@ -138,7 +140,7 @@ fn update(table: &mut Table, attempt: &mut Attempt, update: TableUpdate) -> Resu
     Ok(())
 }
 
-/// Puts global deletes under a spec with no fields, which is added if the table has none.
+/// Assigns global equality deletes to an unpartitioned spec, which is added if the table has none.
 fn settle_spec(table: &mut Table, attempt: &mut Attempt, files: &mut [DataFile]) -> Result<()> {
     let find = |table: &Table| {
         let mut specs = table.metadata().specs();
@@ -162,8 +164,8 @@ fn settle_spec(table: &mut Table, attempt: &mut Attempt, files: &mut [DataFile])
     Ok(())
 }
 
-/// Gives sorted files the id of their order, which is added if the table lacks it. The table's
-/// own order stays as it is.
+/// Sets the sort order id of sorted files, and adds that order to the table if it is missing. The
+/// table's default sort order stays as it is.
 fn settle_order(
     table: &mut Table,
     attempt: &mut Attempt,

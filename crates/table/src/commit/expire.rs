@@ -1,10 +1,11 @@
-//! Deletes the files that only the snapshots which a commit expired have used.
+//! Incremental file cleanup: deletes the files that were used only by the snapshots which a commit
+//! expired.
 //!
-//! This runs inside a stream, so it does not read the whole table. A snapshot has the files of its
-//! parent, and those that it adds. So whatever a kept snapshot has is in a *root*, a kept snapshot
-//! whose parent is gone, or was added by a kept snapshot. And a file that an expired snapshot
-//! removed is in no descendant of it, unless another engine added it again, or it holds other
-//! deletion vectors too.
+//! This runs inside a stream, so it does not read the whole table. A snapshot has its parent's
+//! files plus the files that it adds. So every file of a kept snapshot is in a *root*, which is a
+//! kept snapshot whose parent is gone, or was added by a kept snapshot. And a file that an expired
+//! snapshot removed is in no descendant of that snapshot, unless another engine added the file
+//! again, or it is a Puffin file that holds other deletion vectors too.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -20,9 +21,9 @@ use crate::expire::{Role, Suspects};
 /// What is known of the files that expired snapshots removed.
 #[derive(Default)]
 struct Removed {
-    /// The snapshots that removed them.
+    /// The ids of the snapshots that removed the files.
     by: HashSet<i64>,
-    /// The sequence numbers of the snapshots that added them, where known.
+    /// The sequence numbers of the snapshots that added the files, where known.
     added_at: HashSet<Option<i64>>,
     has_vectors: bool,
 }
@@ -41,9 +42,10 @@ fn lineage<'a>(
 }
 
 impl Table {
-    /// Cleans up after `expired`, which the version in hand no longer has.
+    /// Deletes the files of the `expired` snapshots, which the loaded metadata no longer has.
     ///
-    /// The files that a kept snapshot removed stay until it expires, so its changes can be read.
+    /// The files that a kept snapshot removed stay until that snapshot expires, so that its
+    /// changelog can be read.
     pub(super) async fn delete_expired(&self, expired: &[Arc<Snapshot>]) -> Result<()> {
         let metadata = self.metadata();
         let kept: Arc<HashSet<i64>> =
@@ -62,7 +64,8 @@ impl Table {
         if continued.len() == expired.len() {
             self.sift_removed(&expired, &roots, kept, &mut suspects).await?;
         } else {
-            // A line of history ends here, as after a rollback. It has files that nothing removed.
+            // A line of history ends here, as after a rollback. It has files that no snapshot
+            // removed.
             self.suspect_all(&expired, &mut suspects).await?;
             let in_use = move |e: &ManifestEntry| e.is_live() || kept.contains(&e.snapshot_id);
             self.clear_reachable(&mut suspects, in_use).await?;
@@ -72,8 +75,9 @@ impl Table {
         Ok(())
     }
 
-    /// Suspects the manifests of `expired` and the files that they removed, and clears those that
-    /// a kept snapshot has. Each of `expired` is an ancestor of one of `roots`.
+    /// Adds the manifests of `expired`, and the files that those snapshots removed, to
+    /// `candidates`. Then marks as used the candidates that a kept snapshot has. Each expired
+    /// snapshot must be an ancestor of one of `roots`.
     async fn sift_removed(
         &self,
         expired: &[Arc<Snapshot>],
@@ -100,7 +104,8 @@ impl Table {
         }
         let mut witnesses = Vec::new();
         for root in roots {
-            // Whether it is past every removal, and whether another engine has committed since one.
+            // Find out whether this root descends from every snapshot that removed files, and
+            // whether another engine has committed since one of those removals.
             let (mut removers, mut may_have_added) = (0, !is_ours(root));
             for ancestor in lineage(root, &by_id).take_while(|_| !removed.by.is_empty()) {
                 may_have_added |= removers < removed.by.len() && !is_ours(ancestor);

@@ -13,7 +13,7 @@ use super::edit::{Edit, Removal};
 use crate::Table;
 use crate::live::Live;
 
-/// Files go into manifests of at most this many, so that planning can share them out.
+/// The maximum number of entries in a manifest, so that scan planning can work in parallel.
 const MOST_ENTRIES: usize = 25_000;
 
 /// The manifests that one commit writes, in all its attempts.
@@ -22,9 +22,10 @@ pub(super) struct Listing {
     pub commit_id: Uuid,
     /// Every manifest and manifest list written so far.
     pub written: Vec<String>,
-    /// What has been encoded and not yet stored.
+    /// The manifests that are encoded and not yet stored.
     uploads: Vec<(String, Bytes)>,
-    /// The added entries and their manifests, which serve every attempt that adds the same.
+    /// The added entries and their manifests. Every attempt that adds the same entries reuses the
+    /// manifests.
     own: Option<(Vec<ManifestEntry>, Vec<ManifestFile>)>,
 }
 
@@ -33,7 +34,8 @@ fn may_merge(table: &TableMetadata, manifest: &ManifestFile, entries: &[Manifest
 }
 
 impl Live {
-    /// For each manifest, whether it is small, and has another small one of its kind to join.
+    /// For each manifest, whether it is small and can merge with another small manifest of the same
+    /// partition spec and content type.
     pub fn mergeable(&self, table: &TableMetadata) -> Vec<bool> {
         let kind = |(manifest, entries): &(ManifestFile, std::sync::Arc<[ManifestEntry]>)| {
             may_merge(table, manifest, entries).then_some((manifest.spec_id, manifest.has_deletes))
@@ -54,8 +56,8 @@ impl Listing {
         self.own = None;
     }
 
-    /// The manifests of the snapshot that makes `edit` to one with `kept`. They are stored by
-    /// [`store`](Self::store).
+    /// Returns the manifests of the snapshot that results from applying `edit` to the `kept`
+    /// manifests. New manifests are not stored until [`store`](Self::store) is called.
     pub async fn manifests(
         &mut self,
         table: &Table,
@@ -85,7 +87,7 @@ impl Listing {
         Ok(merged)
     }
 
-    /// The manifests that lose a file are written anew, as one with the added files.
+    /// Rewrites the manifests that lose a file, and merges them with the added files.
     async fn without(
         &mut self,
         table: &Table,
@@ -113,7 +115,8 @@ impl Listing {
             }));
         }
         entries.extend_from_slice(added);
-        // The removed go last, so that they leave the other manifests full.
+        // The entries of removed files go last, so that the other manifests are full of live
+        // entries.
         entries.sort_by_key(|entry| !entry.is_live());
         kept.extend(self.encode(table, entries).await?);
         kept.reverse();
@@ -161,7 +164,7 @@ impl Listing {
         Ok(Some(manifest))
     }
 
-    /// Stores the manifests that are waiting, and with them any manifest list.
+    /// Stores the pending manifests, together with the manifest list if one is passed.
     pub async fn store(&mut self, table: &Table, list: Option<(String, Bytes)>) -> Result<()> {
         self.written.extend(list.iter().map(|(path, _)| path.clone()));
         let put =

@@ -1,8 +1,8 @@
-//! Commits: what one is, and the ways to make one.
+//! Commits: the [`Commit`] type, and the methods of a table that commit.
 //!
-//! Every attempt carries the same writer id and batch number, and every reload looks for them.
-//! So a lost reply never doubles a batch, whatever the catalog said. Files are deleted only when
-//! no attempt can have landed or still land.
+//! Every attempt carries the same writer id and batch number in its snapshot summary, and every
+//! reload looks for that pair. So a lost reply never duplicates a batch, whatever the catalog said.
+//! Files are deleted only when no attempt can have landed or can still land.
 
 mod alter;
 mod apply;
@@ -38,36 +38,38 @@ use uuid::Uuid;
 
 use crate::Table;
 
-/// What one snapshot does to a branch. All of it lands, or none.
+/// What one snapshot does to a branch. A commit is atomic.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Commit {
-    /// What one call of [`Writer::finish`](crate::Writer::finish) gave.
+    /// The files that one call of [`Writer::finish`](crate::Writer::finish) returned.
     pub files: Vec<DataFile>,
     /// Which rows the files replace, if any.
     pub overwrite: Option<Overwrite>,
     /// The source positions that the files' rows came from. The commit is
-    /// [fenced](ErrorKind::Fenced) if the table's are no longer those that it starts at.
+    /// [fenced](ErrorKind::Fenced) if the table's positions no longer match the start of this
+    /// advance.
     pub advance: Option<Advance>,
-    /// The bad records among those positions.
+    /// The rejected records in that range of source positions.
     #[doc(hidden)]
     pub dead_letters: Option<DeadLetters>,
     /// Whether to expire the snapshots that the table's retention no longer keeps.
     pub expire: bool,
-    /// Whether another table's commit has promised these files, so that they must never be deleted.
+    /// Whether another table's commit refers to these files, so that they must never be deleted.
     pub(crate) is_borrowed: bool,
-    /// Files to put in the place of others. The commit never deletes them.
+    /// Files that replace other files. A failed commit never deletes a rewrite's output.
     pub(crate) rewrite: Option<Rewrite>,
 }
 
-/// Bad records that a commit sets aside. [`Table::deliver_dead_letters`] then appends them.
+/// Rejected records that a commit sets aside. [`Table::deliver_dead_letters`] then appends them to
+/// the dead-letter table.
 #[derive(Clone, Debug)]
 pub struct DeadLetters {
     /// The UUID of the dead-letter table.
     pub table: Uuid,
-    /// What it is known to hold.
+    /// The batches that the dead-letter table is known to hold already.
     pub delivered: Delivered,
-    /// Files from a writer of that table.
+    /// Files from a writer of the dead-letter table.
     pub files: Vec<DataFile>,
 }
 
@@ -91,7 +93,8 @@ impl Change for Create {
 }
 
 impl Table {
-    /// Makes a staged table exist, with no rows. It is a conflict if someone else got there first.
+    /// Creates a staged table, with no rows. Fails with a conflict if another writer created the
+    /// table first.
     pub async fn create(&mut self) -> Result<()> {
         match self.creation {
             Some(_) => self.apply(&mut Create(self.metadata().uuid())).await.map(drop),
@@ -101,7 +104,8 @@ impl Table {
 
     /// Adds `files` to the branch in one snapshot, and creates the table if it is staged.
     ///
-    /// The files are deleted if the commit fails, unless with [`ErrorKind::UnknownOutcome`].
+    /// The files are deleted if the commit fails, unless it fails with
+    /// [`ErrorKind::UnknownOutcome`].
     pub async fn append(&mut self, files: Vec<DataFile>) -> Result<Arc<Snapshot>> {
         self.commit(Commit { files, ..Commit::default() }).await
     }

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::edit::{Edit, Removal};
 use crate::Table;
 
-/// The key in a job's positions. Its value is `DONE`, or the path of a `Pending` in the table.
+/// The key under which a job's positions track an overwrite. The value is `done`, or the path,
+/// relative to the table, of a file that lists the partitions still to be replaced.
 pub const OVERWRITE_KEY: &str = "overwrite";
 const DONE: &str = "done";
 const VERSION: u32 = 1;
@@ -24,7 +25,7 @@ const VERSION: u32 = 1;
 pub enum Scope {
     /// Every row.
     Table,
-    /// The partitions in which it has rows.
+    /// The partitions in which the overwrite has rows (a dynamic partition overwrite).
     Partitions,
 }
 
@@ -32,20 +33,21 @@ pub enum Scope {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Overwrite {
-    /// In this commit. It is a [conflict](ErrorKind::Conflict) if another writer has changed the
-    /// rows in `scope` since `base`.
+    /// Replaces the rows in this commit. The commit [conflicts](ErrorKind::Conflict) if another
+    /// writer has changed the rows in `scope` since `base`.
     Since {
         /// What is replaced.
         scope: Scope,
-        /// The head when the load began, if there was one.
+        /// The id of the branch's head snapshot when the load began, if there was one.
         base: Option<i64>,
     },
-    /// Once in the life of a job: the table, or each partition, is replaced by the first commit
-    /// that has rows for it, whichever process makes it. Pass this with every commit.
+    /// Replaces the rows once in the life of a job: the table, or each partition, is replaced by
+    /// the first commit that has rows for it, whichever process makes that commit. Pass this with
+    /// every commit.
     Once {
         /// What is replaced.
         scope: Scope,
-        /// The job, among whose positions the table notes what is left to replace.
+        /// The job whose positions record what is left to replace.
         job: String,
     },
 }
@@ -59,7 +61,7 @@ struct Pending {
     partitions: Vec<Partition>,
 }
 
-/// Some partitions of one spec.
+/// A set of partitions of one partition spec.
 struct Partitions<'a> {
     metadata: &'a TableMetadata,
     spec_id: i32,
@@ -83,7 +85,7 @@ fn other_spec(file: &DataFile) -> Error {
 }
 
 impl<'a> Partitions<'a> {
-    /// Those in which `edit` adds rows.
+    /// Returns the partitions to which `edit` adds rows.
     fn written(metadata: &'a TableMetadata, edit: &Edit) -> Result<Self> {
         let files =
             || edit.added.iter().map(|e| &e.file).filter(|file| file.content == Content::Data);
@@ -96,7 +98,8 @@ impl<'a> Partitions<'a> {
         Ok(Self { metadata, spec_id, values: files().map(|file| file.partition.clone()).collect() })
     }
 
-    /// For each of our fields, the value that all rows of `file` have, where its spec shows that.
+    /// For each field of this set's partition spec, returns the value that all rows of `file` have,
+    /// if the file's own spec shows that value.
     fn known_values(
         &self,
         file: &DataFile,
@@ -115,12 +118,13 @@ impl<'a> Partitions<'a> {
         Ok(each.collect())
     }
 
-    /// The one partition in which all rows of `file` lie, where its spec shows that.
+    /// Returns the partition that holds all rows of `file`, if the file's own spec shows it.
     fn of(&self, file: &DataFile) -> Result<Option<Partition>> {
         Ok(self.known_values(file)?.into_iter().collect())
     }
 
-    /// Whether the rows of `file` lie in these partitions, or `None` if some may and others not.
+    /// Whether the rows of `file` are in these partitions. Returns `None` if only some of the rows
+    /// may be.
     fn holds(&self, file: &DataFile) -> Result<Option<bool>> {
         if let Some(partition) = self.of(file)? {
             return Ok(Some(self.values.contains(&partition)));
@@ -206,8 +210,9 @@ async fn check_unchanged(
     Ok(())
 }
 
-/// Narrows `written` to the partitions that are still to be replaced, and stores those that then
-/// remain. Gives the job's next position, unless it stays as it is.
+/// Narrows `written` to the partitions that are still to be replaced, and stores the list of
+/// partitions that remain after those. Returns the job's next position, or `None` if the position
+/// is unchanged.
 async fn keep_pending(
     table: &Table,
     stored: Option<&str>,

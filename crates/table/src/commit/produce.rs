@@ -1,4 +1,4 @@
-//! Makes a snapshot of a commit, in each attempt, and cleans up after the last.
+//! Produces the snapshot for each attempt at a commit, and cleans up after the last attempt.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -23,20 +23,21 @@ use crate::Table;
 pub(crate) const WRITER_ID: &str = "calve.writer-id";
 pub(crate) const BATCH_NUMBER: &str = "calve.batch";
 
-/// In the summary of a snapshot whose writer keeps the table healthy.
+/// The summary key that marks a snapshot whose writer runs table maintenance.
 pub(crate) const MAINTAINS: &str = "calve.maintains";
 
-/// Snapshots expire once one in this many is due, since their files take round trips to delete.
+/// Snapshots are expired only once one in this many is due, because deleting their files takes
+/// round trips.
 const EXPIRED_SHARE: usize = 50;
 
-/// Files that may be older than this are looked for before they are committed, since the removal
-/// of orphans takes them for abandoned.
+/// Files that may be older than this are checked for existence before they are committed, because
+/// orphan file removal may have deleted them as abandoned.
 const OLD_FILE_MS: u64 = 60_000;
 
-/// So many files are looked for at once, which is while the manifests are being stored.
+/// How many existence checks run at once. The checks run while the manifests are being stored.
 const CHECKS_AT_ONCE: usize = 64;
 
-/// The snapshot of batch `number` of this writer, if the version that `table` is at has it.
+/// Finds the snapshot of this writer's batch `number` in the version that `table` is at.
 pub(super) fn find_batch(table: &Table, number: u64) -> Option<&Arc<Snapshot>> {
     let marks = marks(table, number);
     table.metadata().snapshots().rfind(|snapshot| {
@@ -49,16 +50,17 @@ fn marks(table: &Table, number: u64) -> [(&'static str, String); 2] {
     [(WRITER_ID, table.identity.writer_id.to_string()), (BATCH_NUMBER, number.to_string())]
 }
 
-/// Files on their way into a table.
+/// One commit, with the state that lasts across its attempts.
 pub(super) struct Batch {
     commit: Commit,
-    /// The same in every attempt.
+    /// The snapshot id, which is the same in every attempt.
     snapshot_id: i64,
-    /// The same in every attempt, and in a commit that restores this one.
+    /// The batch number, which is the same in every attempt and in a commit that restores this
+    /// batch.
     number: u64,
     /// Whether the batch was committed before, and the catalog lost it.
     is_restored: bool,
-    /// Whether it has given way to an earlier commit, which the catalog lost.
+    /// Whether the batch must wait until an earlier commit, which the catalog lost, is restored.
     pub follows_lost_commit: bool,
     listing: Listing,
     attempts: Vec<Tried>,
@@ -66,7 +68,7 @@ pub(super) struct Batch {
 
 struct Tried {
     snapshot: Snapshot,
-    /// The files of this commit that it refers to.
+    /// The files written for this commit that the attempt's snapshot refers to.
     uses: HashSet<String>,
     expires: Vec<Arc<Snapshot>>,
 }
@@ -77,8 +79,9 @@ impl Batch {
         Self::numbered(table, commit, number)
     }
 
-    /// Batch `number` again. It gets a new snapshot id, so that a follower that read the lost
-    /// snapshot finds a gap, and does not skip what took its place.
+    /// Prepares to commit the lost batch `number` again. The batch gets a new snapshot id, so that
+    /// a follower that read the lost snapshot finds a gap, and does not skip the snapshots that
+    /// replaced it.
     pub fn restored(table: &Table, commit: Commit, number: u64) -> Self {
         Self { is_restored: true, ..Self::numbered(table, commit, number) }
     }
@@ -100,7 +103,8 @@ impl Batch {
         !self.attempts.is_empty()
     }
 
-    /// A compaction that is lost costs no row, and the next one does its work.
+    /// Whether the batch changes the table's rows. Losing a compaction loses no rows, and the next
+    /// compaction repeats the work.
     fn changes_rows(&self) -> bool {
         let purpose = self.commit.rewrite.as_ref().map(|rewrite| &rewrite.purpose);
         !matches!(purpose, Some(Purpose::Compact { .. } | Purpose::Fold { .. }))
@@ -120,7 +124,7 @@ impl Batch {
         }
     }
 
-    /// Deletes what the outcome has left unused, and gives the snapshot that landed.
+    /// Deletes the files that the outcome has left unused, and returns the snapshot that landed.
     pub async fn conclude(
         mut self,
         table: &Table,
@@ -138,7 +142,8 @@ impl Batch {
             return Err(error);
         }
         let Some(snapshot) = self.find(table).cloned() else {
-            // It landed and has expired since. Which attempt it was is not known, so all stay.
+            // The snapshot landed and has expired since. Which attempt landed is not known, so the
+            // files of all attempts are kept.
             let last =
                 self.attempts.pop().ok_or_else(|| Error::internal("a commit made no attempt"))?;
             return Ok(Arc::new(last.snapshot));
@@ -146,7 +151,7 @@ impl Batch {
         if let Some(landed) =
             self.attempts.iter().find(|a| a.snapshot.manifest_list() == snapshot.manifest_list())
         {
-            // Some catalogs let an attempt that got no answer land even after a later one has.
+            // Some catalogs let an unanswered attempt land even after a later attempt has landed.
             let kept =
                 if progress.is_in_flight { &self.attempts } else { std::slice::from_ref(landed) };
             written.retain(|path| kept.iter().all(|attempt| !attempt.uses.contains(path)));
@@ -166,13 +171,14 @@ impl Batch {
         find_batch(table, self.number)
     }
 
-    /// Whether the batch's files may have been lying in the store for long.
+    /// Whether the batch's files may have been in the store for longer than `OLD_FILE_MS`.
     fn is_old(&self, table: &Table) -> bool {
         let since_ms = table.receipts().newest_ms;
         self.is_restored || table.context.host().now_ms().abs_diff(since_ms) > OLD_FILE_MS
     }
 
-    /// The files to look for before the commit. A load with few looks at any age, which is free.
+    /// Returns the files whose existence is checked before the commit. A load with few files checks
+    /// them at any age, because that adds no latency.
     fn files_to_check<'a>(&'a self, table: &Table, edit: &'a Edit) -> Vec<&'a DataFile> {
         let letters = self.commit.dead_letters.iter().flat_map(|letters| &letters.files);
         let is_due =
@@ -180,7 +186,8 @@ impl Batch {
         edit.added.iter().map(|entry| &entry.file).chain(letters).filter(|_| is_due).collect()
     }
 
-    /// The positions of all jobs after this batch. They are merged anew into each version.
+    /// Returns the positions of all jobs after this batch. Each attempt merges the batch's advance
+    /// into the positions of the version that it builds on.
     fn positions(&self, table: &Table, edit: &Edit, now_ms: i64) -> Result<Positions> {
         let mut positions = table.positions()?;
         self.commit.advance.iter().chain(&edit.advance).try_for_each(|a| positions.advance(a))?;
@@ -196,7 +203,8 @@ impl Batch {
         Ok(positions)
     }
 
-    /// The property that copies the `positions` of `snapshot`, which follows the head of `table`.
+    /// Returns the table property that holds a copy of the `positions` of `snapshot`, which is a
+    /// child of the head of `table`.
     fn copy_of(
         &self,
         positions: &Positions,
@@ -277,7 +285,7 @@ impl Change for Batch {
     async fn attempt(&mut self, table: &Table) -> Result<Attempt> {
         let (mut evolved, mut attempt) = with_new_schema(table)?;
         let now_ms = table.next_time_ms();
-        // A fenced batch must say so, before anything else can go wrong with it.
+        // Check the positions first, so that a fenced batch reports that and not some other error.
         self.positions(table, &Edit::default(), now_ms)?;
         let (id, parent, branch, mut kept) =
             (self.snapshot_id, table.head(), table.branch(), Vec::new());
@@ -298,7 +306,8 @@ impl Change for Batch {
             .additional_properties
             .extend(stored.clone().map(|json| (POSITIONS_KEY.to_owned(), json)));
 
-        // No name is used twice: a put that timed out may still land, over whatever has that name.
+        // No file name is used twice: a put that timed out may still land, and would overwrite a
+        // newer file of that name.
         let (number, commit_id) = (self.listing.written.len(), self.listing.commit_id);
         let list = format!("{}/snap-{id}-{number}-{commit_id}.avro", table.folder("metadata"));
         let parent_id = parent.map(|parent| parent.snapshot_id());
@@ -331,8 +340,9 @@ impl Change for Batch {
         if self.find(table).is_some() {
             return Ok(Landed::Yes);
         }
-        // An attempt cannot have landed and expired if its sequence number is still free, or went to
-        // another. Format v1 has only parents to go by, which a rollback can mislead.
+        // An attempt cannot have landed and expired if its sequence number is still free, or
+        // belongs to another snapshot. Format v1 has no sequence numbers, so parent ids are
+        // compared, and a rollback can make those misleading.
         let (metadata, head) = (table.metadata(), table.head());
         let is_settled = |Tried { snapshot, .. }: &Tried| match snapshot.sequence_number() {
             0 => {

@@ -1,7 +1,8 @@
 //! What a writer remembers of the commits that it has reported, in case the catalog loses one.
 //!
 //! A snapshot that is absent may have expired, perhaps after a rollback. So a commit counts as lost
-//! only on proof: its sequence number or its version's number is free again, or went to another.
+//! only on proof: its sequence number or its metadata version number is free again, or now belongs
+//! to another commit.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,24 +13,26 @@ use crate::Table;
 use crate::catalog::VersionId;
 use crate::table::Evolution;
 
-/// The receipts hold about this many files and positions. The newest is kept whatever its size.
+/// The receipts hold about this many files and positions in total. The newest receipt is kept
+/// whatever its size.
 const MAX_WEIGHT: usize = 2048;
 
-/// A commit that was reported.
+/// A commit that was reported as successful.
 #[derive(Clone)]
 pub(super) struct Receipt {
-    /// The number of its batch.
+    /// The commit's batch number.
     pub number: u64,
-    /// That of its snapshot, or 0 where there is none to go by.
+    /// The sequence number of the commit's snapshot, or 0 if none is known.
     sequence_number: i64,
     version: Option<VersionId>,
     pub branch: String,
     pub evolution: Option<Arc<Evolution>>,
-    /// What it did, unless that has been forgotten to save memory.
+    /// The commit's contents, unless they were dropped to save memory.
     pub commit: Option<Arc<Commit>>,
-    /// Whether it moved positions, so that its records can be read again.
+    /// Whether the commit moved source positions, so that its records can be read again.
     pub has_positions: bool,
-    /// Later commits may erase the proof, so it is remembered.
+    /// Whether the commit was proved lost. This is stored because later commits may erase the
+    /// proof.
     is_lost: bool,
 }
 
@@ -41,7 +44,8 @@ impl Receipt {
         version: Option<VersionId>,
         commit: &Commit,
     ) -> Self {
-        // The dead letters were delivered after the commit, and expiry can wait for the next.
+        // The dead letters were delivered after the commit, and snapshot expiry can wait for the
+        // next commit.
         let again =
             Commit { dead_letters: None, expire: false, is_borrowed: true, ..commit.clone() };
         Self {
@@ -63,7 +67,8 @@ impl Receipt {
         1 + commit.files.len() + positions + commit.rewrite.as_ref().map_or(0, |_| MAX_WEIGHT)
     }
 
-    /// Whether `table`, which lacks the snapshot, proves that it does not descend from it.
+    /// Whether `table`, which lacks this commit's snapshot, provably does not descend from that
+    /// snapshot.
     fn is_disproved_by(&self, table: &Table) -> bool {
         let (metadata, own) = (table.metadata(), self.sequence_number);
         let is_reused = own > 0
@@ -77,14 +82,15 @@ impl Receipt {
 #[derive(Default)]
 pub(crate) struct Receipts {
     kept: VecDeque<Receipt>,
-    /// When the writer last committed, or else began. No file that it has yet to commit is older.
+    /// When the writer last committed, or else when it started. No uncommitted file of the writer
+    /// is older than this.
     pub newest_ms: i64,
-    /// When the table was last looked at for the sake of the receipts alone.
+    /// When the table was last reloaded only to confirm the receipts.
     pub confirmed_ms: i64,
 }
 
 impl Receipts {
-    /// Adds `receipt`, or puts it in the place of the one that it has restored.
+    /// Adds `receipt`. If it is for a restored batch, it replaces the lost commit's receipt.
     pub(super) fn keep(&mut self, receipt: Receipt) {
         if let Some(lost) = self.kept.iter_mut().rfind(|own| own.number == receipt.number) {
             *lost = receipt;
@@ -92,7 +98,8 @@ impl Receipts {
         }
         self.kept.push_back(receipt);
         let mut weight: usize = self.kept.iter().map(Receipt::weight).sum();
-        // The last to go stays without its files, to show whether a loss reaches back beyond them.
+        // The last receipt to be evicted stays without its files, to show whether a loss reaches
+        // back beyond the complete receipts.
         while weight > MAX_WEIGHT && self.kept.iter().rev().nth(1).is_some_and(|r| r.weight() > 0) {
             self.kept.pop_front_if(|oldest| oldest.commit.is_none());
             weight -= self.kept[0].weight();
@@ -109,7 +116,7 @@ impl Receipts {
         self.kept.is_empty()
     }
 
-    /// The oldest of the commits that the catalog has lost. `table` must have just been refreshed.
+    /// Returns the oldest commit that the catalog has lost. `table` must have just been refreshed.
     pub(super) fn first_lost(&mut self, table: &Table) -> Option<Receipt> {
         let last_kept = self.kept.iter().rposition(|r| find_batch(table, r.number).is_some());
         let absent = last_kept.map_or(0, |at| at + 1);

@@ -1,7 +1,8 @@
-//! Commits again what the catalog accepted and then lost.
+//! Repeats commits that the catalog accepted and then lost.
 //!
-//! A Java engine's rename in a bucket, a late change in a metastore and some REST servers can each
-//! replace a commit that was reported. The writer that made it finds that before its next commit.
+//! A Java engine's rename in a bucket, a delayed request to a metastore and some REST servers can
+//! each overwrite a commit that was reported as successful. The commit's writer detects the loss
+//! before its next commit.
 
 use std::collections::HashSet;
 
@@ -12,7 +13,7 @@ use super::receipts::Receipt;
 use super::{Commit, Progress};
 use crate::Table;
 
-/// An idle writer first looks for its last commit after this long.
+/// An idle writer first confirms its last commit after this long.
 const FIRST_CONFIRMATION_MS: i64 = 5_000;
 
 impl Table {
@@ -32,11 +33,12 @@ impl Table {
         self.confirm_commits().await
     }
 
-    /// Checks that the commits of this handle are still in the table, and makes any that the
-    /// catalog has lost again. Every commit does this first. A [patient](Self::set_patient) writer
-    /// should also call it when it has been idle for a while, and before it ends.
+    /// Checks that the commits of this handle are still in the table, and repeats any commit that
+    /// the catalog has lost. Every commit does this first. A writer that [retries
+    /// forever](Self::set_patient) should also call this when it has been idle for a while, and
+    /// before it ends.
     ///
-    /// It fails with [`ErrorKind::Fenced`] if the lost records must be read again instead.
+    /// Fails with [`ErrorKind::Fenced`] if the lost records must be read again instead.
     pub async fn confirm_commits(&mut self) -> Result<()> {
         if self.receipts().is_empty() {
             return Ok(());

@@ -1,4 +1,4 @@
-//! The waits between attempts to commit.
+//! The backoff between commit attempts.
 
 use std::time::Duration;
 
@@ -9,16 +9,16 @@ use calve_core::{Error, ErrorKind, Result, TableMetadata};
 use crate::table::LONGEST_PATIENT_WAIT;
 use crate::{Context, Table};
 
-/// Waits after a conflict grow to this many times the first. Longer ones would starve an unlucky
-/// writer.
+/// The backoff after a conflict grows to at most this many times the first wait. Longer waits would
+/// starve an unlucky writer.
 const MAX_CONFLICT_WAIT_FACTOR: u32 = 16;
 
-/// How often a failure that is not known to pass is followed by another try, as in Java.
+/// How many times to retry after a failure that is not known to be transient, as in Java.
 const DEFAULT_STATUS_CHECKS: u32 = 3;
 
 const MAX_DOUBLINGS: u32 = 16;
 
-/// Waits that double from `first` up to `longest`, without end.
+/// An endless backoff that doubles from `first` up to `longest`.
 pub(crate) fn backoff(first: Duration, longest: Duration) -> ExponentialBuilder {
     ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times()
 }
@@ -42,7 +42,7 @@ impl Retries {
         Ok(Self { context, policy, deadline_ms, conflicts: 0, outages: 0, status_checks: 0 })
     }
 
-    /// The retries of one commit to `table`. Those of a stream have no limit.
+    /// Returns the retries for one commit to `table`. A stream retries without limit.
     pub fn of(table: &Table) -> Result<Self> {
         let mut retries = Self::new(&table.context, table.metadata())?;
         if table.is_patient {
@@ -54,8 +54,8 @@ impl Retries {
         Ok(retries)
     }
 
-    /// Waits, and says whether the policy allows another try after `failure`. `is_in_doubt` says
-    /// that an earlier attempt may have landed.
+    /// Backs off and returns true if the policy allows another try after `failure`.
+    /// `is_commit_state_unknown` says that an earlier attempt may have landed.
     pub async fn wait(&mut self, failure: &Error, is_in_doubt: bool) -> bool {
         let RetryPolicy { retries, status_checks, min_wait, max_wait, .. } = self.policy;
         let is_outage =
@@ -81,7 +81,7 @@ impl Retries {
         true
     }
 
-    /// Whether `result` is an outage that has been waited for, so that the call is to be repeated.
+    /// If `result` is a transient outage and the policy allows a retry, backs off and returns true.
     pub async fn waited_out<T>(&mut self, result: &Result<T>) -> bool {
         let Some(outage) = result.as_ref().err().filter(|e| e.retry_after().is_some()) else {
             return false;

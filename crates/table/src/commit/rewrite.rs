@@ -1,6 +1,7 @@
-//! Decides whether files that were made from others may still take their place.
+//! Conflict validation for rewrites: decides whether new files may still replace the files that
+//! they were made from.
 //!
-//! It is judged by the table's state and not by its history, which may have expired.
+//! Validation uses the table's live files and not its history, which may have expired.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,13 +17,13 @@ use super::edit::{Edit, Removal};
 use crate::Table;
 use crate::live::Live;
 
-/// What some new files were made from.
+/// One file group of a rewrite: the new files, and the files that they were made from.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) struct Basis {
-    /// That of the snapshot which was read.
+    /// Sequence number of the snapshot that the rewrite read.
     pub sequence_number: i64,
-    /// The data files, each with its first row id.
+    /// The data files that were read, each with its first row id.
     pub inputs: Vec<(String, Option<i64>)>,
     /// The delete files that were applied.
     pub deletes: Vec<FileId>,
@@ -34,14 +35,15 @@ pub(crate) struct Basis {
 pub(crate) enum Purpose {
     /// The outputs hold the rows of the inputs, and take their place.
     Compact { merges_all: bool },
-    /// The outputs are position deletes for the inputs, in place of the applied deletes, apart
-    /// from those in `kept`.
+    /// The outputs are position deletes for the inputs. They replace the applied delete files,
+    /// except the delete files in `kept`.
     Fold { kept: HashSet<FileId> },
-    /// The outputs hold the rows of the inputs but those with the keys in `keys`. No file apart
-    /// from those in `searched` may hold such a key.
+    /// The outputs hold the rows of the inputs, except the rows that the equality deletes in `keys`
+    /// match. No data file outside `searched` may hold such a row.
     Upsert { keys: Vec<ManifestEntry>, searched: HashSet<String> },
-    /// A statement has changed rows of the inputs. Those in `removed` go, and the others get new
-    /// position deletes. The new files are the commit's own.
+    /// A `DELETE`, `UPDATE` or `MERGE` has changed rows of the inputs. The inputs in `removed` are
+    /// dropped, and the other inputs get new position deletes. The new files are in
+    /// `Commit::files`.
     Rows { removed: HashSet<String>, searched: Option<Searched> },
 }
 
@@ -53,7 +55,8 @@ pub(crate) struct Searched {
 }
 
 impl Searched {
-    /// A live file that came after `sequence_number`, and may hold a row that the statement missed.
+    /// Finds a live file that was added after `sequence_number`, and may hold a row that the
+    /// statement missed.
     fn missed<'a>(
         &self,
         metadata: &TableMetadata,
@@ -79,7 +82,7 @@ pub(crate) struct Rewrite {
     pub order: Option<SortOrder>,
 }
 
-/// A table's live files, arranged for judging rewrites.
+/// A table's live files, indexed for validating rewrites.
 pub(crate) struct Judge<'a> {
     metadata: &'a TableMetadata,
     live: &'a Live,
@@ -97,7 +100,7 @@ impl<'a> Judge<'a> {
         self.entries.contains_key(&(path, None))
     }
 
-    /// Whether committing `basis` now would leave the rows as they should be.
+    /// Whether committing `basis` now would leave the table's rows correct.
     pub fn allows(&self, purpose: &Purpose, basis: &Basis) -> bool {
         let find = |(path, first_row_id): &(String, Option<i64>)| {
             let entry = self.entries.get(&(path.as_str(), None)).copied();
@@ -119,8 +122,9 @@ impl<'a> Judge<'a> {
         let is_scoped = |delete: &ManifestEntry| !self.metadata.is_global_delete(&delete.file);
         applied.iter().all(|id| self.entries.contains_key(id))
             && match purpose {
-                // A later equality delete applies to the outputs too, since they keep their age,
-                // but one of a partition does not follow rows that move to another spec.
+                // A later equality delete applies to the outputs too, because they keep the
+                // starting sequence number. But a partition-scoped delete does not follow rows that
+                // move to another partition spec.
                 Purpose::Compact { .. } => {
                     let spec_id = basis.outputs.first().map(|file| file.spec_id);
                     let moves = inputs

@@ -1,4 +1,5 @@
-//! Numbers and stamps a new snapshot, and encodes its manifest list.
+//! Assigns a new snapshot its sequence number, timestamp and row ids, and encodes its manifest
+//! list.
 
 use bytes::Bytes;
 use calve_core::Result;
@@ -7,7 +8,7 @@ use calve_core::manifest::{ManifestFile, assign_row_ids, write_manifest_list};
 
 use crate::Table;
 
-/// What a change decides of its snapshot. The version that it is made on decides the rest.
+/// The fields of a snapshot that a change chooses. The other fields come from the base metadata.
 pub(crate) struct Draft<'a> {
     pub id: i64,
     pub parent_id: Option<i64>,
@@ -22,15 +23,16 @@ impl Table {
         (self.context.host().random() as i64 & i64::MAX).max(1)
     }
 
-    /// Now, unless the last writer's clock was ahead of ours.
+    /// Returns the timestamp for the next snapshot: now, or later if the last writer's clock was
+    /// ahead.
     pub(crate) fn next_time_ms(&self) -> i64 {
         self.context.host().now_ms().max(self.metadata().last_updated_ms() + 1)
     }
 }
 
 impl Draft<'_> {
-    /// The snapshot of `manifests` and the bytes of its list. From format v3, the manifests that
-    /// have no row ids get theirs.
+    /// Returns the snapshot of `manifests`, and its encoded manifest list. From format v3, row ids
+    /// are assigned to the manifests that have none.
     pub fn finish(
         self,
         table: &Table,

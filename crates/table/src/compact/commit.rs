@@ -1,4 +1,5 @@
-//! Commits the results of tasks, apart from those that are in the table already or were overtaken.
+//! Commits the results of rewrite tasks, except results that are already committed or that conflict
+//! with another writer.
 
 use std::collections::HashSet;
 
@@ -13,7 +14,7 @@ use crate::{Commit, Table};
 /// What ran the tasks.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Runner {
-    /// A stream's upkeep, which rewrites only the manifests that lose a file.
+    /// A stream's background maintenance, which rewrites only the manifests that lose a file.
     Upkeep,
     Compaction,
     /// Other processes. A task may have run on a machine with another disk, or so long ago that
@@ -21,7 +22,7 @@ pub(super) enum Runner {
     Others,
 }
 
-/// What became of the tasks of one plan.
+/// The outcome of the tasks of one plan.
 #[derive(Default)]
 pub(super) struct Round {
     /// The new files, if anything was committed.
@@ -30,8 +31,8 @@ pub(super) struct Round {
 }
 
 impl Table {
-    /// Commits, in one snapshot, those of `results` that are still right. It may be repeated, and
-    /// deletes no file: those of a result that is left out become orphans.
+    /// Commits, in one snapshot, the `results` that are still valid. The call may be repeated, and
+    /// deletes no file: the files of a skipped result become orphans.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn commit_rewrites(
         &mut self,

@@ -14,10 +14,10 @@ use crate::write::{Target, Upload};
 const LEAST_ROWS: u64 = 100_000;
 const LEAST_BYTES: u64 = 8 << 20;
 
-/// The most that is fetched at once.
+/// The maximum size of one fetch.
 const PART_BYTES: u64 = 8 << 20;
 
-/// The inputs of one task that are copied.
+/// The input files of one task whose row groups are copied.
 pub(super) struct Copier {
     splicer: Splicer,
     pieces: Vec<Piece>,
@@ -32,7 +32,8 @@ pub(super) fn has_large_row_groups(file: &DataFile) -> bool {
 }
 
 impl Table {
-    /// Takes out of `rows` the files that can be copied, if there are any.
+    /// Removes from `rows` the files that can be copied, and returns a copier for them if there are
+    /// any.
     pub(super) async fn copier(
         &self,
         target: &Target,
@@ -75,8 +76,9 @@ impl Table {
 }
 
 impl Copier {
-    /// Joins the pieces, and the small ones among the files `written` from the task's other inputs.
-    /// Gives all the task's files. If it fails, none stays.
+    /// Concatenates the copied files, together with a small last file among those `written` from
+    /// the task's other inputs. Returns all the task's output files. On failure, all of them are
+    /// deleted.
     pub async fn finish(
         mut self,
         table: &Table,

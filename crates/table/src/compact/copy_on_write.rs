@@ -12,10 +12,11 @@ use crate::commit::{Basis, Judge, Purpose, Rewrite};
 use crate::write::GLOBAL_SPEC;
 use crate::{Commit, Table};
 
-/// How often a load searches again because other writers changed the files. A stream has no limit.
+/// How many times a load repeats its search because other writers changed the files. A stream has
+/// no limit.
 const MOST_REDOS: usize = 100;
 
-/// The entry of a file that is not committed, as if it had `sequence_number`.
+/// Returns a manifest entry for an uncommitted file, as if the file had `sequence_number`.
 fn entry(file: &DataFile, sequence_number: i64) -> ManifestEntry {
     let mut entry = ManifestEntry::added(0, file.clone());
     entry.sequence_number = sequence_number;
@@ -101,7 +102,8 @@ impl Table {
         }
     }
 
-    /// Rewrites those of `files` that lose a row to `deletes`. `index` has their other deletes.
+    /// Rewrites each of `files` that loses a row to `deletes`. `index` holds the files' other
+    /// deletes.
     async fn without(
         &self,
         files: &[&ManifestEntry],

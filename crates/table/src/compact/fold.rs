@@ -11,8 +11,8 @@ use crate::commit::{Purpose, Rewrite};
 use crate::{Commit, Table};
 
 impl Table {
-    /// Replaces all equality deletes with position deletes, in one snapshot. Gives `None` if there
-    /// are none, or if another writer changes their data files first.
+    /// Replaces all equality deletes with position deletes, in one snapshot. Returns `None` if
+    /// there are no equality deletes, or if another writer changes the affected data files first.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn convert_equality_deletes(&mut self) -> Result<Option<Arc<Snapshot>>> {
         self.check_writable()?;
@@ -31,7 +31,8 @@ impl Table {
                 let (deleted, mut changed) = (self.deleted_rows(&portion).await?, Vec::new());
                 for (scan, positions) in portion.into_iter().zip(deleted) {
                     match &scan.position_deletes[..] {
-                        // No key matched. Only a vector's count is sure to be of distinct rows.
+                        // No key matched, so the deletion vector stays. Only a deletion vector's
+                        // record count is sure to count distinct rows.
                         [only]
                             if only.file.format == FileFormat::Puffin
                                 && only.file.record_count == positions.len() =>

@@ -1,7 +1,7 @@
-//! Compaction: a plan, tasks that are independent of one another, and their commit.
+//! Compaction: plans independent rewrite tasks, runs them, and commits their results.
 //!
-//! None of it changes the table's rows. A task whose files another writer has changed meanwhile is
-//! not committed, and is planned again.
+//! Compaction never changes the table's rows. A task whose files another writer has changed
+//! meanwhile is *overtaken*: it is not committed, and is planned again.
 
 mod commit;
 mod copy;
@@ -28,7 +28,7 @@ pub use run::RewriteResult;
 use crate::commit::{Purpose, Rewrite};
 use crate::{Commit, Table};
 
-/// Finished tasks are committed when the oldest has waited this long.
+/// Finished tasks are committed once the oldest of them has waited this long.
 const COMMIT_EVERY_MS: i64 = 2000;
 
 /// How many rounds in a row may be overtaken with nothing committed.
@@ -50,17 +50,17 @@ pub struct CompactOptions {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct CompactReport {
-    /// The data files that were replaced.
+    /// How many data files were replaced.
     pub removed_files: u64,
-    /// The data files that took their place.
+    /// How many data files were added in their place.
     pub added_files: u64,
-    /// The size of those.
+    /// The total size of the added data files.
     pub added_bytes: u64,
-    /// The delete files that no longer applied.
+    /// How many delete files were removed because they no longer applied.
     pub removed_delete_files: u64,
-    /// The results that were in the table already.
+    /// How many task results were skipped because they were already committed.
     pub repeated_tasks: u64,
-    /// The results that were left out, because another writer had changed their files.
+    /// How many task results were skipped because another writer had changed their files.
     pub overtaken_tasks: u64,
     /// The last snapshot committed, if any was.
     pub snapshot: Option<Arc<Snapshot>>,
@@ -97,7 +97,8 @@ impl Table {
                 )
                 .with_hint("What was finished is committed. Run it again for the rest."));
             }
-            // Each task may leave one small file. Those of one partition are then joined.
+            // Each task may leave one small file. The next round merges those within each
+            // partition.
             let made = committed.unwrap_or_default();
             if overtaken.is_empty() && (made.is_empty() || (is_later && made.len() >= planned)) {
                 break;
@@ -122,8 +123,8 @@ impl Table {
         Ok(report)
     }
 
-    /// Runs `tasks`, and commits their results in groups. Once one is overtaken or fails, no more
-    /// are started: what overtook it has likely changed their files too.
+    /// Runs `tasks`, and commits their results in groups. Once a task is overtaken or fails, no
+    /// more tasks are started: the conflicting writer has probably changed their files too.
     async fn run_round(
         &mut self,
         tasks: Vec<RewriteTask>,

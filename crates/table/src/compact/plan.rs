@@ -18,7 +18,7 @@ use crate::Table;
 /// A task reads about this many times the target size, unless it must sort a whole partition.
 const TARGETS_PER_TASK: u64 = 4;
 
-/// A small target still gets tasks that are worth starting.
+/// The minimum input of a task, so that a small target size still gets tasks worth starting.
 const LEAST_TASK_BYTES: u64 = 64 << 20;
 
 const VERSION: u32 = 1;
@@ -26,13 +26,13 @@ const VERSION: u32 = 1;
 /// Which files a plan looks at.
 pub(super) enum Choice<'a> {
     All,
-    /// A later round. It joins small files among `known`, and takes others only from `unfinished`,
-    /// so that a busy writer cannot keep it going.
+    /// A later round. It merges small files among `known`, and takes other files only from
+    /// `unfinished`, so that a busy writer cannot keep the compaction running forever.
     Again {
         known: &'a HashSet<String>,
         unfinished: &'a HashSet<String>,
     },
-    /// Those that a stream's upkeep finds due.
+    /// The files that are due for a stream's background maintenance.
     Due,
 }
 
@@ -46,20 +46,20 @@ pub struct CompactionPlan {
     pub needs_tidying: bool,
 }
 
-/// The version of the serialized form, and the table that it is for.
+/// The version of a task's serialized form, and the UUID of the table that the task is for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Origin {
     version: u32,
     table: Option<Uuid>,
 }
 
-/// Some files to be rewritten together.
+/// A group of files to be rewritten together.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct RewriteTask {
     pub(super) origin: Origin,
     pub(super) partition: String,
-    /// That of the snapshot which was planned.
+    /// Sequence number of the snapshot that the task was planned from.
     pub(super) sequence_number: i64,
     pub(super) target_bytes: u64,
     pub(super) order: Option<SortOrder>,
@@ -68,22 +68,22 @@ pub struct RewriteTask {
 }
 
 impl RewriteTask {
-    /// The partition of its files, as in `loc=oslo`. It is empty where they share none.
+    /// The partition of the task's files, as in `loc=oslo`. Empty if the files share no partition.
     pub fn partition(&self) -> &str {
         &self.partition
     }
 
-    /// How many data files it reads.
+    /// How many data files the task reads.
     pub fn file_count(&self) -> usize {
         self.inputs.len()
     }
 
-    /// Their size.
+    /// The total size of the data files that the task reads.
     pub fn bytes(&self) -> u64 {
         self.inputs.iter().map(|entry| entry.file.size).sum()
     }
 
-    /// How many delete files it applies.
+    /// How many delete files the task applies.
     pub fn delete_file_count(&self) -> usize {
         self.deletes.len()
     }
@@ -93,12 +93,13 @@ pub(super) fn is_small(file: &DataFile, target_bytes: u64) -> bool {
     file.size < target_bytes - target_bytes / 4
 }
 
-/// The slack is for a target so small that a footer and a few rows pass it.
+/// Whether a file is over twice the target size. The slack allows for a target so small that a
+/// footer and a few rows exceed it.
 pub(super) fn is_too_large(file: &DataFile, target_bytes: u64) -> bool {
     file.size / 2 > target_bytes.saturating_add(64 << 10) && file.record_count > 1000
 }
 
-/// Splits `files` into runs of about `bytes`. A short last run joins the one before it.
+/// Splits `files` into runs of about `bytes`. A short last run joins the run before it.
 fn runs(files: Vec<&ManifestEntry>, bytes: u64) -> Vec<Vec<&ManifestEntry>> {
     let mut left: u64 = files.iter().map(|entry| entry.file.size).sum();
     let (mut runs, mut size) = (Vec::<Vec<_>>::new(), 0);
@@ -116,7 +117,7 @@ fn runs(files: Vec<&ManifestEntry>, bytes: u64) -> Vec<Vec<&ManifestEntry>> {
 }
 
 impl Table {
-    /// What [`compact`](Self::compact) would start with. Nothing is written.
+    /// Returns the plan that [`compact`](Self::compact) would start with. Nothing is written.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn plan_compaction(&self, options: &CompactOptions) -> Result<CompactionPlan> {
         self.check_writable()?;
@@ -160,7 +161,7 @@ impl Table {
             options.filter.as_ref().map(|predicate| Filter::bind(predicate, metadata.schema()));
         let (filter, index) = (filter.transpose()?.unwrap_or_default(), live.index(metadata));
 
-        // Files of old specs are one group, whose rows may go to any partition.
+        // Files of old partition specs form one group, whose rows may go to any partition.
         let (mut groups, mut places, mut by_spec) =
             (Vec::<Vec<_>>::new(), HashMap::new(), HashMap::new());
         let mut all = Vec::from_iter(live.data());
@@ -213,7 +214,7 @@ impl Table {
         Ok(tasks)
     }
 
-    /// The task that rewrites `inputs`, which are live at the head.
+    /// Builds the task that rewrites `inputs`, which are live at the head of the branch.
     pub(crate) fn task(
         &self,
         inputs: &[&ManifestEntry],

@@ -25,7 +25,7 @@ pub struct RewriteResult {
     pub(super) basis: Basis,
 }
 
-/// Splits `tasks` so that the deleted positions of each portion, a bit a row, fit in `memory`.
+/// Splits `tasks` into portions whose deleted positions, at one bit per row, fit in `memory`.
 pub(super) fn portions(tasks: Vec<RewriteTask>, memory: u64) -> Vec<Vec<RewriteTask>> {
     let (mut portions, mut rows) = (Vec::<Vec<_>>::new(), 0);
     for task in tasks {
@@ -58,7 +58,7 @@ impl RewriteTask {
 }
 
 impl Table {
-    /// Writes the files of `task`, and commits nothing. It may be run more than once.
+    /// Writes the output files of `task`, and commits nothing. A task may be run more than once.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn run_rewrite(&self, task: &RewriteTask) -> Result<RewriteResult> {
         self.check_writable()?;
@@ -67,7 +67,7 @@ impl Table {
         self.rewrite(task, rows).await
     }
 
-    /// The live rows of each input of each task. A delete file that they share is read once.
+    /// Returns the live rows of each input of each task. A shared delete file is read only once.
     pub(super) async fn select_rows(&self, tasks: &[RewriteTask]) -> Result<Vec<Vec<Selection>>> {
         let mut deletes = BTreeMap::new();
         deletes.extend(tasks.iter().flat_map(|task| &task.deletes).map(|e| (e.file.id(), e)));
@@ -95,7 +95,8 @@ impl Table {
         }
         let copier = self.copier(&target, task, &mut rows).await?;
         rows.retain(|rows| rows.positions.len() < rows.file.record_count);
-        // A stream stores each file in one request, and so ends it with its first row group.
+        // A handle that retries forever stores each file in one request, and so would end each file
+        // after its first row group.
         let hasty = Self { is_patient: false, ..self.clone() };
         let mut writer = Writer::new(&hasty, target.clone())?;
         let written = self.pump(&target, rows, &mut writer).await;

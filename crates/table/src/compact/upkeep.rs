@@ -1,4 +1,4 @@
-//! What a stream does to keep its table healthy.
+//! The background table maintenance that a stream runs.
 //!
 //! Small files are merged in tiers. A merge makes a file about ten times the size of its largest
 //! input, so a row is rewritten once for each tenfold growth, and a partition holds a few dozen
@@ -14,7 +14,7 @@ use super::{CompactOptions, CompactReport};
 use crate::Table;
 use crate::commit::{MAINTAINS, WRITER_ID};
 
-/// The fewest files that are merged, unless they make one of the target size.
+/// The minimum number of files in a merge, unless fewer files already reach the target size.
 const LEAST_FILES: usize = 20;
 
 const GROWTH: u64 = 10;
@@ -22,16 +22,16 @@ const GROWTH: u64 = 10;
 /// A file is rewritten when this many tenths of its rows are deleted by position.
 const DELETED_TENTHS: u64 = 3;
 
-/// Equality deletes are folded when this many commits have added some.
+/// Equality deletes are converted to position deletes once this many commits have added some.
 const FOLD_EVERY: usize = 20;
 
-/// How many of the last commits of streams show which processes are running.
+/// How many recent commits by streams are examined to see which streams are running.
 const RECENT_COMMITS: usize = 1000;
 
-/// A stream is taken to have stopped once another has made this many commits since its last.
+/// A stream counts as stopped once another stream has made this many commits since its last commit.
 const TURNS: usize = 3;
 
-/// Those of the `files` of one partition that are due to be rewritten, in their order.
+/// Returns the `files` of one partition that are due to be rewritten, in their original order.
 pub(super) fn due_files<'a>(
     mut files: Vec<&'a ManifestEntry>,
     index: &DeleteIndex,
@@ -59,10 +59,12 @@ pub(super) fn due_files<'a>(
 }
 
 impl Table {
-    /// Whether upkeep falls to this handle, which must have made `least_commits` of the last few.
+    /// Whether this handle should run maintenance. It must have made `min_commits` of the recent
+    /// commits.
     ///
-    /// Of the streams that have made as many and are still running, it falls to the one with the
-    /// least id. So they need no lock, and one that stops is soon succeeded.
+    /// Among the running streams that have made that many commits, the stream with the lowest
+    /// writer id is the leader. So the streams need no lock, and a leader that stops is soon
+    /// replaced.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn is_maintenance_leader(&self, least_commits: usize) -> bool {
         let summaries =
@@ -77,8 +79,9 @@ impl Table {
             && recent.iter().all(|id| *id >= own || commits(id) < least_commits)
     }
 
-    /// One round of a stream's upkeep: merges the small files that are due, rewrites those with
-    /// many deleted rows, and folds equality deletes once they have piled up. Most rounds do nothing.
+    /// Runs one round of a stream's maintenance: merges the small files that are due, rewrites
+    /// files with many deleted rows, and converts equality deletes once they have piled up. Most
+    /// rounds do nothing.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn maintain(&mut self) -> Result<CompactReport> {
         self.check_writable()?;

@@ -1,9 +1,9 @@
-//! Expires snapshots, and deletes the files that the table reloaded afterwards cannot reach.
+//! Expires snapshots, reloads the table, and deletes the files that are no longer reachable.
 //!
-//! Once the commit has landed, nothing in the table leads to those files. So the version that it
-//! replaces is first saved as a journal, which goes only when they are gone. A run that is killed
-//! leaves its journal to the next. A journal never causes a deletion by itself: it only names
-//! suspects.
+//! Once the commit has landed, nothing in the table leads to those files. So the metadata that the
+//! commit replaces is first saved as a journal, which is deleted only after the files. A run that
+//! is killed leaves its journal to the next run. A journal never causes a deletion by itself: it
+//! only names candidates for deletion.
 
 mod orphans;
 mod purge;
@@ -33,9 +33,9 @@ const DELETES_AT_ONCE: usize = 16;
 pub struct ExpireReport {
     /// The branches and the tags that had outlived their age limit.
     pub refs: Vec<String>,
-    /// The snapshots, by id.
+    /// The ids of the expired snapshots.
     pub snapshots: Vec<i64>,
-    /// The files, by location.
+    /// The locations of the deleted files.
     pub files: Vec<String>,
 }
 
@@ -43,9 +43,9 @@ struct Expiring {
     limits: Limits,
     /// What the last attempt removes.
     expiry: Expiry,
-    /// The versions that the store would not take as journals.
+    /// The metadata versions that the store refused to save as journals.
     unsaved: Vec<Arc<TableMetadata>>,
-    /// The journals that it took.
+    /// The locations of the saved journals.
     saved: Vec<String>,
 }
 
@@ -77,7 +77,7 @@ impl Change for Expiring {
 
 impl Table {
     /// Removes the refs and the snapshots that retention no longer keeps, and deletes the files
-    /// that only they had. It also finishes the work of earlier runs that were stopped.
+    /// that only those snapshots used. Also finishes the work of earlier runs that were stopped.
     pub async fn expire(&mut self, limits: Limits) -> Result<ExpireReport> {
         self.check_deletable()?;
         self.refresh().await?;
@@ -85,11 +85,12 @@ impl Table {
         let mut expiring = Expiring { limits, expiry, unsaved: Vec::new(), saved: Vec::new() };
         if !expiring.expiry.is_empty() && self.apply(&mut expiring).await?.may_be_rebased {
             self.warn_of_kept_files();
-            // A later run would delete the files that the journals name.
+            // Delete the journals, or a later run would delete the files that they name.
             self.delete_all(expiring.saved).await?;
             return Ok(report(expiring.expiry, Vec::new()));
         }
-        // Read in this order, no journal holds a snapshot that is merely newer than the table.
+        // The journals are read before the table is refreshed, so that no journal holds a snapshot
+        // that is merely newer than the loaded table.
         let (journals, mut earlier) = self.journals().await?;
         earlier.append(&mut expiring.unsaved);
         self.refresh().await?;
@@ -102,7 +103,7 @@ impl Table {
         Ok(report(expiring.expiry, unused))
     }
 
-    /// What [`expire`](Self::expire) would remove. Nothing is changed.
+    /// Returns what [`expire`](Self::expire) would remove. Nothing is changed.
     pub async fn plan_expiry(&self, limits: Limits) -> Result<ExpireReport> {
         self.check_deletable()?;
         let ((_, mut earlier), mut after) = (self.journals().await?, self.clone());
@@ -114,7 +115,8 @@ impl Table {
         Ok(report(expiry, after.left_by(earlier).await?))
     }
 
-    /// A catalog that applies an expiry on top of a new tag removes the tag with its snapshot.
+    /// Warns that no file was deleted after an expiry that may have been rebased. A catalog that
+    /// applies an expiry on top of a new tag removes the tag with its snapshot.
     pub(crate) fn warn_of_kept_files(&self) {
         let earlier = self.metadata().metadata_log().last();
         let earlier = earlier.map_or("the earlier metadata", |entry| &entry.metadata_file);
@@ -142,13 +144,13 @@ impl Table {
         format!("{}/{SIDE_FOLDER}/expiring", self.metadata().location())
     }
 
-    /// The locations of the journals, and the versions of this table that they hold.
+    /// Returns the locations of this table's journals, and the metadata versions in them.
     async fn journals(&self) -> Result<(Vec<String>, Vec<Arc<TableMetadata>>)> {
         let (mut locations, mut versions) = (Vec::new(), Vec::new());
         let listed = self.files().list_all(&self.journal_folder()).await?.into_iter();
         for (location, _) in listed.filter(|(location, _)| location.ends_with(".json.gz")) {
             let bytes = match self.files().get(&location).await {
-                // Another run has finished with it.
+                // Another run has finished with the journal and deleted it.
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 other => other?,
             };
@@ -161,7 +163,7 @@ impl Table {
         Ok((locations, versions))
     }
 
-    /// The files that the `earlier` versions reached, and that this one does not.
+    /// Returns the files that are reachable from the `earlier` versions, and not from this version.
     async fn left_by(&self, earlier: Vec<Arc<TableMetadata>>) -> Result<Vec<(Role, String)>> {
         let mut seen: HashSet<i64> = self.metadata().snapshots().map(|s| s.snapshot_id()).collect();
         let (mut suspects, mut expired) = (Suspects::default(), Vec::new());
@@ -181,7 +183,7 @@ impl Table {
         self.unused(suspects).await
     }
 
-    /// The suspects that are surely not in use.
+    /// Returns the candidates that are certainly not in use.
     pub(crate) async fn unused(&self, suspects: Suspects) -> Result<Vec<(Role, String)>> {
         let verdict = suspects.verdict(self.files()).await?;
         if let [(suspect, used), ..] = &verdict.unsure[..] {

@@ -1,7 +1,7 @@
-//! Finds and deletes the files in a table's folders that nothing refers to.
+//! Finds and deletes orphan files: files in a table's folders that no metadata refers to.
 //!
-//! The folders are listed before the table is read, so a file that is committed in between is
-//! seen to be in use. One that is written and not yet committed is protected by its age alone.
+//! The folders are listed before the table is read, so a file that is committed in between is seen
+//! to be in use. A file that is written and not yet committed is protected by its age alone.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -16,10 +16,11 @@ use super::{Role, Suspects};
 use crate::Table;
 use crate::catalog::{STUB_LIFE_MS, number_of};
 
-/// The usual age at which a file that nothing refers to is taken for an orphan.
+/// The default age at which an unreferenced file counts as an orphan.
 pub const ORPHAN_AGE: Duration = Duration::from_secs(3 * 86_400);
 
-/// Any shorter age may take the files of a running writer, so all writers must be stopped first.
+/// The minimum safe age. A shorter age may delete the files of a running writer, so all writers
+/// must be stopped first.
 pub const SAFE_ORPHAN_AGE: Duration = Duration::from_secs(86_400);
 
 /// How long a table is watched for a stream that was not stopped.
@@ -44,7 +45,8 @@ fn refusal(suspect: &str, used: &str) -> Error {
 }
 
 impl Table {
-    /// Deletes the files that [`find_orphans`](Self::find_orphans) finds, and gives them.
+    /// Deletes the files that [`find_orphans`](Self::find_orphans) finds, and returns their
+    /// locations.
     pub async fn remove_orphans(&mut self, older_than: Duration) -> Result<Vec<String>> {
         let before = self.metadata().last_updated_ms();
         let orphans = self.find_orphans(older_than).await?;
@@ -61,16 +63,17 @@ impl Table {
         let (versions, others): (Vec<_>, Vec<_>) =
             orphans.iter().cloned().partition(|location| number_of(location).is_some());
         self.delete_all(others).await?;
-        // One at a time, oldest first: a gap among them could let a stalled writer fork the table.
+        // Numbered metadata files go one at a time, oldest first: a gap in the numbers could let a
+        // stalled writer fork the table.
         for version in versions {
             self.files().delete(&version).await?;
         }
         Ok(orphans)
     }
 
-    /// The files in the table's data, metadata and `_calve` folders that are older than
-    /// `older_than`, and that its newest version does not reach. It is an error if one of them may
-    /// be another spelling of a file in use.
+    /// Returns the files in the table's data, metadata and `_calve` folders that are older than
+    /// `older_than`, and are not reachable from the newest metadata. Fails if such a file may be a
+    /// file in use under another spelling of its location.
     pub async fn find_orphans(&mut self, older_than: Duration) -> Result<Vec<String>> {
         self.check_deletable()?;
         let now_ms = self.context.host().now_ms();
@@ -105,7 +108,8 @@ impl Table {
             self.check_alone(&listing, &known).await?;
         }
 
-        // Numbered versions go from the oldest on, as far as they are days old, whatever the age.
+        // Numbered metadata files are taken oldest first, and only while they are older than
+        // `STUB_LIFE_MS`, whatever `older_than` is.
         let (mut versions, others): (Vec<_>, Vec<_>) =
             listing.iter().partition(|(location, _)| number_of(location).is_some());
         versions.sort_by_key(|(location, _)| number_of(location));
@@ -116,8 +120,9 @@ impl Table {
         Ok(others.chain(versions).map(|(location, _)| location.clone()).collect())
     }
 
-    /// Fails if another table has its metadata among ours, as it has once a catalog has renamed a
-    /// table and made a new one of the old name. The `known` files are ours, and are not read.
+    /// Fails if another table has metadata files in this table's folder. That happens when a
+    /// catalog renames a table and then creates a new table with the old name. The `known` files
+    /// belong to this table, and are not read.
     async fn check_alone(&self, listing: &Listing, known: &HashSet<&str>) -> Result<()> {
         let others = listing.iter().filter(|(location, meta)| {
             meta.size > 0
@@ -144,8 +149,8 @@ impl Table {
         }
     }
 
-    /// The files in the folders that the table writes to, without those of tables nested there.
-    /// A folder outside the table's own may be shared, and is left out.
+    /// Lists the files in the folders that the table writes to, except the files of tables nested
+    /// there. A folder outside the table's location may be shared, and is left out.
     async fn own_files(&self) -> Result<Listing> {
         let root = self.metadata().location();
         let standard = ["data", "metadata", SIDE_FOLDER].map(|name| format!("{root}/{name}"));
@@ -177,7 +182,7 @@ impl Table {
     }
 }
 
-/// Fails if the store describes an unused file exactly as one that stays, as it does a link.
+/// Fails if an unused file has the same ETag, size and time as a file that stays, as a link does.
 fn check_links(listing: &Listing, unused: &HashSet<String>) -> Result<()> {
     let (mut suspects, mut others) = (Vec::new(), HashMap::new());
     for (location, meta) in listing.iter().filter(|(_, meta)| meta.e_tag.is_some() && meta.size > 0)

@@ -7,7 +7,7 @@ use super::suspects::Suspects;
 use crate::Table;
 
 impl Table {
-    /// Removes the table from its catalog. With `purge`, the files that it refers to go too.
+    /// Removes the table from its catalog. With `purge`, also deletes the files that it refers to.
     pub async fn drop_table(self, purge: bool) -> Result<()> {
         let files = if purge { self.all_files().await? } else { Vec::new() };
         if !self.catalog.drop_table(&self.name, purge).await? {

@@ -1,4 +1,5 @@
-//! What expired snapshots may have left behind, and what the kept ones still reach.
+//! Reachability: the files that expired snapshots may have left behind, and the files that kept
+//! snapshots still reach.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -16,11 +17,11 @@ use crate::Table;
 /// How many manifest lists are fetched at once.
 const LISTS_AT_ONCE: usize = 16;
 
-/// The folder of a table in which jobs keep what is too large for their positions.
+/// The folder, inside a table, for *side files*: job state that is too large for the positions.
 pub(crate) const SIDE_FOLDER: &str = "_calve";
 
-/// A file of an expired snapshot may be gone already. One that is damaged leads nowhere, and what
-/// it named is left as orphans.
+/// Treats a missing or corrupt file as empty. A file of an expired snapshot may be gone already.
+/// The files that a corrupt file named are left as orphans.
 fn or_nothing<T>(read: Result<Vec<T>>) -> Result<Vec<T>> {
     match read {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Corrupt) => {
@@ -48,7 +49,7 @@ fn words<'a>(snapshots: impl Iterator<Item = &'a Arc<Snapshot>>) -> Result<HashS
 }
 
 impl Table {
-    /// Keeps of `locations`, which are side files, those that no kept positions name.
+    /// Retains in `locations` only the side files that no kept positions name.
     pub(super) fn retain_unnamed(&self, locations: &mut Vec<String>) -> Result<()> {
         let metadata = self.metadata();
         if !locations.is_empty() {
@@ -60,7 +61,7 @@ impl Table {
         Ok(())
     }
 
-    /// Suspects the side files that the positions of `expired` name, and no kept positions do.
+    /// Adds to `candidates` the side files that only the positions of `expired` name.
     pub(crate) async fn suspect_side_files(
         &self,
         expired: &[Arc<Snapshot>],
@@ -79,7 +80,8 @@ impl Table {
         Ok(())
     }
 
-    /// Suspects the manifest lists and the manifests of `expired`, and gives those manifests.
+    /// Adds the manifest lists and the manifests of `expired` to `candidates`. Returns the
+    /// manifests.
     pub(crate) async fn suspect_manifests(
         &self,
         expired: &[Arc<Snapshot>],
@@ -97,7 +99,7 @@ impl Table {
         Ok(manifests.into_values().collect())
     }
 
-    /// As [`entries`](Self::entries), of manifests that may be gone.
+    /// As [`entries`](Self::entries), for manifests that may have been deleted.
     pub(crate) async fn for_each_expired_entry<T: Send + 'static>(
         &self,
         manifests: Vec<ManifestFile>,
@@ -112,7 +114,7 @@ impl Table {
         Ok(())
     }
 
-    /// Suspects every file that `expired` have or had.
+    /// Adds to `candidates` every file that the `expired` snapshots have or had.
     pub(crate) async fn suspect_all(
         &self,
         expired: &[Arc<Snapshot>],
@@ -123,7 +125,7 @@ impl Table {
         self.for_each_expired_entry(manifests, |entry| Some(entry.file.path), add).await
     }
 
-    /// Clears the manifest lists and the manifests of `snapshots`, and gives those manifests.
+    /// Marks the manifest lists and the manifests of `snapshots` as used. Returns the manifests.
     pub(crate) async fn clear_manifests(
         &self,
         snapshots: &[Arc<Snapshot>],
@@ -140,10 +142,11 @@ impl Table {
         Ok(manifests.into_values().collect())
     }
 
-    /// Clears every file that the table reaches, through the entries that are `in_use`.
+    /// Marks as used every file that the table reaches, through the entries that are `in_use`.
     ///
-    /// A running stream may expire what is being read. Then the newer version is read, without
-    /// what has been read already. A file that is missing for no such reason is an error.
+    /// A running stream may expire the snapshots that are being read. Then the walk continues in
+    /// the newer version, and skips the snapshots already read. A file that is missing for any
+    /// other reason is an error.
     pub(crate) async fn clear_reachable(
         &self,
         suspects: &mut Suspects,

@@ -1,8 +1,9 @@
-//! Files that may be unused, until something is found to use them.
+//! Candidates for deletion: files that count as unused until something is found to use them.
 //!
 //! One file can have several locations: `s3://` and `s3a://`, a host's name and its address, a
-//! symbolic link. They all end in the same name. So a suspect is cleared by its own location, and
-//! then weighed against every used location of the same name.
+//! symbolic link. All those locations end in the same file name. So a candidate is dropped when its
+//! exact location is in use, and is otherwise compared with every used location of the same file
+//! name.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -14,7 +15,8 @@ use crate::{Files, Table};
 /// How many manifests have their paths in memory at once.
 const MANIFESTS_AT_ONCE: usize = 16;
 
-/// What a file is to its table. Each kind is found through the next, so is deleted before it.
+/// The kind of a file in the metadata tree. Each kind is found through the next kind, and so is
+/// deleted first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Role {
     Content,
@@ -22,11 +24,11 @@ pub(crate) enum Role {
     List,
 }
 
-/// The suspects of one name.
+/// The candidates that share one file name.
 #[derive(Default)]
 struct Namesakes {
     suspects: BTreeMap<String, Role>,
-    /// The locations of that name that are in use.
+    /// The locations with that file name that are in use.
     used: BTreeSet<String>,
 }
 
@@ -39,9 +41,9 @@ pub(crate) struct Suspects {
 
 #[derive(Default)]
 pub(crate) struct Verdict {
-    /// In the order in which to delete them.
+    /// The files that are certainly unused, in the order in which to delete them.
     pub unused: Vec<(Role, String)>,
-    /// Each suspect that may be the same file as a used one, and that one.
+    /// Pairs of a candidate and a used location that may be the same file.
     pub unsure: Vec<(String, String)>,
 }
 
@@ -49,7 +51,7 @@ fn split(location: &str) -> (&str, &str) {
     location.rsplit_once('/').unwrap_or(("", location))
 }
 
-/// The size of a file, and the second in which it was written, if it can be found.
+/// Returns the size of a file and its modification time in seconds, if the file can be found.
 async fn stamp(files: &Files, location: &str) -> Result<Option<(u64, i64)>> {
     match files.head(location).await {
         Err(error) if error.kind() != ErrorKind::Io => Ok(None),
@@ -63,7 +65,7 @@ impl Suspects {
         namesakes.suspects.insert(location, role);
     }
 
-    /// Notes that `location` is in use. Call it only once all the suspects are added.
+    /// Records that `location` is in use. Call this only after all candidates have been added.
     pub fn clear(&mut self, location: &str) {
         let name = split(location).1;
         let Some(namesakes) = self.by_name.get_mut(name) else { return };
@@ -75,7 +77,8 @@ impl Suspects {
         }
     }
 
-    /// Clears the files of those entries of `manifests` that are `in_use`. No manifest is read twice.
+    /// Marks as used the files of the entries in `manifests` that are `in_use`. No manifest is read
+    /// twice.
     pub async fn clear_entries(
         &mut self,
         table: &Table,
@@ -97,7 +100,7 @@ impl Suspects {
         let key = |location: &str| files.locate(location).ok().map(|place| place.path);
         for Namesakes { mut suspects, used } in self.by_name.into_values() {
             let keys: HashSet<_> = used.iter().filter_map(|location| key(location)).collect();
-            // One in a store that is out of reach could not be deleted anyway.
+            // A candidate in a store that is out of reach could not be deleted anyway.
             suspects.retain(|location, _| key(location).is_some_and(|key| !keys.contains(&key)));
             let mut by_stamp = HashMap::<_, Vec<&String>>::new();
             for location in used.iter().filter(|_| !suspects.is_empty()) {
@@ -105,7 +108,8 @@ impl Suspects {
             }
             for (location, role) in suspects {
                 let own = if used.is_empty() { None } else { stamp(files, &location).await? };
-                // A used file that cannot be found as it is spelled may be any file of its name.
+                // A used file that cannot be found at its stated location may be any file of that
+                // name.
                 let alike = [own, None].map(|stamp| by_stamp.get(&stamp).filter(|_| own.is_some()));
                 let mut alike = alike.into_iter().flatten().flatten();
                 let is_same =

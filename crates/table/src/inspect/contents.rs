@@ -1,6 +1,7 @@
 //! The manifests and the live files of one snapshot, read once and described on demand.
 //!
-//! A manifest that cannot be read is marked, and the files of the others are still there.
+//! A manifest that cannot be read is marked as damaged. The files of the other manifests are still
+//! listed.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -28,7 +29,7 @@ pub struct Contents {
 }
 
 impl Contents {
-    /// Reads the manifests at a point in history. It fails only if their list cannot be read.
+    /// Reads the manifests at a point in history. Fails only if the manifest list cannot be read.
     pub async fn load(table: &Table, at: &At) -> Result<Self> {
         let read = |manifest| async move {
             let info = describe_manifest(table.metadata(), &manifest);
@@ -104,7 +105,7 @@ impl Contents {
         Ok((0..self.entries.len()).filter(|at| is_related(&self.entries[*at])).collect())
     }
 
-    /// The row groups of a Parquet file, from its footer. Other formats have none.
+    /// Reads the row groups of a Parquet file from its footer. Other formats have no row groups.
     pub async fn row_groups(&self, number: usize) -> Result<Vec<RowGroupInfo>> {
         let DataFile { path, size, format, .. } = &self.entry(number)?.file;
         if *format != FileFormat::Parquet {

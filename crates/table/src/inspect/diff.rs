@@ -14,37 +14,37 @@ use super::files::{bare, describe_file, manifests_at};
 use super::{FileInfo, SnapshotId};
 use crate::{At, Table};
 
-/// How one snapshot differs from another. [`Table::changes_between`] gives the rows.
+/// How one snapshot differs from another. [`Table::changes_between`] returns the changed rows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Difference {
-    /// The snapshot that is compared with, or `None` for an empty table.
+    /// The base snapshot, or `None` for an empty table.
     pub from: Option<SnapshotId>,
-    /// The snapshot that is compared.
+    /// The snapshot that is compared with the base.
     pub to: Option<SnapshotId>,
     /// The files that only `to` has, without their column metrics.
     pub added_files: Vec<FileInfo>,
     /// The files that only `from` has.
     pub removed_files: Vec<FileInfo>,
-    /// The partitions of those files.
+    /// The partitions of the added and the removed files.
     pub partitions: Vec<PartitionChange>,
     /// The columns that were added, dropped, renamed or given another type.
     pub schema: Vec<Changed>,
     /// The properties that differ, or `None` if a metadata file that would show them is gone.
     pub properties: Option<Vec<Changed>>,
-    /// Why some manifests cannot be read. Their files count as absent.
+    /// The errors of the manifests that cannot be read. Their files count as absent.
     pub damage: Vec<String>,
 }
 
-/// Some files, counted.
+/// Counts and sizes of a set of files.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Totals {
-    /// The data files.
+    /// The number of data files.
     pub data_files: u64,
-    /// Their rows.
+    /// The number of rows in the data files.
     pub records: u64,
-    /// The delete files and deletion vectors.
+    /// The number of delete files and deletion vectors.
     pub delete_files: u64,
     /// The size of all the files.
     pub bytes: u64,
@@ -54,23 +54,23 @@ pub struct Totals {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PartitionChange {
-    /// Its values, by field name.
+    /// The partition values, by field name.
     pub partition: BTreeMap<String, Option<String>>,
-    /// What it gained.
+    /// The files that the partition gained.
     pub added: Totals,
-    /// What it lost.
+    /// The files that the partition lost.
     pub removed: Totals,
 }
 
-/// A column or a property, before and after. `None` is its absence.
+/// A column or a property, before and after. `None` means that it is absent on that side.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Changed {
-    /// Its latest name.
+    /// The latest name of the column or property.
     pub name: String,
-    /// What it was.
+    /// The definition or value before.
     pub before: Option<String>,
-    /// What it is.
+    /// The definition or value after.
     pub after: Option<String>,
 }
 
@@ -134,14 +134,14 @@ pub async fn diff(table: &Table, from: Option<&At>, to: &At) -> Result<Differenc
     })
 }
 
-/// Those of `ours` that are not among `theirs`, oldest first.
+/// Returns the manifests in `ours` that are not in `theirs`, oldest first.
 fn unshared(ours: &[ManifestFile], theirs: &[ManifestFile]) -> Vec<ManifestFile> {
     let shared = HashSet::<_>::from_iter(theirs.iter().map(|manifest| &manifest.path));
     let own = ours.iter().rev().filter(|manifest| !shared.contains(&manifest.path));
     own.cloned().collect()
 }
 
-/// A name and a description for each of some keys.
+/// A name and a description for each field id or property key.
 type Described<K> = BTreeMap<K, (String, String)>;
 
 fn changed<K: Ord>(before: &Described<K>, after: &Described<K>) -> Vec<Changed> {
@@ -154,7 +154,7 @@ fn changed<K: Ord>(before: &Described<K>, after: &Described<K>) -> Vec<Changed> 
     BTreeSet::from_iter(before.keys().chain(after.keys())).into_iter().filter_map(compare).collect()
 }
 
-/// Each field by its id. What a nested type holds has fields of its own.
+/// Describes each field, by id. The fields inside a nested type get their own entries.
 fn columns(schema: &Schema) -> Described<i32> {
     let describe = |id| {
         let field = schema.field_by_id(id)?;
@@ -166,7 +166,8 @@ fn columns(schema: &Schema) -> Described<i32> {
     schema.field_id_to_name_map().keys().copied().filter_map(describe).collect()
 }
 
-/// The properties that a snapshot was committed with, or for the head of a branch those of now.
+/// Returns the table properties that a snapshot was committed with. For the head of a branch,
+/// returns the current properties.
 async fn properties_at(table: &Table, at: &At) -> Result<Option<Described<String>>> {
     let (current, describe) = (table.metadata(), |metadata: &TableMetadata| {
         let own = metadata.properties().iter().filter(|(key, _)| !key.starts_with(POSITIONS_KEY));

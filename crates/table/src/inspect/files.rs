@@ -18,23 +18,23 @@ use crate::{At, Table};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct FileInfo {
-    /// What it holds.
+    /// Whether the file holds data, position deletes or equality deletes.
     pub content: Content,
-    /// Where it is.
+    /// The file's location.
     pub file_path: String,
-    /// How it is encoded.
+    /// The file format.
     pub file_format: FileFormat,
-    /// The spec of its partition.
+    /// The id of the file's partition spec.
     pub spec_id: i32,
-    /// Its partition values, by field name.
+    /// The partition values, by field name.
     pub partition: BTreeMap<String, Option<String>>,
-    /// Its rows or deletes.
+    /// The number of rows or deletes.
     pub record_count: u64,
-    /// Its size.
+    /// The file's size.
     pub file_size_in_bytes: u64,
-    /// The snapshot that added it.
+    /// The snapshot that added the file.
     pub snapshot_id: SnapshotId,
-    /// The age of its rows.
+    /// The data sequence number.
     pub sequence_number: i64,
     /// The columns that an equality delete compares.
     pub equality_columns: Vec<String>,
@@ -46,17 +46,17 @@ pub struct FileInfo {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ColumnInfo {
-    /// Its bytes.
+    /// The column's size in bytes.
     pub size: Option<i64>,
-    /// Its values, nulls and NaNs included.
+    /// The number of values, nulls and NaNs included.
     pub values: Option<i64>,
-    /// Its nulls.
+    /// The number of nulls.
     pub nulls: Option<i64>,
-    /// Its NaNs.
+    /// The number of NaNs.
     pub nans: Option<i64>,
-    /// At most its least value.
+    /// The lower bound: no value is less.
     pub lower: Option<String>,
-    /// At least its greatest value.
+    /// The upper bound: no value is greater.
     pub upper: Option<String>,
 }
 
@@ -64,23 +64,23 @@ pub struct ColumnInfo {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PartitionInfo {
-    /// Its values, by field name.
+    /// The partition values, by field name.
     pub partition: BTreeMap<String, Option<String>>,
-    /// The spec that they follow.
+    /// The id of the partition spec.
     pub spec_id: i32,
-    /// The rows of its data files, deleted ones included.
+    /// The number of rows in the data files, deleted rows included.
     pub record_count: u64,
-    /// Its data files.
+    /// The number of data files.
     pub file_count: u64,
-    /// Their size.
+    /// The total size of the data files.
     pub total_data_file_size_in_bytes: u64,
-    /// The positions in its position delete files and deletion vectors.
+    /// The number of positions in the position delete files and deletion vectors.
     pub position_delete_record_count: u64,
-    /// Its position delete files and deletion vectors.
+    /// The number of position delete files and deletion vectors.
     pub position_delete_file_count: u64,
-    /// The keys in its equality delete files.
+    /// The number of keys in the equality delete files.
     pub equality_delete_record_count: u64,
-    /// Its equality delete files.
+    /// The number of equality delete files.
     pub equality_delete_file_count: u64,
 }
 
@@ -88,27 +88,27 @@ pub struct PartitionInfo {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ManifestInfo {
-    /// What its files hold.
+    /// Whether the manifest lists data files or delete files.
     pub content: ManifestContent,
-    /// Where it is.
+    /// The manifest's location.
     pub path: String,
-    /// Its size in bytes.
+    /// The manifest's size in bytes.
     pub length: u64,
-    /// The spec of all its files.
+    /// The id of the partition spec of all the manifest's files.
     pub partition_spec_id: i32,
-    /// The snapshot that wrote it.
+    /// The snapshot that wrote the manifest.
     pub added_snapshot_id: SnapshotId,
-    /// The sequence number of that snapshot.
+    /// The sequence number of the snapshot that wrote the manifest.
     pub sequence_number: i64,
-    /// The files that the snapshot added.
+    /// The number of entries with the status `ADDED`.
     pub added_files_count: Option<u64>,
-    /// The files that it kept.
+    /// The number of entries with the status `EXISTING`.
     pub existing_files_count: Option<u64>,
-    /// The files that it removed.
+    /// The number of entries with the status `DELETED`.
     pub deleted_files_count: Option<u64>,
     /// The range of each partition field's values, in words.
     pub partition_bounds: BTreeMap<String, String>,
-    /// Why it cannot be read, where that was tried.
+    /// Why the manifest cannot be read, if reading it was tried and failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub damage: Option<String>,
 }
@@ -117,9 +117,9 @@ pub struct ManifestInfo {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ManifestContent {
-    /// Rows.
+    /// Data files.
     Data,
-    /// Deletes.
+    /// Delete files.
     Deletes,
 }
 

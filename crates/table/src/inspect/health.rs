@@ -1,4 +1,4 @@
-//! What slows a table down, and the command that mends it.
+//! Health checks: what slows a table down, and the command that fixes it.
 //!
 //! A finding that names a command must be gone once that command has run. So each threshold lies
 //! well beyond what compaction and expiry leave behind.
@@ -17,14 +17,16 @@ use crate::{At, Table};
 /// A partition is fragmented with this many files under three quarters of the target size.
 const SMALL_FILES: usize = 5;
 
-/// Deletes weigh once there are this many files of them, or one for this many rows.
+/// Deletes are reported at this many delete files, or at one delete per `ROWS_PER_DELETE` rows.
 const DELETE_FILES: usize = 10;
 const ROWS_PER_DELETE: u64 = 20;
 
-/// The manifests of one kind, beyond the number that their bytes need.
+/// Manifests of one partition spec and content type are reported once there are this many more than
+/// their total size needs.
 const SPARE_MANIFESTS: u64 = 100;
 
-/// Snapshots past their retention count once they are this many, and a fifth of all.
+/// Snapshots past their retention are reported once there are this many, and they make up a fifth
+/// of all snapshots.
 const OVERDUE_SNAPSHOTS: usize = 10;
 
 const METADATA_BYTES: usize = 8 << 20;
@@ -50,11 +52,11 @@ pub enum Check {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Finding {
-    /// Its kind.
+    /// The check that failed.
     pub check: Check,
     /// What was found, in words.
     pub problem: String,
-    /// What fixes it. A read-only table has no repair.
+    /// The maintenance that fixes the problem. A read-only table has no repair.
     pub repair: Option<Repair>,
 }
 

@@ -16,25 +16,25 @@ use crate::{RefKind, Table};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SnapshotInfo {
-    /// Its id.
+    /// The snapshot's id.
     pub snapshot_id: SnapshotId,
-    /// The snapshot before it.
+    /// The id of the parent snapshot.
     pub parent_id: Option<SnapshotId>,
-    /// Its place in the order of commits.
+    /// The sequence number, which orders the table's commits.
     pub sequence_number: i64,
-    /// When it was committed, as ISO 8601.
+    /// When the snapshot was committed, as ISO 8601.
     pub committed_at: String,
     /// `append`, `overwrite`, `replace` or `delete`.
     pub operation: String,
-    /// The branches and the tags that point to it.
+    /// The branches and the tags that point to the snapshot.
     pub refs: Vec<String>,
-    /// The location of its manifest list.
+    /// The location of the manifest list.
     pub manifest_list: String,
-    /// The engine that wrote it, with its version, if it says.
+    /// The engine that wrote the snapshot, with its version, if the summary names it.
     pub writer: Option<String>,
     /// How far each job had read its source.
     pub positions: BTreeMap<String, JobPositions>,
-    /// What its writer said of it.
+    /// The snapshot summary.
     pub summary: BTreeMap<String, String>,
 }
 
@@ -42,13 +42,13 @@ pub struct SnapshotInfo {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RefInfo {
-    /// Its name.
+    /// The ref's name.
     pub name: String,
-    /// Which of the two it is.
+    /// Whether the ref is a branch or a tag.
     pub r#type: RefKind,
-    /// The snapshot that it points to.
+    /// The snapshot that the ref points to.
     pub snapshot_id: SnapshotId,
-    /// The age of that snapshot at which it is dropped.
+    /// The ref is dropped once its snapshot reaches this age.
     pub max_reference_age_in_ms: Option<i64>,
     /// The fewest snapshots that a branch keeps.
     pub min_snapshots_to_keep: Option<i32>,
@@ -60,9 +60,9 @@ pub struct RefInfo {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SchemaInfo {
-    /// Its id.
+    /// The schema's id.
     pub schema_id: i32,
-    /// Whether new rows are written in it.
+    /// Whether this is the table's current schema.
     pub is_current: bool,
     /// The columns, in the syntax of `parse_schema`.
     pub schema: String,

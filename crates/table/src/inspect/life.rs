@@ -1,7 +1,7 @@
-//! A file's history: the snapshot that added it, and those that removed it.
+//! A file's history: the snapshot that added the file, and the snapshots that removed it.
 //!
-//! A file that was ever live is live in a snapshot with no child, or in the parent of one that
-//! removed files. So only those are read, and each manifest once.
+//! A file that was ever live is live in a snapshot with no child, or in the parent of a snapshot
+//! that removed files. So only those snapshots are read, and each manifest is read once.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -24,16 +24,18 @@ use crate::manifests::{CONCURRENCY, or_damage};
 pub struct FileHistory {
     /// Where the file is.
     pub file_path: String,
-    /// The snapshot that added it, which may have expired. It is not known once all that had the
-    /// file have.
+    /// The snapshot that added the file, which may have expired. It is unknown once every snapshot
+    /// that had the file has expired.
     pub added_by: Option<SnapshotId>,
-    /// The snapshots that removed it: one at most on each branch, unless it was added again.
+    /// The snapshots that removed the file: at most one on each branch, unless the file was added
+    /// again.
     pub removed_by: Vec<SnapshotId>,
-    /// The newest kept snapshot that has it.
+    /// The newest kept snapshot that has the file.
     pub last_in: Option<SnapshotId>,
-    /// The branches and the tags that have it.
+    /// The branches and the tags that have the file.
     pub refs: Vec<String>,
-    /// Why some manifests or manifest lists cannot be read. What they say of the file is left out.
+    /// The errors of the manifests and manifest lists that cannot be read. What those say of the
+    /// file is left out.
     pub damage: Vec<String>,
 }
 

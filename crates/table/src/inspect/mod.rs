@@ -57,11 +57,11 @@ impl std::fmt::Display for SnapshotId {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Overview {
-    /// Its folder.
+    /// The table's location.
     pub location: String,
-    /// Its UUID.
+    /// The table's UUID.
     pub uuid: Option<String>,
-    /// Its format version.
+    /// The Iceberg format version.
     pub format_version: u8,
     /// The columns, in the syntax of `parse_schema`.
     pub schema: String,
@@ -69,11 +69,11 @@ pub struct Overview {
     pub partition_by: String,
     /// The sort order, in the syntax of `parse_sort_order`.
     pub sort_by: String,
-    /// The head of its main branch.
+    /// The head of the main branch.
     pub current_snapshot_id: Option<SnapshotId>,
-    /// How many snapshots it keeps.
+    /// How many snapshots the table keeps.
     pub snapshots: usize,
-    /// Its properties.
+    /// The table properties.
     pub properties: BTreeMap<String, String>,
 }
 
@@ -81,9 +81,9 @@ pub struct Overview {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct JobInfo {
-    /// Its name.
+    /// The job's name.
     pub job: String,
-    /// Where it has got to, or `None` if that was lost with the table's history.
+    /// The job's source positions, or `None` if they were lost with the table's history.
     pub positions: Option<BTreeMap<String, String>>,
 }
 

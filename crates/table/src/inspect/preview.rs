@@ -1,23 +1,23 @@
-//! What a compaction would do, also to a table that cannot be written from here.
+//! Previews a compaction. This also works on a table that is read-only here.
 
 use calve_core::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::{RewriteTask, Table};
 
-/// Some files that a compaction would rewrite together.
+/// A group of files that a compaction would rewrite together.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RewriteInfo {
-    /// Their partition, as in `loc=oslo`. It is empty where they share none.
+    /// The partition of the files, as in `loc=oslo`. Empty if the files share no partition.
     pub partition: String,
-    /// The data files.
+    /// The number of data files.
     pub files: u64,
-    /// Their size.
+    /// The total size of the data files.
     pub bytes: u64,
-    /// The delete files that apply to them.
+    /// The number of delete files that apply to the data files.
     pub delete_files: u64,
-    /// About how many files they would become, if their size stayed the same.
+    /// About how many files the rewrite would produce, if the total size stayed the same.
     pub files_after: u64,
 }
 

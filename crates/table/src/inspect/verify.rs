@@ -20,9 +20,9 @@ use crate::{At, Table};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Verification {
-    /// The snapshots that were checked.
+    /// How many snapshots were checked.
     pub snapshots: u64,
-    /// The files that were checked, of every kind.
+    /// How many files were checked, of every kind.
     pub files: u64,
     /// The files that are not as the table says. A sound table has none.
     pub faults: Vec<Fault>,
@@ -32,9 +32,9 @@ pub struct Verification {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Fault {
-    /// Where it should be.
+    /// The location that the table states for the file.
     pub path: String,
-    /// The newest snapshot that refers to it. A statistics file has none.
+    /// The newest snapshot that refers to the file, or `None` for a statistics file.
     pub snapshot_id: Option<SnapshotId>,
     /// What is wrong, in words.
     pub problem: String,
@@ -56,7 +56,7 @@ impl Verification {
     }
 }
 
-/// Checks the files of one snapshot, or of all that are kept. It reads footers, and no rows.
+/// Checks the files of one snapshot, or of all kept snapshots. Reads footers, and no rows.
 pub async fn verify(table: &Table, at: Option<&At>) -> Result<Verification> {
     let mut snapshots: Vec<Arc<Snapshot>> = match at {
         Some(at) => table.resolve(at)?.0.into_iter().collect(),

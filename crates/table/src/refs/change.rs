@@ -1,4 +1,4 @@
-//! The commit by which one ref is made, moved or dropped, with no new snapshot.
+//! The commit that creates, moves or drops one ref, with no new snapshot.
 
 use calve_core::iceberg::TableUpdate;
 use calve_core::iceberg::spec::SnapshotReference;
@@ -9,12 +9,12 @@ use crate::Table;
 use crate::commit::{Attempt, Change, Landed};
 use crate::dead_letters::JOB_PREFIX;
 
-/// Whether snapshot `id` is snapshot `of`, or one of its kept ancestors.
+/// Whether snapshot `id` is snapshot `of`, or a kept ancestor of snapshot `of`.
 pub(super) fn is_ancestor(metadata: &TableMetadata, id: i64, of: i64) -> bool {
     metadata.ancestors(metadata.snapshot(of)).any(|snapshot| snapshot.snapshot_id() == id)
 }
 
-/// What one attempt does to a ref. `None` is no such ref.
+/// A ref before and after one attempt. `None` means that the ref does not exist.
 pub(super) struct Step {
     from: Option<SnapshotReference>,
     to: Option<SnapshotReference>,
@@ -91,7 +91,7 @@ where
 }
 
 impl Table {
-    /// Sets the ref `name` to what `choose` makes of the newest version of the table.
+    /// Sets the ref `name` to the value that `choose` returns for the newest version of the table.
     pub(super) async fn change_ref(
         &mut self,
         name: &str,

@@ -15,13 +15,13 @@ use change::is_ancestor;
 
 use crate::{At, Table};
 
-/// A kind of name for a snapshot.
+/// The kind of a snapshot reference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RefKind {
-    /// It moves with each commit to it.
+    /// A branch moves with each commit to it.
     Branch,
-    /// It stays where it is put.
+    /// A tag stays at its snapshot.
     Tag,
 }
 
@@ -37,7 +37,7 @@ impl std::fmt::Display for RefKind {
     }
 }
 
-/// What expiry keeps of one ref. A setting that is `None` stays as it was.
+/// What snapshot expiry keeps of one ref. A setting that is `None` stays as it was.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct RefRetention {
@@ -81,7 +81,7 @@ impl RefRetention {
 }
 
 impl Table {
-    /// Makes a branch or a tag at a point in history. It is a conflict if the name is taken.
+    /// Creates a branch or a tag at a point in history. Fails with a conflict if the name is taken.
     pub async fn create_ref(
         &mut self,
         kind: RefKind,
@@ -142,8 +142,8 @@ impl Table {
         self.change_ref(name, |table| table.existing(kind, name).map(|_| None)).await
     }
 
-    /// Moves `branch` to the ref `to`, whose history must hold the branch's head. A branch that
-    /// does not exist is made there.
+    /// Moves `branch` to the ref `to`, which must descend from the branch's head. A branch that
+    /// does not exist is created there.
     pub async fn fast_forward(&mut self, branch: &str, to: &str) -> Result<()> {
         if branch.is_empty() {
             return Err(Error::invalid("a branch needs a name"));

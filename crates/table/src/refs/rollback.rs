@@ -1,8 +1,8 @@
-//! Takes a branch back to one of its ancestors.
+//! Rolls a branch back to one of its ancestors.
 //!
-//! Positions move only in a snapshot. So where some must stay as they are, the branch goes to a new
-//! child of that ancestor, which has the same files. Either way it is one commit: no running job
-//! can see the old positions in between.
+//! Job positions change only with a snapshot. So if some positions must stay as they are, the
+//! branch moves to a new child of that ancestor, which has the same files. Either way the rollback
+//! is one commit, so no running job can see the old positions in between.
 
 use std::sync::Arc;
 
@@ -31,15 +31,16 @@ struct Rollback {
 }
 
 impl Table {
-    /// Makes the [branch](Self::branch) hold the rows that it held at `to`, which must be in its
-    /// history. Gives the snapshot that it went back to.
+    /// Makes the [branch](Self::branch) hold the rows that it held at `to`, which must be in the
+    /// branch's history. Returns the snapshot that the branch was rolled back to.
     ///
-    /// Jobs go back with it, and load their records again, unless `keep_positions` is set.
+    /// Job positions are rolled back too, so jobs load their records again, unless `keep_positions`
+    /// is set.
     pub async fn roll_back(&mut self, to: &At, keep_positions: bool) -> Result<Arc<Snapshot>> {
         let (metadata, branch) = (self.metadata(), self.branch());
         self.existing(RefKind::Branch, branch)?;
         let target = match to {
-            // Only the main branch has a log of where it has been.
+            // Only the main branch has a snapshot log.
             At::Time(time_ms) if branch != MAIN_BRANCH => {
                 let mut history = metadata.ancestors(metadata.head(branch));
                 history.find(|s| s.timestamp_ms() <= *time_ms).cloned().ok_or_else(|| {
@@ -58,7 +59,7 @@ impl Table {
             lists: Vec::new(),
         };
         let progress = self.apply(&mut rollback).await?;
-        // An attempt that got no answer may still land, with the list that it names.
+        // An attempt that got no answer may still land, and then needs its manifest list.
         if let Some(landed) = self.metadata().snapshot(rollback.snapshot_id)
             && !progress.is_in_flight
         {
@@ -70,7 +71,7 @@ impl Table {
 }
 
 impl Rollback {
-    /// A child of the target that has its files, and `positions`.
+    /// Writes a child snapshot of the target, with the target's files and with `positions`.
     async fn child(&mut self, table: &Table, positions: &Positions) -> Result<Snapshot> {
         let (metadata, id) = (table.metadata(), self.snapshot_id);
         let mut manifests = table.manifests(&self.target).await?;
@@ -103,7 +104,8 @@ impl Change for Rollback {
         let (now, then) =
             (Positions::of(metadata, branch)?, Positions::at(metadata, &self.target)?);
         let mut kept = then.clone();
-        // A dead-letter table never takes a batch again: its files may have expired by then.
+        // A dead-letter table never takes a batch again, because the batch's files may have expired
+        // by then.
         kept.take_jobs(&now, |job| self.keeps_positions || job.starts_with(JOB_PREFIX));
         if kept == then {
             let back = SnapshotReference::new(id, head.retention.clone());

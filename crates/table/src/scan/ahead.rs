@@ -1,4 +1,4 @@
-//! Flattens a stream of streams in order, while the next few are being made ready.
+//! Flattens a stream of streams in order, while prefetching the next few streams.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -9,8 +9,8 @@ use futures::future::{MaybeDone, maybe_done};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt, ready};
 
-/// The items of each of `parts`. Up to `ahead` parts, the current one among them, are driven on every
-/// poll, which `try_buffered` with `try_flatten` does only between parts.
+/// Streams the items of each of `parts`. Up to `ahead` parts, including the current part, are
+/// driven on every poll. `try_buffered` with `try_flatten` would drive them only between parts.
 pub(super) fn flatten_ahead<T, F>(
     parts: BoxStream<'static, F>,
     ahead: usize,

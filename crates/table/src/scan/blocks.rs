@@ -1,4 +1,5 @@
-//! Decodes files of any format: in order, with several row groups or stripes in work at once.
+//! Decodes files of any format in order, with several *blocks* (Parquet row groups, ORC stripes or
+//! runs of Avro blocks) in progress at once.
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -29,8 +30,8 @@ const SMALL_FILE: u64 = 512 << 10;
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
-/// What becomes of each batch of one file, given the position of its first row. It runs on the
-/// host's threads, in no set order. Results with no rows are left out.
+/// Transforms each batch of one file, given the position of the batch's first row. It runs on the
+/// host's threads, in any order. Results with no rows are left out.
 pub(super) type Shape = Box<dyn Fn(u64, RecordBatch) -> Result<Option<RecordBatch>> + Send + Sync>;
 
 /// A read of some columns from a series of files.
@@ -38,9 +39,9 @@ pub(super) struct Blocks {
     table: Table,
     projection: Arc<Projection>,
     limits: Limits,
-    /// Blocks that cannot pass it are skipped.
+    /// Blocks that cannot match this filter are skipped.
     filter: Filter,
-    /// How many blocks are in work at once.
+    /// How many blocks are in progress at once.
     ahead: usize,
     /// How many decoded bytes one job may produce.
     slice_bytes: usize,
@@ -55,7 +56,7 @@ struct OpenFile {
     tail: Tail,
 }
 
-/// Where the end of a file starts, and its bytes.
+/// The last bytes of a file, and the offset at which they start.
 type Tail = (u64, Bytes);
 
 /// The rows of a block that are not decoded yet.
@@ -63,7 +64,7 @@ struct Rest {
     file: Arc<OpenFile>,
     reader: BlockReader,
     position: u64,
-    /// What must be fetched before the reader can go on.
+    /// The byte ranges that must be fetched before the reader can continue.
     needs: Vec<Range<u64>>,
     _memory: [Reservation; 2],
 }
@@ -75,11 +76,12 @@ struct Admitted {
     ranges: Vec<Range<u64>>,
     /// The memory for the block's fetched bytes.
     fetched: Reservation,
-    /// Its turn at the memory for pages, whose sizes are known only once they are fetched.
+    /// The block's turn to reserve memory for pages, whose sizes are known only after the fetch.
     turn: Turn,
 }
 
-/// Holds back each block until its bytes fit in `fetched` beside those before it, or it is alone.
+/// Holds back each block until its bytes fit in the `fetched` pool beside the earlier blocks, or no
+/// earlier block is left.
 fn admit(
     blocks: BoxStream<'static, Result<(Arc<OpenFile>, usize)>>,
     fetched: MemoryPool,
@@ -96,7 +98,8 @@ fn admit(
     })
 }
 
-/// The work of one job. Its batches can be taken while it runs, so few are held for a quick caller.
+/// The part of a block that one job decodes. Batches can be taken while the job runs, so few are
+/// buffered for a fast caller.
 struct Slice {
     batches: mpsc::UnboundedReceiver<RecordBatch>,
     job: BoxFuture<'static, Result<Option<Rest>>>,
@@ -107,13 +110,15 @@ thread_local! {
     static DECODING: std::cell::Cell<Option<String>> = const { std::cell::Cell::new(None) };
 }
 
-/// For a panic hook, where a panic cannot be caught: the file whose decoder has panicked.
+/// Returns the file whose decoder has panicked. This is for a panic hook, on targets where a panic
+/// cannot be caught.
 #[cfg(panic = "abort")]
 pub fn undecodable_file() -> Option<String> {
     DECODING.take()
 }
 
-/// A decoder can panic on damaged pages, and a host need not survive a job that does.
+/// Turns a panic in `job` into an error. A decoder can panic on damaged pages, and a host need not
+/// survive a job that panics.
 fn guarded<T>(path: String, job: impl FnOnce() -> Result<T>) -> impl FnOnce() -> Result<T> {
     || {
         #[cfg(panic = "abort")]
@@ -140,7 +145,8 @@ impl Blocks {
             limits,
             filter,
             ahead,
-            // The block that is being taken has two slices.
+            // The block that the caller is consuming holds two slices, and every other block holds
+            // one.
             slice_bytes: (table.context.memory() / 2 / (ahead as u64 + 1)) as usize,
             is_inline: false,
         })
@@ -151,7 +157,8 @@ impl Blocks {
         Self { ahead: 1, slice_bytes: 0, ..self }
     }
 
-    /// Decodes each batch as it is asked for, while it can still be in the caller's cache.
+    /// Decodes each batch on the caller's thread when it is asked for, so that the batch is still
+    /// in that core's cache.
     pub fn inline(self) -> Self {
         Self { slice_bytes: 0, is_inline: true, ..self }
     }
@@ -200,7 +207,8 @@ impl Blocks {
         Ok(blocks.into_iter().map(|block| (open.clone(), block)).collect())
     }
 
-    /// Some manifests state a wrong size for a file that is whole, and holds the rows they count.
+    /// Reads the tail at the file's real size. Some manifests state a wrong size for a file that is
+    /// complete, and has the stated row count.
     async fn read_true_tail(&self, stated: &DataFile) -> Result<Option<(FileReader, Tail)>> {
         let found = self.table.with_retries(|| self.table.files().head(&stated.path)).await?;
         let Some(found) = found.filter(|f| f.size != stated.size && f.size > 0) else {
@@ -304,8 +312,8 @@ impl Blocks {
         }
     }
 
-    /// The batches of a block, from its first slice on. Each slice is decoded while what is left of
-    /// the one before it is taken.
+    /// Streams the batches of a block, from its first slice on. Each slice is decoded while the
+    /// caller consumes the rest of the previous slice.
     fn rest(self: Arc<Self>, first: Slice) -> Batches {
         let step = move |slice: Option<Slice>| {
             let blocks = self.clone();
@@ -343,7 +351,7 @@ impl Table {
         Ok(blocks.read_tail(&Arc::new(file.clone())).await?.0.rows())
     }
 
-    /// One part of a file.
+    /// Fetches one byte range of a file, with retries.
     pub(crate) async fn fetch(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
         let ranges = [range];
         Ok(self.with_retries(|| self.files().get_ranges(path, &ranges)).await?.swap_remove(0))

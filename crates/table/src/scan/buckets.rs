@@ -1,8 +1,9 @@
-//! Matches rows against more deleted keys than fit in memory.
+//! Matches rows against more equality delete keys than fit in memory, as a partitioned hash join
+//! does.
 //!
-//! The deleted keys and the keys of the rows are dealt into the same buckets by their hash, on disk.
-//! A bucket's deleted keys then fit in memory, and only its own rows can match them, so each key is
-//! written and read once however many there are.
+//! The deleted keys and the keys of the rows are partitioned by hash into the same buckets, on
+//! disk. A bucket's deleted keys then fit in memory, and can match only that bucket's rows. So each
+//! key is written and read once, however many keys there are.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -17,7 +18,7 @@ use foldhash::quality::FixedState;
 use super::FileSpill;
 use crate::Context;
 
-/// The least and the most bytes that a bucket gathers before it writes them.
+/// The minimum and the maximum number of bytes that a bucket buffers before it spills.
 const MIN_PIECE: usize = 2 << 10;
 const MAX_PIECE: usize = 256 << 10;
 
@@ -37,18 +38,18 @@ fn records(mut piece: &[u8]) -> impl Iterator<Item = Record<'_>> {
     })
 }
 
-/// The keys of one side: the delete files or the data files.
+/// The keys of one side of the join: the delete files or the data files.
 pub(super) struct Buckets {
     spill: FileSpill,
     piece_len: usize,
     /// For each bucket, the records that have not been written yet.
     open: Vec<Vec<u8>>,
-    /// For each bucket, where its other records lie.
+    /// For each bucket, the byte ranges of its spilled records.
     written: Vec<Vec<Range<u64>>>,
 }
 
 impl Buckets {
-    /// `count` empty buckets, which together hold about `memory` bytes before they write.
+    /// Creates `count` empty buckets, which together buffer about `memory` bytes before they spill.
     pub fn new(context: &Context, count: usize, memory: usize) -> Self {
         Self {
             spill: FileSpill::of(context),
@@ -84,14 +85,15 @@ impl Buckets {
         Ok(())
     }
 
-    /// Writes what is left, which frees the memory.
+    /// Spills the buffered records, which frees their memory.
     pub fn flush(&mut self) -> Result<()> {
         (0..self.open.len()).try_for_each(|bucket| self.write(bucket))
     }
 
     /// Calls `found` with the data file and the position of each row in one bucket of `rows` that a
-    /// later delete in this side matches. Both sides must have been [flushed](Self::flush). The
-    /// sequence numbers are those of the delete files and of the data files.
+    /// later delete in `self` matches. Both sides must have been [flushed](Self::flush).
+    /// `deleted_at` holds the sequence numbers of the delete files, and `written_at` those of the
+    /// data files.
     pub fn match_bucket(
         &self,
         rows: &Self,
@@ -101,7 +103,8 @@ impl Buckets {
         mut found: impl FnMut(&[(usize, u64)]),
     ) -> Result<()> {
         let mut pieces = self.written[bucket].iter().peekable();
-        // It takes more than one round only where later keys were much longer than the first.
+        // More than one round is needed only if later keys were much longer than the first keys,
+        // from which the bucket count was estimated.
         while pieces.peek().is_some() {
             let mut keys = EncodedKeys::default();
             while let Some(place) = pieces.next_if(|_| keys.memory_with(0) <= memory) {

@@ -5,10 +5,10 @@ use futures::channel::oneshot;
 
 use crate::{MemoryPool, Reservation};
 
-/// A block's place in the queue for memory. A block learns how much it needs at no set time.
+/// A block's place in the queue for memory. Blocks learn how much they need in any order.
 pub(super) struct Turn {
     pool: MemoryPool,
-    /// Ends when the block before this one has reserved, or has failed.
+    /// Completes when the previous block has reserved its memory, or has failed.
     earlier: Option<oneshot::Receiver<()>>,
     _later: oneshot::Sender<()>,
 }

@@ -1,7 +1,8 @@
 //! Turns deletes of every kind into the positions of the deleted rows of each data file.
 //!
-//! Equality deletes are loaded into memory, and tried against the key columns of the data files. If
-//! they do not fit in a few such passes, both sides go through [buckets](super::buckets) on disk.
+//! Equality deletes are loaded into memory, and matched against the key columns of the data files.
+//! If that would take more than a few passes, both sides go through [buckets](super::buckets) on
+//! disk.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -33,10 +34,10 @@ const GROUPS_AT_ONCE: usize = 4;
 /// Up to this many passes over the key columns are quicker than buckets.
 const MAX_PASSES: u64 = 4;
 
-/// The most memory that the keys of one bucket are meant to take. They then stay in the cache.
+/// The target for the memory that the keys of one bucket take, so that they stay in the CPU cache.
 const BUCKET_BYTES: u64 = 16 << 20;
 
-/// Each bucket holds a few kilobytes while it is filled.
+/// Limits the number of buckets, because each buffers a few kilobytes while it is filled.
 const MAX_BUCKETS: u64 = 8192;
 
 /// The deleted positions of each task, while jobs on many threads add to them.
@@ -119,7 +120,8 @@ impl Table {
         let mut groups = BTreeMap::new();
         for (at, task) in tasks.iter().enumerate() {
             for group in &task.equality_deletes {
-                // Tasks that were sent from elsewhere hold equal groups instead of one.
+                // Tasks that were deserialized hold equal copies of a group instead of sharing it,
+                // so groups are compared by name.
                 let name = (group.files.first().map(|entry| &entry.file.path), group.files.len());
                 groups.entry(name).or_insert((&**group, Vec::new())).1.push((at, task));
             }
@@ -168,7 +170,7 @@ impl Table {
         self.apply_keys(&schema, keys, tasks, found).await
     }
 
-    /// Tries `keys` against the key columns of `tasks`, in one pass.
+    /// Matches `keys` against the key columns of `tasks`, in one pass.
     async fn apply_keys(
         &self,
         schema: &Schema,
@@ -224,7 +226,7 @@ impl Table {
         Ok(())
     }
 
-    /// Deals the keys of `files` into `count` buckets.
+    /// Partitions the keys of `files` into `count` buckets.
     async fn fill_buckets(
         &self,
         schema: &Schema,
@@ -257,7 +259,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Gives the rows of a position delete file to the tasks that `named` has for each path.
+/// Adds the rows of a position delete file to `found`. `named` maps each data file's path to its
+/// tasks.
 fn collect_positions(location: String, named: HashMap<String, Vec<usize>>, found: Found) -> Shape {
     Box::new(move |_, batch| {
         let paths = batch.column(0).as_string::<i32>();

@@ -14,21 +14,21 @@ use crate::manifests::{CONCURRENCY, or_damage};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// Each manifest that lists data files, followed by its files unless it is skipped.
+    /// Each data manifest, followed by its files unless the manifest is skipped.
     pub steps: Vec<Verdict>,
-    /// The manifests that are opened.
+    /// How many manifests are opened.
     pub manifests_read: u64,
-    /// Those that are not.
+    /// How many manifests are skipped.
     pub manifests_skipped: u64,
-    /// The files that are read.
+    /// How many data files are read.
     pub files_read: u64,
-    /// Those that are not, with the files of skipped manifests.
+    /// How many data files are skipped, including the files of skipped manifests.
     pub files_skipped: u64,
-    /// The rows of the files that are read, deleted ones included.
+    /// The number of rows in the files that are read, deleted rows included.
     pub records_read: u64,
-    /// Their size.
+    /// The total size of the files that are read.
     pub bytes_read: u64,
-    /// Why some of the opened manifests cannot be read. Their files are left out.
+    /// The errors of the opened manifests that cannot be read. Their files are left out.
     pub damage: Vec<String>,
 }
 
@@ -36,16 +36,16 @@ pub struct Explanation {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Verdict {
-    /// Whether it is a manifest.
+    /// True for a manifest, and false for a data file.
     pub is_manifest: bool,
-    /// Where it is.
+    /// The file's location.
     pub path: String,
-    /// The bound by which it is skipped, in words, or `None` if it is read.
+    /// The bound that rules the file out, in words, or `None` if the file is read.
     pub skipped_by: Option<String>,
 }
 
 impl Scan {
-    /// What [`plan`](Self::plan) skips, and why. No data file is opened.
+    /// Returns what [`plan`](Self::plan) skips, and why. No data file is opened.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn explain(&self) -> Result<Explanation> {
         let mut all = Explanation::default();

@@ -1,7 +1,7 @@
 //! Scans: which snapshot, which rows, which columns.
 //!
 //! A scan is planned as a list of tasks, skipping manifests, partitions and files that cannot
-//! match. Reading then skips row groups, leaves out deleted rows, and tests those that are left.
+//! match. Reading then skips row groups, leaves out deleted rows, and filters the remaining rows.
 
 mod ahead;
 mod blocks;
@@ -41,14 +41,14 @@ pub struct Scan {
     snapshot: Option<Arc<Snapshot>>,
     schema: Arc<Schema>,
     filter: Filter,
-    /// Positions in `schema`, or `None` for all.
+    /// The selected columns, as indexes into `schema`, or `None` for all columns.
     columns: Option<Vec<usize>>,
     limit: Option<u64>,
     /// Whether to read only the files that the snapshot added.
     is_incremental: bool,
     /// Whether the filter only skips files and blocks.
     only_prunes: bool,
-    /// Whether the result ends in each row's place.
+    /// Whether the result ends in the columns `_task` and `_pos`.
     has_places: bool,
     is_inline: bool,
 }
@@ -96,8 +96,9 @@ impl Scan {
         &self.schema
     }
 
-    /// Why `text`, which names columns, was refused with `error`. A column that cannot be read is
-    /// not in the schema, and its own refusal says more.
+    /// Returns the best error for `text`, which names columns and was refused with `error`. A
+    /// column of an unsupported type is absent from the schema, so the error about its type is more
+    /// useful.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn refusal(&self, text: &str, error: Error) -> Error {
         let checked = self.table.metadata().check_columns_readable(self.schema.schema_id(), text);
@@ -111,19 +112,19 @@ impl Scan {
     }
 
     /// Skips the files and the blocks in which `predicate` is true of no row, and keeps all rows of
-    /// the others. It is for a caller who tests each row anyway.
+    /// the other blocks. This is for a caller that filters each row anyway.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn prune(self, predicate: &Predicate) -> Result<Self> {
         Ok(Self { filter: Filter::bind(predicate, &self.schema)?, only_prunes: true, ..self })
     }
 
-    /// Ends each batch with the place of each row.
+    /// Adds the columns `_task` and `_pos`: each row's task index and its position in the file.
     pub(crate) fn with_places(self) -> Self {
         Self { has_places: true, ..self }
     }
 
     /// Makes this one of `readers` scans that share the memory, each of which decodes on the thread
-    /// that polls it. It is for an engine that gives each of its threads some of the tasks.
+    /// that polls it. This is for a query engine that divides the tasks among its own threads.
     #[must_use]
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn shared_among(self, readers: usize) -> Self {
@@ -177,14 +178,14 @@ impl Scan {
         Schema::builder().with_fields(fields).build().map_err(Error::internal)
     }
 
-    /// The files that may hold matching rows, oldest first.
+    /// Returns a task for each file that may hold matching rows, oldest first.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn plan(&self) -> Result<Vec<ScanTask>> {
         self.plan_with(None).await.map_err(gap_if_missing(self.adder()))
     }
 
-    /// As [`plan`](Self::plan), for a look at a damaged table. It leaves out the manifests of data
-    /// files that cannot be read, and gives their errors. Deletes are never left out.
+    /// As [`plan`](Self::plan), for inspecting a damaged table. Skips the data manifests that
+    /// cannot be read, and returns their errors. Delete manifests are never skipped.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn plan_readable(&self) -> Result<(Vec<ScanTask>, Vec<Error>)> {
         let mut damage = Vec::new();
@@ -194,7 +195,7 @@ impl Scan {
         }
     }
 
-    /// The snapshot whose own files are read, if the scan is incremental.
+    /// The id of the snapshot whose added files are read, if the scan is incremental.
     fn adder(&self) -> Option<i64> {
         self.snapshot.as_ref().filter(|_| self.is_incremental).map(|own| own.snapshot_id())
     }
@@ -220,7 +221,8 @@ impl Scan {
         let (deletes, data): (Vec<ManifestFile>, _) =
             manifests.into_iter().partition(|m| m.has_deletes);
         let filters = Arc::new((self.filter.clone(), by_spec));
-        // The metrics of a delete file may cover columns that it does not compare, so they are not used.
+        // The metrics of a delete file may cover columns that are not equality fields, so they are
+        // not used for pruning.
         let if_wanted = move |entry: ManifestEntry| {
             let ((rows, by_spec), file) = (&*filters, &entry.file);
             let is_wanted = entry.is_live()

@@ -1,4 +1,4 @@
-//! Reads the rows of scan tasks, without those that are deleted or do not match.
+//! Reads the rows of scan tasks, except rows that are deleted or do not match the filter.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ pub(crate) struct Selection {
     pub file: DataFile,
     pub sequence_number: i64,
     pub positions: Positions,
-    /// Whether the rows are those at `positions`, or all the others.
+    /// If true, the rows at `positions` are selected. If false, all other rows are selected.
     pub is_kept: bool,
 }
 
@@ -36,7 +36,8 @@ impl Selection {
         Self { file, sequence_number, positions: deleted, is_kept: false }
     }
 
-    /// Which of `rows` rows from `first` on are selected, or `None` if all are.
+    /// Returns the selection mask for `rows` rows from position `first` on, or `None` if all rows
+    /// are selected.
     fn mask(&self, first: u64, rows: usize) -> Option<BooleanArray> {
         if !self.is_kept && self.positions.is_empty() {
             return None;
@@ -53,7 +54,7 @@ impl Selection {
 
 struct Reading {
     filter: Filter,
-    /// The columns of the result, then those that only the filter needs.
+    /// The columns of the result, then the columns that only the filter needs.
     schema: Schema,
     result_columns: Vec<usize>,
 }
@@ -99,7 +100,7 @@ impl Scan {
         portions
     }
 
-    /// The matching rows among those at the given positions of each file.
+    /// Reads the matching rows among the given positions of each file.
     pub(crate) fn read_rows(&self, rows: Vec<(DataFile, Positions)>) -> Result<Batches> {
         let selections = rows.into_iter().filter(|(_, positions)| !positions.is_empty()).map(
             |(file, positions)| {
@@ -141,7 +142,7 @@ impl Scan {
     }
 }
 
-/// The first `limit` rows. Nothing more is read once they are there.
+/// Limits `batches` to the first `limit` rows, and reads nothing after those rows.
 fn limited(batches: Batches, limit: u64) -> Batches {
     let step = |(mut batches, left): (Batches, u64)| async move {
         let next = if left == 0 { None } else { batches.try_next().await? };

@@ -2,7 +2,8 @@
 //!
 //! The first partitions to appear each get an open file. Rows of any further partition, and all
 //! rows of a sorted table, go through an external sort, and are written in partition order at the
-//! end. So many partitions cost neither memory nor file handles, and still get one file each.
+//! end. So a large number of partitions costs neither memory nor file handles, and each partition
+//! still gets one file.
 
 mod open;
 mod positions;
@@ -34,7 +35,7 @@ use upsert::KeyLog;
 
 use crate::Table;
 
-/// The files are given about this much at a time, which keeps all cores busy.
+/// Rows are passed to the open files about this many bytes at a time, which keeps all cores busy.
 const WINDOW_BYTES: u64 = 8 << 20;
 
 /// Writes rows to data files. It commits nothing: pass its files to [`Table::append`].
@@ -46,7 +47,7 @@ pub struct Writer {
     preparer: Preparer,
     open: OpenFiles,
     keyer: SortKeyer,
-    /// In an upsert, its rows have a last column with their numbers.
+    /// In an upsert, the sorter's rows have an extra last column with their row numbers.
     sorter: Sorter,
     is_sorted: bool,
     budget: usize,
@@ -76,7 +77,7 @@ impl Writer {
         })
     }
 
-    /// Makes a new writer one that upserts.
+    /// Turns a new writer into an upsert writer.
     pub(crate) fn keyed(mut self) -> Result<Self> {
         let metadata = self.table.metadata();
         if metadata.format_version() == FormatVersion::V1 {
@@ -91,7 +92,7 @@ impl Writer {
         Ok(self)
     }
 
-    /// What prepares batches for [`write_prepared`](Self::write_prepared).
+    /// Returns the preparer that makes batches for [`write_prepared`](Self::write_prepared).
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn preparer(&self) -> Preparer {
         self.preparer.clone()
@@ -104,7 +105,7 @@ impl Writer {
         self.write_prepared(vec![prepared]).await
     }
 
-    /// Writes all of `batches`, on all cores, and gives the number of their rows.
+    /// Writes all of `batches`, on all cores, and returns the number of rows.
     pub async fn write_all(
         &mut self,
         batches: impl Stream<Item = Result<RecordBatch>>,
@@ -150,7 +151,8 @@ impl Writer {
     }
 
     async fn write_rows(&mut self, batches: Vec<Prepared>) -> Result<()> {
-        // An upsert must remember where each row went. Rows that wait in the sorter need no such note.
+        // An upsert must remember which file each row went to, and that takes memory. Rows that
+        // wait in the sorter need no such record.
         let sorts_all = self.is_sorted || self.open.numbers_memory() > self.budget / 4;
         for prepared in batches.into_iter().map(Arc::new) {
             let mut left_over = Vec::new();
@@ -168,7 +170,7 @@ impl Writer {
         self.sorter.spill_if_full().await
     }
 
-    /// Ends all files, and hands them over. The writer can then be used again.
+    /// Closes all files, and returns them. The writer can then be used again.
     pub async fn finish(&mut self) -> Result<Vec<DataFile>> {
         let Some(keys) = &mut self.keys else {
             return self.close(None).await.map(|()| self.open.take_files());
@@ -190,7 +192,7 @@ impl Writer {
         Ok(self.open.take_files())
     }
 
-    /// Ends the open files, and writes what waits in the sorter, unless it is `superseded`.
+    /// Closes the open files, and writes the rows in the sorter, except the rows in `superseded`.
     async fn close(&mut self, superseded: Option<Arc<Positions>>) -> Result<()> {
         self.open.close_all().await?;
         let (context, preparer) = (&self.table.context, Preparer { key: None, ..self.preparer() });
@@ -208,7 +210,8 @@ impl Writer {
         while let Some((prepared, rest)) = next.await? {
             next = start(rest);
             for (group, (partition, _)) in prepared.groups.iter().enumerate() {
-                // Partitions come in order, so when there is no room, all open ones are complete.
+                // Partitions arrive in order, so when there is no room, all open partitions are
+                // complete.
                 while !self.open.offer(partition, Share::new(&prepared, group)) {
                     self.open.encode(self.budget / 2).await?;
                     self.open.close_all().await?;
@@ -228,7 +231,8 @@ impl Writer {
             (None, None) => return earlier.finish().await.map(|files| self.open.adopt(files)),
             _ => return Err(Error::invalid("only an upsert writer can succeed another")),
         };
-        // Which record of a key is the last is not known yet, so the log and the rows move on.
+        // The last record of each key is not known yet, so the key log and the unwritten rows move
+        // to this writer.
         earlier.open.close_all().await?;
         self.open.take_over(&mut earlier.open);
         ours.next_row = std::mem::take(&mut theirs.next_row);
@@ -237,7 +241,7 @@ impl Writer {
         carry(&self.table, &mut earlier.sorter, &mut self.sorter, &self.preparer.schema).await
     }
 
-    /// Deletes every file that [`finish`](Self::finish) has not handed over.
+    /// Deletes every file that [`finish`](Self::finish) has not returned.
     pub async fn abort(self) {
         self.open.abort().await;
         if let Some(keys) = self.keys {
@@ -246,7 +250,7 @@ impl Writer {
     }
 }
 
-/// Some rows of a batch, with their numbers if they have any.
+/// Takes the given rows of a batch, with their row numbers if the batch is part of an upsert.
 fn rows_of(prepared: &Prepared, rows: Vec<u32>) -> Result<RecordBatch> {
     let (mut batch, count) = (prepared.batch.clone(), prepared.batch.num_rows());
     if let Some(first) = prepared.first_number {

@@ -18,10 +18,10 @@ use super::upload::Upload;
 use super::{Prepared, Target};
 use crate::{Reservation, Table};
 
-/// The most files open at once. Each may hold a file handle.
+/// The maximum number of open files. Each may hold a file handle.
 const MOST_OPEN: usize = 64;
 
-/// The least memory that makes an open column worth having.
+/// The minimum memory that makes an open column worth having.
 const LEAST_PER_COLUMN: usize = 24 << 10;
 
 /// Some rows of one partition of one batch.
@@ -52,7 +52,7 @@ struct OpenFile {
     /// The row group being filled.
     encoders: Vec<ColumnEncoder>,
     rows: u64,
-    /// The numbers that an upsert gave the rows of the file. They rise with their positions.
+    /// The row numbers that an upsert gave the file's rows. They increase with the rows' positions.
     numbers: Positions,
 }
 
@@ -67,16 +67,16 @@ enum Step {
 pub(super) struct OpenFiles {
     table: Table,
     layout: Arc<FileLayout>,
-    /// What the entries of all files share.
+    /// The template for the manifest entry of each file.
     like: DataFile,
     target_bytes: u64,
     capacity: usize,
     lanes: Vec<Lane>,
     positions: foldhash::HashMap<Partition, usize>,
-    /// Every file begun since the last were taken, finished or not.
+    /// The path of every file started since the last `take_files`, whether finished or not.
     begun: Vec<String>,
     finished: Vec<DataFile>,
-    /// The finished files whose rows have numbers.
+    /// The finished files of an upsert, each with the row numbers of its rows.
     numbered: Vec<(DataFile, Positions)>,
     /// The memory that the open files hold.
     memory: Reservation,
@@ -116,7 +116,8 @@ impl OpenFiles {
         })
     }
 
-    /// Queues rows for their partition's file. False if it has none and there is no room for one.
+    /// Queues rows for their partition's file. Returns false if the partition has no open file, and
+    /// there is no room for another.
     pub fn offer(&mut self, partition: &Partition, share: Share) -> bool {
         let at = self.positions.get(partition).copied().unwrap_or(self.lanes.len());
         if at == self.capacity {
@@ -134,8 +135,8 @@ impl OpenFiles {
         true
     }
 
-    /// Encodes all that was offered, and leaves at most about `budget` bytes in memory, or fewer if
-    /// the pool is short of them.
+    /// Encodes all offered rows, and leaves at most about `budget` bytes in memory, or less if the
+    /// memory pool is short.
     pub async fn encode(&mut self, budget: usize) -> Result<()> {
         while self.lanes.iter().any(|lane| !lane.offered.is_empty()) {
             let budget = self.memory.allowance(budget);
@@ -146,7 +147,7 @@ impl OpenFiles {
         Ok(())
     }
 
-    /// Gives each file as many of its rows as it has room for.
+    /// Encodes into each file as many of its offered rows as it has room for.
     async fn encode_some(&mut self, budget: usize) -> Result<()> {
         let mut shares = Vec::with_capacity(self.lanes.len());
         for at in 0..self.lanes.len() {
@@ -158,7 +159,8 @@ impl OpenFiles {
             ));
         }
         let leaves = self.layout.leaf_count();
-        // Open pages are uncompressed, so they get only a part of the budget, and of a small file.
+        // Open pages are uncompressed, so they may take only a fraction of the budget, and only a
+        // fraction of a small target size.
         let smallest = usize::try_from(self.target_bytes.min(self.layout.row_group_bytes()))
             .unwrap_or(usize::MAX);
         let allowance = ((budget / 2 / self.lanes.len()).min(smallest / 2) / leaves).max(2 << 10);
@@ -172,7 +174,7 @@ impl OpenFiles {
                 encoders.enumerate().map(|(leaf, encoder)| (leaf, at, encoder, shares.clone())),
             );
         }
-        // A job reads one column of the batches for many partitions, while it is in the cache.
+        // A job encodes one column for many partitions, while that column is in the CPU cache.
         work.sort_by_key(|(leaf, ..)| *leaf);
         let jobs = self.share_out(work).map(|mut job| {
             self.table.context.run(move || {
@@ -211,7 +213,8 @@ impl OpenFiles {
         Ok(OpenFile { entry, upload, assembler, encoders, rows: 0, numbers: Positions::new() })
     }
 
-    /// Ends the row groups that are full, then the largest others until the rest fit in `budget`.
+    /// Chooses each file's next step. Full row groups end, and then the largest other row groups
+    /// end until the rest fit in `budget`.
     fn next_steps(&self, budget: usize) -> Vec<Step> {
         let mut steps = vec![Step::Continue; self.lanes.len()];
         let mut growing = Vec::new();
@@ -230,7 +233,8 @@ impl OpenFiles {
         growing.sort_by_key(|(memory, ..)| *memory);
         let mut total: usize = growing.iter().map(|(memory, ..)| memory).sum();
         while let (true, Some((memory, at, file))) = (total > budget, growing.pop()) {
-            // Only closing a file frees its footer, and bytes too few to be a part.
+            // Only closing a file frees its footer, and any buffered bytes that are too few for an
+            // upload part.
             let is_mostly_stuck = 2 * (file.assembler.memory() + file.upload.memory()) > memory;
             steps[at] = if is_mostly_stuck { Step::Close } else { Step::EndRowGroup };
             total -= memory;
@@ -241,7 +245,7 @@ impl OpenFiles {
     async fn take_steps(&mut self, steps: &[Step]) -> Result<()> {
         let mut lanes = std::mem::take(&mut self.lanes);
         let due = lanes.iter_mut().zip(steps).filter(|(_, step)| **step != Step::Continue);
-        // All run to their end even if one fails, so that no write is left going on unseen.
+        // All steps run to their end even if one fails, so that no write continues unobserved.
         let results = join_all(due.map(|(lane, step)| self.take_step(&mut lane.file, *step))).await;
         self.lanes = lanes;
         let open = self.lanes.iter().filter_map(|lane| lane.file.as_ref());
@@ -273,8 +277,8 @@ impl OpenFiles {
             let chunks = try_join_all(Vec::from_iter(jobs)).await?.into_iter().flatten().collect();
             file.upload.push(file.assembler.row_group(std::mem::take(&mut file.rows), chunks)?);
         }
-        // Sizes before compression are estimates, so a file that is nearly full counts as full.
-        // A patient table stores each file in one request, which can be repeated.
+        // Sizes before compression are estimates, so a file that is nearly full counts as full. A
+        // handle that retries forever stores each file in one request, which can be repeated.
         let is_full = file.assembler.size() >= self.target_bytes - self.target_bytes / 8;
         if step != Step::Close && !is_full && !self.table.is_patient {
             return file.upload.send().await.map(|()| None);
@@ -290,7 +294,7 @@ impl OpenFiles {
         self.close_first(self.lanes.len()).await
     }
 
-    /// Closes every file but that of the partition which appeared last.
+    /// Closes every file except the file of the partition that appeared last.
     pub async fn close_all_but_last(&mut self) -> Result<()> {
         self.close_first(self.lanes.len().saturating_sub(1)).await
     }
@@ -313,7 +317,7 @@ impl OpenFiles {
         self.numbered.extend(other.take_numbers());
     }
 
-    /// About how much memory the numbers of rows take.
+    /// About how much memory an upsert's row numbers take.
     pub fn numbers_memory(&self) -> usize {
         let open = self.lanes.iter().filter_map(|lane| Some(&lane.file.as_ref()?.numbers));
         open.chain(self.numbered.iter().map(|(_, rows)| rows)).map(Positions::serialized_size).sum()
@@ -335,7 +339,7 @@ impl OpenFiles {
 }
 
 impl Lane {
-    /// Takes from the offered rows about as many as fill the file or its row group.
+    /// Takes about as many of the offered rows as fill the file or its row group.
     fn take(&mut self, target_bytes: u64, row_group_bytes: u64) -> Vec<Share> {
         let Some((file, first)) = self.file.as_mut().zip(self.offered.front()) else {
             return Vec::new();

@@ -18,7 +18,8 @@ const BATCH_ROWS: usize = 8192;
 const FILES_AT_ONCE: usize = 8;
 
 impl Table {
-    /// Stores the deletes of the given positions of each data file. If that fails, nothing stays.
+    /// Writes position deletes for the given positions of each data file. On failure, no file is
+    /// left behind.
     pub(crate) async fn write_position_deletes(
         &self,
         mut deletes: Vec<(DataFile, Positions)>,

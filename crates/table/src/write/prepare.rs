@@ -23,14 +23,14 @@ pub struct Preparer {
     pub(super) key: Option<SchemaRef>,
 }
 
-/// A batch whose rows have found their partitions.
+/// A batch whose rows are grouped by partition.
 pub struct Prepared {
     pub(super) batch: RecordBatch,
     pub(super) groups: Groups,
     pub(super) leaves: Vec<LeafRows>,
     pub(super) size: usize,
     pub(super) keys: Option<Keys>,
-    /// The number that an upsert has given the first row.
+    /// The row number that an upsert has given the first row.
     pub(super) first_number: Option<u64>,
 }
 
@@ -40,8 +40,9 @@ impl Preparer {
         self.prepare_with(batch, None)
     }
 
-    /// Prepares upserts and deletes for an upsert writer. `is_delete` says in which order they
-    /// came: for each change, whether it is the next of `deleted_keys` or the next of `rows`.
+    /// Prepares upserts and deletes for an upsert writer. `is_delete` holds the order of the
+    /// changes: true stands for the next row of `deleted_keys`, and false for the next row of
+    /// `rows`.
     pub fn prepare_changes(
         &self,
         rows: &RecordBatch,

@@ -17,10 +17,10 @@ use calve_core::{Error, Result};
 
 use crate::{Context, Reservation, SpillFile};
 
-/// How many runs of one tier are merged into one of the next.
+/// How many runs of one tier are merged into one run of the next tier.
 const FAN_IN: usize = 16;
 
-/// What sorting a row costs beyond the row: its key, and its place in the order.
+/// The extra memory that sorting takes per row: the row's key, and its entry in the sort order.
 const ROW_OVERHEAD: usize = 64;
 
 type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -30,7 +30,7 @@ struct Settings {
     context: Context,
     schema: SchemaRef,
     keyer: Arc<SortKeyer>,
-    /// The size of the batches of a run. A merge holds one or two for each of its runs.
+    /// The size of the batches in a run. A merge holds one or two batches for each of its runs.
     batch_bytes: usize,
 }
 
@@ -107,7 +107,7 @@ impl Sorter {
         std::mem::take(&mut self.held)
     }
 
-    /// Empties the sorter.
+    /// Empties the sorter, and returns its rows in order.
     pub async fn drain(&mut self) -> Result<Sorted> {
         if !self.runs.is_empty() && !self.held.is_empty() {
             self.spill().await?;
@@ -127,8 +127,9 @@ impl Iterator for Sorted {
     }
 }
 
-/// The start of a key as a number. Keys that differ in it are ordered by it, and since no key is
-/// the start of another, keys that fit in it and do not differ in it are equal.
+/// Returns the first 16 bytes of a key as a number. Keys with different prefixes are ordered by
+/// their prefixes. No key is a prefix of another key, so keys of up to 16 bytes with equal prefixes
+/// are equal.
 #[inline]
 fn head(key: &[u8]) -> u128 {
     let mut bytes = [0; 16];
@@ -137,7 +138,8 @@ fn head(key: &[u8]) -> u128 {
     u128::from_be_bytes(bytes)
 }
 
-/// The size of each row of a batch. A sort can bring all the long ones together.
+/// Returns the size of each row of a batch. An average would not do, because a sort can bring all
+/// the long rows together.
 fn row_sizes(batch: &RecordBatch) -> Vec<u32> {
     let offsets = row_offsets(batch.columns(), batch.num_rows());
     offsets.windows(2).map(|pair| u32::try_from(pair[1] - pair[0]).unwrap_or(u32::MAX)).collect()
@@ -214,17 +216,17 @@ impl Settings {
 struct Cursor {
     reader: StreamReader<BufReader<Box<dyn SpillFile>>>,
     keys: SortKeys,
-    /// The position of its batch among the merge's sources.
+    /// The index of the cursor's current batch in the merge's `sources`.
     source: usize,
     row: usize,
-    /// The size of each row of its batch.
+    /// The size of each row of the cursor's current batch.
     sizes: Vec<u32>,
 }
 
 struct Merge {
     settings: Settings,
     cursors: Vec<Cursor>,
-    /// The cursors that have rows left. The one with the least key is last.
+    /// The cursors that have rows left. The cursor with the smallest key is last.
     queue: Vec<usize>,
     sources: Vec<RecordBatch>,
 }

@@ -1,4 +1,4 @@
-//! What the files of one writer are to be.
+//! The schema, partition spec, sort order and size of the files that one writer produces.
 
 use std::sync::Arc;
 
@@ -11,10 +11,10 @@ use calve_core::{Error, Partition, Result, Setting, message};
 
 use crate::Table;
 
-/// Stands for the id of an unpartitioned spec, which the commit finds or adds.
+/// A placeholder for the id of an unpartitioned spec, which the commit finds or adds.
 pub(crate) const GLOBAL_SPEC: i32 = -1;
 
-/// Stands for the id of the order that a compaction sorts by, which the commit finds or adds.
+/// A placeholder for the id of a compaction's sort order, which the commit finds or adds.
 pub(crate) const PENDING_ORDER: i32 = -1;
 
 #[derive(Clone)]
@@ -24,12 +24,12 @@ pub(crate) struct Target {
     pub order: Arc<SortOrder>,
     pub properties: Properties,
     pub file_bytes: u64,
-    /// What the entries of all its files share.
+    /// The template for the manifest entry of each file.
     pub entry: DataFile,
 }
 
 impl Target {
-    /// Data files in the table's schema, spec and sort order.
+    /// The target for data files in the table's schema, partition spec and sort order.
     pub fn rows(table: &Table) -> Result<Self> {
         let (metadata, mut entry) = (table.metadata(), DataFile::default());
         entry.spec_id = metadata.spec().spec_id();
@@ -44,10 +44,11 @@ impl Target {
         })
     }
 
-    /// Equality deletes by the table's identifier fields.
+    /// The target for equality deletes on the table's identifier fields.
     ///
-    /// They stay inside their partition only if a key can lie in no other: where the key holds
-    /// every column of the only spec that the table has ever had.
+    /// The deletes are scoped to a partition only if a key can be in no other partition. That holds
+    /// if the table has only ever had one partition spec, and the key includes all its source
+    /// columns.
     pub fn keys(table: &Table) -> Result<Self> {
         let (metadata, mut entry) = (table.metadata(), DataFile::default());
         let mut ids = Vec::from_iter(table.schema().identifier_field_ids());
@@ -78,7 +79,8 @@ impl Target {
 }
 
 impl Table {
-    /// `like`, as a new file of `partition` whose name ends in `extension`.
+    /// Returns a copy of the template `like` for a new file in `partition`, with a unique name that
+    /// ends in `extension`.
     pub(crate) fn new_file(
         &self,
         like: &DataFile,

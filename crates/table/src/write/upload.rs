@@ -1,4 +1,4 @@
-//! Stores one file, in parts while it grows if it grows large.
+//! Stores one file. A file that grows large is sent as a multipart upload while it is written.
 
 use bytes::Bytes;
 use calve_core::Result;
@@ -13,7 +13,7 @@ pub(crate) struct Upload {
     location: String,
     place: Place,
     waiting: Vec<Bytes>,
-    /// The lock is never taken. It only lets a writer be shared by reference.
+    /// The lock is never taken. It only makes a writer `Sync`.
     parts: Option<Mutex<Box<dyn MultipartUpload>>>,
 }
 
@@ -31,7 +31,7 @@ impl Upload {
         self.waiting.extend(bytes);
     }
 
-    /// Sends what is waiting, if it is enough for a part.
+    /// Sends the buffered bytes, if they are enough for a part.
     pub async fn send(&mut self) -> Result<()> {
         if self.memory() < self.place.min_part_size.max(1) {
             return Ok(());

@@ -1,8 +1,8 @@
 //! The log of the keys that an upsert has written or deleted since its last commit.
 //!
-//! Rows are numbered as they come, and written at once. At the end the log is sorted, spilling if
-//! it must. Each distinct key then becomes an equality delete, for the rows of earlier commits,
-//! and each row that a later record of its key has followed is known by its number.
+//! Rows are numbered as they arrive, and written at once. At the end the log is sorted, spilling if
+//! it must. Each distinct key then becomes an equality delete, for the rows of earlier commits.
+//! Each row that a later record of the same key has superseded is identified by its row number.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ use crate::Table;
 /// The keys of a batch of changes, in order.
 pub(super) struct Keys {
     pub batch: RecordBatch,
-    /// Which are deletes, and have no row. It is empty if none is.
+    /// For each key, whether it is a delete, and so has no row. Empty if there are no deletes.
     pub is_delete: Vec<bool>,
 }
 
@@ -62,7 +62,7 @@ pub(super) fn survivors(mut batch: RecordBatch, superseded: &Positions) -> Resul
 }
 
 impl Keys {
-    /// The keys of `rows`, and of `deleted` in between them.
+    /// Extracts the keys of `rows`, and interleaves the `deleted` keys in their original order.
     pub fn new(
         schema: &SchemaRef,
         rows: &RecordBatch,
@@ -108,7 +108,7 @@ impl KeyLog {
         self.deletes.preparer.schema.clone()
     }
 
-    /// Logs `keys`, and gives the number of the first of their rows.
+    /// Logs `keys`, and returns the row number of their first row.
     pub fn push(&mut self, Keys { batch, is_delete }: Keys) -> Result<u64> {
         let first = self.next_row;
         let numbers = if is_delete.is_empty() {
@@ -126,7 +126,7 @@ impl KeyLog {
         Ok(first)
     }
 
-    /// Empties the log. Gives the equality delete files, and the numbers of the superseded rows.
+    /// Empties the log. Returns the equality delete files, and the numbers of the superseded rows.
     pub async fn resolve(&mut self) -> Result<(Vec<DataFile>, Positions)> {
         let context = self.deletes.table.context.clone();
         let mut runs = Runs {
@@ -154,7 +154,7 @@ impl KeyLog {
     }
 }
 
-/// The sorted log, in which the records of one key stand together, oldest first.
+/// The sorted log, in which the records of one key are adjacent, oldest first.
 struct Runs {
     sorted: Sorted,
     keyer: SortKeyer,
@@ -165,7 +165,7 @@ struct Runs {
 }
 
 impl Runs {
-    /// The job that gives the next keys that have not been seen before.
+    /// Returns a job that yields the next batch of keys that have not been seen before.
     fn next_distinct(mut self) -> impl FnOnce() -> Result<(Option<super::Prepared>, Self)> {
         move || {
             let Some(mut batch) = self.sorted.next().transpose()? else { return Ok((None, self)) };
@@ -188,7 +188,8 @@ impl Runs {
     }
 }
 
-/// The positions, in a file that holds the rows numbered `numbers`, of those among `superseded`.
+/// Returns the file positions of the `superseded` rows, in a file whose rows have the row numbers
+/// `numbers`.
 pub(super) fn positions_of(numbers: &Positions, superseded: &Positions) -> Positions {
     let (hits, mut all, mut positions) =
         (numbers & superseded, numbers.iter().zip(0..), Positions::new());

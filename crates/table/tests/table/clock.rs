@@ -8,7 +8,7 @@ use crate::fixture::{Folder, add};
 const DAY_MS: i64 = 86_400_000;
 
 /// A table of ids 0 and 1, whose second commit was made by a clock that was `error_ms` ahead of the
-/// store's.
+/// store's clock.
 async fn after_a_jump(error_ms: i64) -> Folder {
     let now_ms = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
     let mut folder = Folder::new();
@@ -20,7 +20,8 @@ async fn after_a_jump(error_ms: i64) -> Folder {
     folder
 }
 
-/// Every time in the metadata is before `end_ms`, and both logs are in order, as Java demands.
+/// Checks that every time in the metadata is before `end_ms`, and that both logs are in order, as
+/// Java demands.
 fn assert_ordered_and_before(metadata: &TableMetadata, end_ms: i64) {
     let json: serde_json::Value =
         serde_json::from_slice(&metadata.to_bytes(false).unwrap()).unwrap();

@@ -1,4 +1,5 @@
-//! The commit loop: each batch lands once, and files go only when nothing can refer to them.
+//! The commit loop: each batch lands once, and files are deleted only when nothing can refer to
+//! them.
 
 use calve_core::ErrorKind;
 use calve_core::syntax::parse_schema;
@@ -17,12 +18,13 @@ fn rival(folder: &Folder, ids: std::ops::Range<i128>) -> BoxFuture<'static, ()> 
     async move { folder.add_each(ids).await }.boxed()
 }
 
-/// The table holds ids `0..count`, one to a snapshot, and the folder holds nothing unused.
+/// Checks that the table holds ids `0..count`, one per snapshot, and that the folder holds no
+/// unused file.
 async fn assert_each_once(folder: &Folder, count: usize) {
     assert_each_once_with_spare_lists(folder, count, 0).await;
 }
 
-/// As `assert_each_once`, but for the manifest lists of attempts that got no answer.
+/// As `assert_each_once`, but allows the manifest lists of attempts that got no answer.
 async fn assert_each_once_with_spare_lists(folder: &Folder, count: usize, spare: usize) {
     assert_eq!(folder.ids().await, Vec::from_iter(0..count as i128));
     assert_eq!(folder.load().await.metadata().snapshots().count(), count);

@@ -19,7 +19,8 @@ async fn rows_read(folder: &Folder) -> Result<usize> {
     Ok(rows)
 }
 
-/// Replaces the file whose name has `kind` in it by damaged copies, and gives each outcome.
+/// Replaces the file whose name contains `kind` with damaged copies, and returns the outcome for
+/// each copy.
 fn outcomes(kind: &str, damage: fn(&mut Vec<u8>, usize)) -> (String, Vec<Result<usize>>) {
     block_on(async {
         let (folder, schema) =

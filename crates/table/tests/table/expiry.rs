@@ -1,4 +1,4 @@
-//! Expiry and ref changes beside other writers, lost replies and kills.
+//! Snapshot expiry and ref changes, with concurrent writers, lost replies and killed processes.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -21,7 +21,7 @@ fn later(folder: &Folder) -> Folder {
     later
 }
 
-/// Replaces all rows by `id`, and gives the snapshot.
+/// Replaces all rows with `id`, and returns the snapshot.
 async fn overwrite(table: &mut Table, id: i128, expire: bool) -> i64 {
     let (mut commit, base) = (Commit::default(), table.head().map(|head| head.snapshot_id()));
     (commit.files, commit.expire) = (write_ids(table, [id]).await, expire);

@@ -1,4 +1,4 @@
-//! The folder catalog: version numbers, their names, and the cleanup of old ones.
+//! The folder catalog: version numbers, their file names, and the cleanup of old versions.
 
 use calve_core::syntax::parse_schema;
 use calve_core::{ErrorKind, TableMetadata};
@@ -29,7 +29,7 @@ fn a_stalled_writer_never_succeeds_on_a_dead_version() {
                 let (others, first) = (folder.clone(), folder.get(&version(1)).await);
                 let stall = async move {
                     others.add_each(1..7).await;
-                    // Java's cleanup spares the versions from before it was switched on.
+                    // Java's cleanup spares the versions from before the cleanup was switched on.
                     if deleted.first() == Some(&2) {
                         others.put(&version(1), first).await;
                     }
@@ -38,7 +38,8 @@ fn a_stalled_writer_never_succeeds_on_a_dead_version() {
                     }
                     set_hint(&others, hint).await;
                 };
-                // Only the time that has passed can give away a hint that names the writer's base.
+                // When the version hint names the writer's base, only the elapsed time shows that
+                // the hint may be stale.
                 folder.now_ms += if hint == Some("1") { 3_600_000 } else { 0 };
                 let faulty = folder.with_faults([(at, Fault::Stalls(stall.boxed()))]);
                 add(&mut faulty.load().await, 7).await.unwrap();

@@ -1,4 +1,4 @@
-//! A follower gives each appended row once, or fails and names the gap.
+//! A follower returns each appended row once, or fails and names the gap.
 
 use calve_core::{ErrorKind, Result};
 use calve_table::{Follower, Start};
@@ -10,7 +10,8 @@ use iceberg::spec::{Datum, Operation};
 use crate::fixture::{Folder, read_ids};
 use crate::model;
 
-/// A table in which snapshot `n` adds id `n`, and the id and the time of each of the four.
+/// Returns a table of four snapshots, in which snapshot `n` adds id `n`, and the id and the time of
+/// each snapshot.
 async fn four_commits(properties: &[(&str, &str)]) -> (Folder, Vec<i64>, Vec<i64>) {
     let folder = Folder::with_ids(properties).await;
     for id in 1..4 {

@@ -1,4 +1,4 @@
-//! Another engine at work on a table. It knows nothing of Calve's positions.
+//! Simulates another engine at work on a table. That engine knows nothing of Calve's positions.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -52,7 +52,8 @@ impl Folder {
         id
     }
 
-    /// The id of such a snapshot, and the updates that add it to `table`.
+    /// Returns the id of a snapshot that keeps its parent's files, and the updates that add it to
+    /// `table`.
     pub async fn foreign_snapshot(
         &self,
         table: &Table,
@@ -75,8 +76,8 @@ impl Folder {
         (id, vec![TableUpdate::AddSnapshot { snapshot }, set_head(id)])
     }
 
-    /// The path and the bytes of the version after that of `table`, as another engine would make it.
-    /// Unless it `adds_snapshot`, it only sets a property.
+    /// Returns the path and the bytes of the table's next metadata file, as another engine would
+    /// write it. Unless `adds_snapshot` is true, the new version only sets a property.
     pub async fn foreign_version(&self, table: &Table, adds_snapshot: bool) -> (String, Vec<u8>) {
         let updates = match adds_snapshot {
             true => self.foreign_snapshot(table, Operation::Append).await.1,
@@ -94,7 +95,8 @@ impl Folder {
         self.update(&[set_head(snapshot_id)]).await;
     }
 
-    /// Expires all but the last `kept` snapshots, and deletes the files that only they had.
+    /// Expires all but the last `kept` snapshots, and deletes the files that only the expired
+    /// snapshots used.
     pub async fn expire_all_but(&self, kept: usize) {
         let table = self.load().await;
         let metadata = table.metadata();
@@ -109,7 +111,8 @@ impl Folder {
         }
     }
 
-    /// Takes the parent from the oldest snapshot, as PyIceberg does when it expires that parent.
+    /// Removes the parent id from the oldest snapshot, as PyIceberg does when it expires that
+    /// parent.
     pub async fn forget_expired_parent(&self) {
         let location = self.load().await.metadata_location().unwrap().to_owned();
         let mut json = self.json(&location).await;

@@ -1,4 +1,4 @@
-//! A commit that the catalog accepted and then lost is made again, and no other is.
+//! A commit that the catalog accepted and then lost is repeated, and no other commit is.
 
 use calve_core::ErrorKind;
 use calve_table::Table;
@@ -12,7 +12,7 @@ async fn stream(folder: &Folder) -> Table {
     table
 }
 
-/// Commits `id`, and lets another engine put its own version in the place of that commit.
+/// Commits `id`, and lets another engine overwrite that commit with its own version.
 async fn add_and_lose(folder: &Folder, table: &mut Table, id: i128, adds_snapshot: bool) {
     let (version, bytes) = folder.foreign_version(&folder.load().await, adds_snapshot).await;
     add(table, id).await.unwrap();

@@ -1,4 +1,5 @@
-//! A job's positions: a stale writer is fenced, and the copy is used only where it is clear.
+//! A job's positions: a stale writer is fenced, and the copy in the table properties is used only
+//! where it is unambiguous.
 
 use std::ops::Range;
 
@@ -48,7 +49,7 @@ async fn three_commits(properties: &[(&str, &str)]) -> (Folder, Vec<i64>) {
 
 /// The job is refused until its position is set by hand, to `offset`.
 async fn assert_needs_mending(folder: &Folder, offset: i128) {
-    // Another of Calve's commits must not hide the doubt.
+    // Another commit by Calve must not hide that the job's position is unknown.
     folder.load().await.append(Vec::new()).await.unwrap();
     let mut table = folder.load().await;
     for error in [position(&table).unwrap_err(), load(&mut table, 0..1).await.unwrap_err()] {

@@ -1,4 +1,4 @@
-//! Filters give the rows that SQL's three-valued logic gives, whatever was pruned on the way.
+//! Filters return the rows that SQL's three-valued logic selects, whatever was pruned on the way.
 
 use std::cmp::Ordering;
 

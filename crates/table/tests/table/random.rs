@@ -90,7 +90,8 @@ fn array(rng: &mut Rng, field: &Field, rows: usize) -> ArrayRef {
             Arc::new(MapArray::new(entry.clone(), offsets, entries, Some(valid), *sorted))
         }
         ty => {
-            // Few distinct values make runs and dictionaries, and many make them overflow.
+            // Few distinct values produce runs and dictionaries, and many make the dictionaries
+            // overflow.
             let distinct = pick(rng, &[1, 3, 40, 1 << 30]);
             let cell = |is_valid| match is_valid {
                 true => value(&mut Rng::with_seed(rng.u64(..distinct) + distinct), ty),

@@ -66,7 +66,7 @@ async fn apply(changes: &Changes, rows: &mut Rows) {
 struct Run {
     random: fastrand::Rng,
     table: Table,
-    /// The rows of each snapshot that there has been, and the job's position in it.
+    /// The rows of every snapshot that has existed, and the job's position in that snapshot.
     states: HashMap<i64, (Rows, u32)>,
 }
 
@@ -178,7 +178,7 @@ async fn run(seed: u64) {
         run.check().await;
     }
 
-    // Commits alone clean up everything, once no ref holds it.
+    // Commits alone clean up every file, once no ref keeps the file.
     run.table.set_branch("main").unwrap();
     if seed.is_multiple_of(2) {
         for (kind, name) in [(RefKind::Tag, "t"), (RefKind::Branch, "b")] {
@@ -216,7 +216,7 @@ fn random_histories_keep_every_snapshot_and_leave_no_file() {
 #[test]
 fn carried_rows_cancel_one_for_one_whatever_the_memory() {
     block_on(async {
-        // The least of these makes more buckets than there are spill files.
+        // The smallest of these budgets makes more buckets than there are spill files.
         for memory in [256 << 20, 1 << 20, 16 << 10] {
             let mut folder = Folder::new();
             let mut table = folder.stage_ids(&[]).await;

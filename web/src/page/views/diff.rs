@@ -10,7 +10,7 @@ use crate::page::parts::*;
 use crate::page::route::Route;
 use crate::protocol::{DiffSummary, Heavy, Pair, RowsOf};
 
-/// One part of what was added and of what was removed, as in `+12 −3`.
+/// Draws one total of what was added and of what was removed, as in `+12 −3`.
 fn both(
     added: &Totals,
     removed: &Totals,

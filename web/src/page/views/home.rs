@@ -23,7 +23,8 @@ fn tables(is_folder: bool) -> AnyView {
     })
 }
 
-/// The link to this view ends in `?`, and the URL that `calve view` prints does not.
+/// Whether the user has just opened the URL that `calve view` prints. That URL has no `?`, whereas
+/// the page's own link to this view ends in `?`.
 fn is_first_view() -> bool {
     location().href().is_ok_and(|href| !href.contains('?'))
 }

@@ -15,13 +15,13 @@ use leptos::prelude::*;
 
 use super::{app, parts};
 
-/// The view that the address names. Only the timeline follows the table: another would move under
-/// the reader's eyes.
+/// Draws the view that the URL names. Only the timeline follows new commits: any other view would
+/// change while it is being read.
 pub fn current() -> AnyView {
     let route = app().route.get();
     let Some(head) = app().head.get_untracked() else { return parts::loading() };
     let named = route.get("snapshot");
-    // Named by its id, the current snapshot is the same one to both workers.
+    // Name the current snapshot by its id, so that both workers use the same snapshot.
     let current = head.overview.current_snapshot_id.filter(|_| named.is_empty());
     let at = current.map_or(named, |id| id.to_string());
     let sections = untrack(|| match route.view().as_str() {

@@ -49,7 +49,7 @@ fn header(Column { name, ty, is_number, .. }: Column) -> Header {
     header
 }
 
-/// In a diff, the column that says what happened to a row goes first.
+/// Draws a grid of rows. In a diff, the `_change_type` column goes first.
 pub fn grid(of: RowsOf) -> AnyView {
     answer(Heavy::Columns(of.clone()), move |mut columns: Vec<Column>| {
         let change = columns.iter().rposition(|column| column.name == "_change_type");

@@ -10,7 +10,7 @@ use crate::page::route::{self, Route};
 use crate::page::{app, format};
 use crate::protocol::{Failure, Heavy, Light, ListedFile, Write};
 
-/// The list of the files that `question` gives.
+/// Lists the files that `question` returns.
 pub fn files(question: Heavy, at: String) -> AnyView {
     let headers = vec![
         column("File", 18.0, 3),
@@ -75,7 +75,7 @@ pub fn damage(at: String) -> AnyView {
     if_answered(Heavy::Damage { at }, |errors: Vec<String>| left_out(&errors))
 }
 
-/// Says that some manifests cannot be read, if so.
+/// Warns that some manifests cannot be read, unless `errors` is empty.
 pub fn left_out(errors: &[String]) -> AnyView {
     let Some(first) = errors.first() else { return ().into_any() };
     let manifests = format::counted(errors.len() as u64, "manifest");

@@ -15,7 +15,7 @@ use crate::protocol::{Commit, Graph, Head, LANES, Light};
 
 const POLL: Duration = Duration::from_secs(2);
 
-/// The width of a lane in pixels, and the most lanes that are told apart.
+/// The width of a lane in pixels.
 const LANE: usize = 14;
 
 pub fn operation(name: &str) -> AnyView {
@@ -92,7 +92,7 @@ fn row(Commit { snapshot, graph: lanes }: Commit) -> Vec<AnyView> {
     ]
 }
 
-/// Looks for new versions for as long as the view is shown, and says so while that fails.
+/// Polls for new versions while the view is shown, and shows the error while polling fails.
 fn follow() -> AnyView {
     let (trouble, is_asking) = (RwSignal::new(None), RwSignal::new(false));
     let poll = move || {

@@ -16,7 +16,7 @@ use super::lease::Share;
 use crate::network::{client_options, retries};
 use crate::settings::Settings;
 
-/// The value of `NAME` for a service: as `s3.NAME`, or else as `client.NAME`.
+/// Returns the property `SERVICE.NAME`, such as `s3.region`, or else `client.NAME`.
 fn either<'a>(settings: &'a Settings, service: &str, name: &str) -> Option<&'a str> {
     settings.first(&[&format!("{service}.{name}"), &format!("client.{name}")])
 }
@@ -40,8 +40,8 @@ pub(crate) fn region(settings: &Settings, service: &str) -> String {
     region.unwrap_or_else(|| "us-east-1".to_owned())
 }
 
-/// The keys in `settings`, or else those that AWS's own tools would find. `service` is the prefix
-/// of the properties: `s3` or `rest`.
+/// Returns the keys in `settings`, or else the credentials that AWS's own tools would find.
+/// `service` is the prefix of the properties: `s3` or `rest`.
 pub(crate) fn credentials(settings: &Settings, service: &str) -> Result<AwsCredentialProvider> {
     let (keys, profile) = (keys(settings, service), either(settings, service, "profile-name"));
     let role = either(settings, service, "role-arn").or(settings.get("client.assume-role.arn"));
@@ -119,7 +119,7 @@ pub(super) fn connect(
     let by_path = settings.parsed::<bool>("s3.path-style-access")?;
     let by_host =
         by_path.map(|by_path| !by_path).or(settings.parsed("s3.force-virtual-addressing")?);
-    // AWS's certificate does not cover a bucket with a dot as a host.
+    // AWS's certificate does not cover the host name of a bucket whose name contains a dot.
     let by_host = by_host.unwrap_or(endpoint.is_none() && !bucket.contains('.'));
     builder = builder.with_virtual_hosted_style_request(by_host);
     if let Some(endpoint) = endpoint {

@@ -1,4 +1,5 @@
-//! Credentials from AWS's own library: the environment, profiles, SSO, web identity and the machine.
+//! Credentials from the AWS SDK: the environment, profiles, SSO, web identity and instance
+//! metadata.
 
 use std::fmt;
 use std::sync::Arc;
@@ -23,7 +24,7 @@ use tokio::sync::Mutex;
 use crate::settings::root_cause;
 use crate::store::refusal::carried;
 
-/// Keys with no stated end are read again after this long, in case their file has changed.
+/// Keys with no expiry are treated as lasting this long, so that a change to their file is noticed.
 const USUAL_LIFE: Duration = Duration::from_secs(1800);
 
 pub struct Role {
@@ -37,11 +38,11 @@ pub struct Chain {
     profile: Option<String>,
     keys: Option<AwsCredential>,
     role: Option<Role>,
-    /// With the time at which to ask again, and that at which they end.
+    /// The cached keys, the time at which to renew them, and the time at which they expire.
     held: Mutex<Option<(Arc<AwsCredential>, SystemTime, SystemTime)>>,
 }
 
-/// The region of a profile. It only reads files.
+/// Returns the region of a profile. Only files are read.
 pub fn region(profile: Option<&str>) -> Option<String> {
     let mut builder = ProfileFileRegionProvider::builder();
     if let Some(name) = profile {
@@ -77,7 +78,7 @@ impl Chain {
                 "properties",
             ));
         } else if let Some(name) = &self.profile {
-            // A profile that is named wins over keys in the environment.
+            // A profile that is named explicitly wins over keys in the environment.
             let config = ProviderConfig::empty().with_region(Some(region)).with_http_client(http);
             let config = config.with_behavior_version(Some(BehaviorVersion::latest()));
             let config = config.with_sleep_impl(aws_smithy_async::rt::sleep::TokioSleep::new());

@@ -19,7 +19,7 @@ use crate::{Context, Files, Storage};
 /// How many levels of namespaces are listed.
 const DEEPEST_LISTING: usize = 8;
 
-/// For this long after a version was seen to be the newest, a commit does not look again.
+/// For this long after a version was seen to be the newest, a commit does not check that again.
 const SIGHTING_LIFE_MS: u64 = 1000;
 
 /// A warehouse folder: table `a.b` is its subfolder `a/b`, and the empty name is the folder itself.
@@ -61,7 +61,8 @@ impl FolderCatalog {
         Ok(TableState { e_tag: version.meta.e_tag.clone(), ..state })
     }
 
-    /// Finds the newest version from `known`, in one round trip if that is still the newest.
+    /// Finds the newest version by probing forward from `known`. This takes one round trip if
+    /// `known` is still the newest.
     async fn load_probed(
         &self,
         versions: &Versions<'_>,
@@ -87,7 +88,7 @@ impl FolderCatalog {
             .map(|state| TableState { sighting, ..state }))
     }
 
-    /// Whether `base` is still the version before `number`, and nothing has followed it.
+    /// Whether `base` is still the version before `number`, and no later version exists.
     async fn is_next(
         &self,
         versions: &Versions<'_>,
@@ -98,13 +99,14 @@ impl FolderCatalog {
             try_join3(versions.hint(), versions.find(number - 1), versions.find(number)).await?;
         let follows_base =
             base.is_none_or(|base| previous.is_some_and(|found| is_same(base, &found)));
-        // A hint that points ahead may be wrong, so it takes a listing to believe it.
+        // A version hint that points ahead may be wrong, so a listing must confirm it.
         let is_behind = (hint >= number || base.is_none())
             && versions.list().await?.own.last().is_some_and(|newest| newest.number >= number);
         Ok(taken.is_none() && follows_base && !is_behind)
     }
 
-    /// Finds the newest version where there are no listings, as on a web server.
+    /// Finds the newest version from the version hint, for a store that cannot list, such as a web
+    /// server.
     async fn load_hinted(
         &self,
         versions: &Versions<'_>,
@@ -193,7 +195,8 @@ impl Catalog for FolderCatalog {
         {
             return Ok(Some(state));
         }
-        // A version can be retired between being listed and being read. Two failures are no race.
+        // A version can be retired between the listing and the read, so try twice. A second failure
+        // is not caused by that race.
         match self.load_listed(&versions, known).await {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Corrupt) => {
                 self.load_listed(&versions, known).await
@@ -233,7 +236,8 @@ impl Catalog for FolderCatalog {
         let (versions, number) = (self.versions(name), number_in(base).unwrap_or(0) + 1);
         let (current, now_ms) = (base.map(|base| &*base.metadata), self.context.host().now_ms());
         let sighting = base.and_then(|base| base.sighting.as_ref());
-        // To build on a version that a Java writer is about to replace would lose that one's commit.
+        // Building on a version that a Java writer is about to replace would lose that writer's
+        // commit.
         let has_waited = base.is_some_and(|base| !base.is_settled)
             && self.outwait_quickly(&versions, number - 1).await?;
         let sighting =
@@ -251,7 +255,7 @@ impl Catalog for FolderCatalog {
         };
         let outcome = self.publish(&versions, base, sighting, number, next).await?;
         let Outcome::Committed(state) = &outcome else { return Ok(outcome) };
-        // Version 1 is always plain, so a table that asks for gzip moves on to version 2 at once.
+        // Version 1 is never compressed, so a table that asks for gzip commits version 2 at once.
         if base.is_none()
             && state.metadata.properties().gzips_metadata().unwrap_or(false)
             && let Ok(gzipped @ Outcome::Committed(_)) =
@@ -263,7 +267,7 @@ impl Catalog for FolderCatalog {
     }
 
     async fn found_committed(&self, name: &TableName, state: &TableState) -> Result<()> {
-        // Other engines read the version that the hint names, and some look no further.
+        // Other engines read the version that the version hint names, and some look no further.
         match number_in(Some(state)) {
             Some(number) => self.versions(name).set_hint(number).await,
             None => Ok(()),

@@ -8,7 +8,7 @@ use calve_core::{Error, Result};
 use super::FolderCatalog;
 use crate::{Namespaces, TableName};
 
-/// Keeps an empty namespace in being, in a store that has no folders.
+/// A marker file that makes an empty namespace exist in a store that has no folders.
 const MARKER: &str = ".namespace";
 
 impl FolderCatalog {
@@ -45,7 +45,8 @@ impl Namespaces for FolderCatalog {
         if self.is_table(name).await? {
             return Err(Error::invalid(format!("{name} is a table")));
         }
-        // Java drops only a folder that is quite empty, so the marker stays only where it must.
+        // Java drops a namespace only if its folder is completely empty, so the marker is kept only
+        // in a store that needs it.
         let marker = format!("{}/{MARKER}", self.folder(name));
         self.files.put(&marker, Default::default()).await?;
         self.files.delete(&marker).await?;

@@ -1,9 +1,10 @@
-//! Creates the next version of a table in a folder, and tidies up after it.
+//! Creates the next metadata version of a table in a folder, and cleans up old versions.
 //!
-//! A commit is a create-if-absent of `metadata/vN.metadata.json`. That alone is not enough,
-//! because another engine's cleanup may have deleted number N long ago, or the table may have been
-//! dropped and made again. So a commit is reported only if the version that it followed is still
-//! there afterwards, and is recent and hinted at or else followed by nothing newer in a listing.
+//! A commit is a create-if-absent of `metadata/vN.metadata.json`. That alone is not enough, because
+//! another engine's cleanup may have deleted version N long ago, or the table may have been dropped
+//! and created again. So a commit is reported only if its base version still exists afterwards. In
+//! addition, either the base is recent and the version hint points at it, or a listing shows no
+//! version after N.
 
 use std::io::ErrorKind as Os;
 
@@ -17,15 +18,16 @@ use crate::catalog::versions::{Sighting, Version, Versions};
 use crate::storage::{os_error, store_error};
 use crate::{Outcome, Place, TableState};
 
-/// Stubs are looked for once in this many commits.
+/// Old stubs (emptied metadata files) are deleted once in this many commits.
 const SWEEP_EVERY: u64 = 100;
 
-/// After this long, cleanup may have left a gap beyond a version, which only a listing shows.
+/// Once a version is this old, cleanup may have deleted the versions right after it. Only a listing
+/// shows such a gap.
 const LONG_STALL_MS: u64 = 60_000;
 
 impl FolderCatalog {
-    /// Creates version `number`, and proves that it is the table's next version. After a fresh
-    /// `sighting` of its base, the proof and the tidying share one round trip.
+    /// Creates version `number`, and verifies that it is the table's next version. If `last_seen`
+    /// is fresh, the verification and the cleanup share one round trip.
     pub(super) async fn publish(
         &self,
         versions: &Versions<'_>,
@@ -34,7 +36,8 @@ impl FolderCatalog {
         number: u64,
         next: TableMetadata,
     ) -> Result<Outcome> {
-        // The base chooses the name, so that all who race for this number race for one file.
+        // The base's properties choose the codec, so that all writers that race for this version
+        // number race for the same file name.
         let gzip = base.map_or(Ok(false), |base| base.metadata.properties().gzips_metadata())?;
         let location = versions.location(number, gzip);
         let (bytes, Place { store, path, .. }) =
@@ -88,7 +91,8 @@ impl FolderCatalog {
             }
             Ok::<_, Error>(())
         };
-        // The tidying is right whoever's version stays, and its writes hide the time of the listing.
+        // The cleanup is correct whichever writer's version survives. Running it concurrently hides
+        // the latency of the listing.
         let (is_settled, tidied) = join(settle, tidy).await;
         if let Err(error) = tidied {
             tracing::warn!("the commit landed, but the work after it failed: {error}");
@@ -117,7 +121,8 @@ impl FolderCatalog {
         });
         let found = self.files.head(location).await;
         match error {
-            // S3 also says this of a put that is still in flight, which may be a copy of ours.
+            // S3 also returns these errors while another put is in flight, and that put may be a
+            // retry of this one.
             E::AlreadyExists { .. } | E::Precondition { .. } if matches!(found, Ok(Some(_))) => {
                 Ok(Outcome::Conflict)
             }
@@ -129,8 +134,9 @@ impl FolderCatalog {
         }
     }
 
-    /// `hinted` is the file with the number of `base`, if the hint pointed there. `named` are the
-    /// files that claim `number`.
+    /// Fails unless the file at `location` is the table's version `number`. `hinted` is the file
+    /// with the version number of `base`, if the version hint pointed there. `named` lists the
+    /// files that claim version `number`.
     async fn confirm(
         &self,
         versions: &Versions<'_>,
@@ -141,7 +147,8 @@ impl FolderCatalog {
         location: &str,
     ) -> Result<()> {
         if let Some(twin) = named.iter().find(|version| version.location != location) {
-            // Another engine took this number under another codec's name, and will not give way.
+            // Another engine created this version under another codec's file name, and will not
+            // withdraw it.
             self.files.delete(location).await?;
             return Err(conflict(format!("{} came first", twin.location)));
         }
@@ -158,7 +165,8 @@ impl FolderCatalog {
             if previous.is_some_and(|previous| is_same(base, previous)) {
                 return Ok(());
             }
-            // Others may rely on this version already, so it stays unless its table has gone.
+            // Other writers may already rely on the new version, so it stays unless the table was
+            // dropped.
             if let Some(previous) = previous
                 && self.read(previous, None).await?.metadata.uuid() == base.metadata.uuid()
             {
@@ -173,15 +181,16 @@ impl FolderCatalog {
             return Err(conflict("the table was dropped during the commit"));
         };
         if listing.iter().all(|version| version.number != number + 1) {
-            // Nothing follows from this version. As a stub it sends whoever finds it to the listing.
+            // No version builds on this one. Left as a stub, it makes any reader that finds it fall
+            // back to a listing.
             versions.retire(location).await?;
             versions.set_hint(newest.number).await?;
         }
         Err(conflict(format!("{location} was overtaken by version {}", newest.number)))
     }
 
-    /// Takes back a version that has no base, and the tidying that was done for it. It would hide
-    /// the `earlier` versions, which may be those of a new table.
+    /// Deletes a version whose base is gone, and undoes the cleanup that was done for it. The
+    /// version would otherwise hide the `earlier` versions, which may belong to a new table.
     async fn withdraw(
         &self,
         versions: &Versions<'_>,

@@ -1,8 +1,9 @@
-//! Waits out the Java writers that could still replace a version.
+//! Waits for the Java writers whose rename could still replace a metadata version.
 //!
-//! Java writes `UUID.metadata.json`, checks that `vN` is absent, and renames the first to the
-//! second. Except on HDFS, that rename replaces a `vN` that was created after the check. The file is
-//! there for all that time, so a version is safe once no such file is meant for its number.
+//! Java writes `UUID.metadata.json`, checks that `vN` is absent, and renames the temporary file to
+//! `vN`. Except on HDFS, that rename replaces a `vN` that was created after the check. The
+//! temporary file exists for that whole time, so version N is safe once no temporary file is meant
+//! to become version N.
 
 use std::time::Duration;
 
@@ -15,15 +16,16 @@ use crate::TableState;
 use crate::catalog::versions::{Versions, is_temporary, number_of};
 use crate::commit::backoff;
 
-/// How long a writer is given for its rename. Then its file is deleted, which it takes for a conflict.
+/// How long to wait for a Java writer's rename. After that the writer's temporary file is deleted,
+/// which the writer treats as a commit conflict.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// An older file was left by a writer that died, and is not worth reading.
+/// A temporary file older than this was left by a writer that died, and is not worth reading.
 const ABANDONED_MS: i64 = 86_400_000;
 
 impl FolderCatalog {
-    /// Waits until no rename can replace version `number` or an earlier one, if the store can show
-    /// that quickly. Says whether it can.
+    /// Waits until no rename can replace version `number` or an earlier version. Returns false,
+    /// without waiting, if the store has no quick listing.
     pub(super) async fn outwait_quickly(
         &self,
         versions: &Versions<'_>,
@@ -37,7 +39,7 @@ impl FolderCatalog {
         self.outwait(&temporary, number).await.map(|()| true)
     }
 
-    /// Whether `state`, which is version `number`, is still there once no rename can replace it.
+    /// Whether `state`, which is version `number`, is still in place once no rename can replace it.
     pub(super) async fn survives(
         &self,
         versions: &Versions<'_>,
@@ -46,7 +48,8 @@ impl FolderCatalog {
     ) -> Result<bool> {
         if !self.outwait_quickly(versions, number).await? {
             let listing = versions.list().await?;
-            // A bucket lists the temporary files first, so it shows `vN` as a rename has left it.
+            // A bucket lists the temporary files before `vN`, so if it lists none, it shows `vN` as
+            // it is after any rename.
             if listing.temporary.is_empty() {
                 return Ok(listing.own.iter().any(|version| is_same(state, version)));
             }
@@ -71,8 +74,9 @@ impl FolderCatalog {
         try_join_all(Vec::from_iter(temporary.iter().map(outwait))).await.map(drop)
     }
 
-    /// The number of the version that a temporary file is to become, if it is still a danger. The
-    /// writer of one that is not whole has yet to make its check, and will find the version taken.
+    /// Returns the version number that a temporary file will be renamed to, if that rename can
+    /// still replace a version. An incomplete file cannot: its writer has yet to check for `vN`,
+    /// and will find the version taken.
     async fn target_of(&self, location: &str) -> Result<Option<u64>> {
         let now_ms = self.context.host().now_ms();
         let file = self.files.head(location).await?;

@@ -1,7 +1,8 @@
-//! Whether a folder is free to become a table.
+//! Checks that a folder is free to become a table.
 //!
-//! A table would hide what else its folder holds from listings and loads, and the removal of orphans
-//! could delete it. Only what a failed load, a dropped table or a rival creator leaves may be there.
+//! A table would hide the other contents of its folder from listings and loads, and orphan file
+//! removal could delete them. So the folder may hold only what a failed load, a dropped table or a
+//! concurrent creation of the table leaves behind.
 
 use calve_core::{Error, ErrorKind, Result, TableMetadata};
 use futures::{StreamExt, TryStreamExt};
@@ -15,8 +16,9 @@ fn is_hidden(name: &str) -> bool {
     name.starts_with(['.', '_'])
 }
 
-/// Whether a table's writer would give a file this name. Calve's start with a UUID, and Java's data
-/// files with two numbers and a UUID. Spark's plain files, such as `part-0-UUID`, are not a table's.
+/// Whether an Iceberg writer would give a file this name. Calve's names start with a UUID, and
+/// Java's data file names with two numbers and a UUID. Spark's plain output files, such as
+/// `part-0-UUID`, do not belong to a table.
 fn is_table_file(name: &str) -> bool {
     let is_id = |text: &str| text.get(..36).is_some_and(|id| Uuid::try_parse(id).is_ok());
     let is_number = |text: &&str| text.bytes().all(|byte| byte.is_ascii_digit());
@@ -30,7 +32,7 @@ fn is_table_file(name: &str) -> bool {
 }
 
 impl FolderCatalog {
-    /// Fails if the folder of the new table `draft` holds something else.
+    /// Fails if the folder of the new table `draft` holds unrelated files.
     pub(super) async fn check_vacant(&self, name: &TableName, draft: &TableMetadata) -> Result<()> {
         let folder = self.folder(name);
         let stranger = match self.find_stranger(&folder, draft).await {
@@ -50,7 +52,8 @@ impl FolderCatalog {
         }
     }
 
-    /// The path in `folder` of something that is not a table's.
+    /// Returns the path, relative to `folder`, of a file or subfolder that does not belong to a
+    /// table.
     async fn find_stranger(&self, folder: &str, draft: &TableMetadata) -> Result<Option<String>> {
         let listing = self.files.list(folder).await?;
         let is_chosen = |entry: &str| {

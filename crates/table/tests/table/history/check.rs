@@ -11,7 +11,7 @@ use super::plain::{ID, Record, row};
 use crate::fixture::read;
 use crate::keyed::live_entries;
 
-/// By serial number: a row's id, and the sequence number of its last update.
+/// Each row's `_row_id` and `_last_updated_sequence_number`, by the row's serial number.
 pub type Lineage = BTreeMap<i128, (i128, i128)>;
 
 pub async fn rows(table: &Table, at: &At, records: &[Record]) {
@@ -51,7 +51,7 @@ pub async fn files(table: &Table, snapshot: &Snapshot) {
     }
 }
 
-/// Checks that the rows of a v3 snapshot have distinct ids, and those that they had before.
+/// Checks that the rows of a v3 snapshot have distinct row ids, and have kept their earlier ids.
 pub async fn lineage(table: &Table, snapshot: &Snapshot, known: &mut Lineage) {
     let scan = table.scan().at(&At::Snapshot(snapshot.snapshot_id())).unwrap();
     let columns = ["serial", "_row_id", "_last_updated_sequence_number"];

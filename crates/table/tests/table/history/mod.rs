@@ -16,7 +16,7 @@ use run::Run;
 const SEEDS: u64 = 300;
 const STEPS: usize = 30;
 
-/// Each of these must happen in some history, or the histories prove less than they claim.
+/// Each of these events must happen in some history, or the histories prove less than they claim.
 const EVENTS: [&str; 16] = [
     "alter",
     "append",

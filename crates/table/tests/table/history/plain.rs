@@ -8,7 +8,7 @@ use crate::model::{Cell, Row};
 
 pub const ID: i32 = 1;
 pub const PART: i32 = 2;
-/// No two rows that were ever written have the same.
+/// A serial number that is unique among all rows ever written.
 pub const SERIAL: i32 = 3;
 
 /// Values by field id.
@@ -16,9 +16,9 @@ pub type Record = BTreeMap<i32, Cell>;
 
 pub enum Write {
     Append(Vec<Record>),
-    /// The fields of the key, and rows in order, each with whether it deletes its key.
+    /// An upsert: the key's field ids, and the rows in order, each with whether it deletes its key.
     Changes(Vec<i32>, Vec<(Record, bool)>),
-    /// With no fields in the spec, it replaces the whole table.
+    /// An overwrite. With an unpartitioned spec, it replaces the whole table.
     Overwrite(PartitionSpec, Vec<Record>),
 }
 
@@ -37,7 +37,7 @@ fn partition(record: &Record, spec: &PartitionSpec) -> Row {
 }
 
 impl Write {
-    /// Those of `rows` that an overwrite replaces, and the others.
+    /// Splits `rows` into the rows that an overwrite replaces, and the other rows.
     pub fn split(&self, rows: &[Record]) -> (Vec<Record>, Vec<Record>) {
         let Self::Overwrite(spec, new) = self else { return (Vec::new(), rows.to_vec()) };
         let replaced = BTreeSet::from_iter(new.iter().map(|record| partition(record, spec)));

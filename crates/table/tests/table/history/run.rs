@@ -29,7 +29,7 @@ struct Begun {
     table: Table,
     commit: Commit,
     write: Write,
-    /// The rows of the table when it began.
+    /// The rows of the table when the write began.
     before: Vec<Record>,
 }
 
@@ -263,7 +263,7 @@ impl Run {
             let result = table.run_rewrite(&task).await.unwrap();
             results.push(serde_json::from_value(serde_json::to_value(result).unwrap()).unwrap());
         }
-        // They may be committed in parts, and again.
+        // The results may be committed in parts, and more than once.
         let first = self.rng.usize(..=results.len());
         self.rewrites.extend(self.rng.bool().then(|| results[first..].to_vec()));
         self.rewrites.push(results);
@@ -319,7 +319,7 @@ impl Run {
         self.note("repartition", text);
         let parsed =
             (!text.is_empty()).then(|| parse_partition_spec(text, table.schema()).unwrap());
-        // A transform of a column keeps its field id and its name from spec to spec.
+        // A partition field keeps its field id and its name from spec to spec.
         let fields = parsed.iter().flat_map(|spec| spec.fields()).map(|field| {
             let specs = (0..).map_while(|id| table.metadata().spec_by_id(id).ok());
             let earlier = specs
