@@ -34,19 +34,19 @@ pub struct Request {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Question {
-    Metadata(Light),
-    Files(Heavy),
+    Metadata(MetadataQuestion),
+    Files(FilesQuestion),
     Write(Write),
 }
 
-impl From<Light> for Question {
-    fn from(question: Light) -> Self {
+impl From<MetadataQuestion> for Question {
+    fn from(question: MetadataQuestion) -> Self {
         Self::Metadata(question)
     }
 }
 
-impl From<Heavy> for Question {
-    fn from(question: Heavy) -> Self {
+impl From<FilesQuestion> for Question {
+    fn from(question: FilesQuestion) -> Self {
         Self::Files(question)
     }
 }
@@ -59,7 +59,7 @@ impl From<Write> for Question {
 
 /// The questions that the metadata file alone can answer.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub enum Light {
+pub enum MetadataQuestion {
     /// Takes the attached folder.
     UseFolder,
     /// Only loads the table, in the engine.
@@ -79,7 +79,7 @@ pub enum Light {
 
 /// The questions that need manifests or data files.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub enum Heavy {
+pub enum FilesQuestion {
     Manifests {
         at: String,
     },
@@ -223,11 +223,13 @@ pub struct Head {
     pub lanes: usize,
 }
 
+/// The totals in one snapshot's summary.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Sample {
     pub time_ms: i64,
-    /// The total rows, data files and bytes.
-    pub totals: [Option<u64>; 3],
+    pub records: Option<u64>,
+    pub data_files: Option<u64>,
+    pub bytes: Option<u64>,
 }
 
 /// A snapshot, and its row of the graph.
@@ -269,7 +271,12 @@ pub struct ListedFile {
 }
 
 /// One column chunk of a Parquet file.
-pub type Chunk = (usize, i64, calve_table::inspect::ChunkInfo);
+#[derive(Serialize, Deserialize)]
+pub struct Chunk {
+    pub row_group: usize,
+    pub rows: i64,
+    pub column: calve_table::inspect::ChunkInfo,
+}
 
 #[derive(Serialize, Deserialize)]
 pub enum Row {

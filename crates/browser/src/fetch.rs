@@ -52,7 +52,8 @@ pub(crate) async fn send(
     header: Option<(&str, &str)>,
     body: Option<&[u8]>,
 ) -> Result<Response> {
-    let (request, headers) = (options(method), Headers::new().map_err(thrown)?);
+    let request = options(method);
+    let headers = Headers::new().map_err(thrown)?;
     header.map_or(Ok(()), |(name, value)| headers.set(name, value)).map_err(thrown)?;
     request.set_headers(&headers);
     body.inspect(|bytes| request.set_body(&Uint8Array::from(*bytes)));
@@ -61,9 +62,9 @@ pub(crate) async fn send(
     }
     // A browser does not say why a request failed. A `no-cors` request shows whether CORS was the
     // cause.
-    let blind = options("HEAD");
-    blind.set_mode(RequestMode::NoCors);
-    if url.contains("://") && JsFuture::from(global_fetch(url, &blind)).await.is_ok() {
+    let no_cors = options("HEAD");
+    no_cors.set_mode(RequestMode::NoCors);
+    if url.contains("://") && JsFuture::from(global_fetch(url, &no_cors)).await.is_ok() {
         return Err(refused(
             "its server answers, but CORS forbids this page to read the answer. The server must \
              send Access-Control-Allow-Origin, for missing files too, and allow the Range header",
@@ -76,12 +77,12 @@ pub(crate) async fn send(
 #[derive(Debug)]
 struct Denied {
     status: u16,
-    said: String,
+    message: String,
 }
 
 impl std::fmt::Display for Denied {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.said)
+        f.write_str(&self.message)
     }
 }
 
@@ -95,18 +96,19 @@ pub(crate) fn is_forbidden(error: &Error) -> bool {
 
 /// Returns `response` if it is a success. An HTML page counts as a missing file, because some hosts
 /// answer every address with a page.
-async fn checked(response: Response, url: &str) -> Result<Response> {
+async fn check_status(response: Response, url: &str) -> Result<Response> {
     let ty = response.headers().get("content-type").ok().flatten().unwrap_or_default();
     match response.status() {
         200..300 if !ty.starts_with("text/html") => Ok(response),
         200..300 | 404 | 410 => Err(missing(url)),
         status => {
-            let said =
+            let message =
                 if ty.starts_with("text/plain") { text(&response).await } else { String::new() };
-            let said = if said.is_empty() { format!("its server answered {status}") } else { said };
+            let message =
+                if message.is_empty() { format!("its server answered {status}") } else { message };
             Err(match status {
-                401 | 403 => Error::NotSupported { source: Box::new(Denied { status, said }) },
-                _ => failed(said),
+                401 | 403 => Error::NotSupported { source: Box::new(Denied { status, message }) },
+                _ => failed(message),
             })
         }
     }
@@ -115,7 +117,7 @@ async fn checked(response: Response, url: &str) -> Result<Response> {
 pub(crate) async fn read(url: &str, range: Option<Range<u64>>) -> Result<Bytes> {
     let wanted = range.as_ref().map(|range| format!("bytes={}-{}", range.start, range.end - 1));
     let response = send("GET", url, wanted.as_deref().map(|range| ("range", range)), None).await?;
-    let response = checked(response, url).await?;
+    let response = check_status(response, url).await?;
     let bytes = body(&response).await?;
     // Some hosts ignore ranges.
     Ok(match range.filter(|_| response.status() != 206) {
@@ -129,7 +131,7 @@ pub(crate) async fn read(url: &str, range: Option<Range<u64>>) -> Result<Bytes> 
 }
 
 pub(crate) async fn size(url: &str) -> Result<u64> {
-    let response = checked(send("HEAD", url, None, None).await?, url).await?;
+    let response = check_status(send("HEAD", url, None, None).await?, url).await?;
     match response.headers().get("content-length").ok().flatten().and_then(|n| n.parse().ok()) {
         Some(size) => Ok(size),
         None => Ok(read(url, None).await?.len() as u64),
@@ -137,5 +139,5 @@ pub(crate) async fn size(url: &str) -> Result<u64> {
 }
 
 pub(crate) async fn put(url: &str, bytes: &[u8]) -> Result<()> {
-    checked(send("PUT", url, None, Some(bytes)).await?, url).await.map(drop)
+    check_status(send("PUT", url, None, Some(bytes)).await?, url).await.map(drop)
 }

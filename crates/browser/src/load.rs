@@ -28,7 +28,8 @@ impl Text {
 
     /// Writes the records with `writer`, which must be a writer of `table`, and returns the files.
     pub async fn write(mut self, table: &Table, mut writer: Writer) -> Result<Vec<DataFile>> {
-        let (schema, mut options) = (table.schema(), Options::default());
+        let schema = table.schema();
+        let mut options = Options::default();
         options.column_names = ColumnNames::of(table.metadata(), schema).into();
         let chunk = Splitter::new(&self.name, self.format, &options, Some(schema))
             .finish(&mut self.bytes)?;

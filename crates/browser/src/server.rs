@@ -63,8 +63,8 @@ fn unreachable<T>(_: T) -> Error {
 }
 
 async fn refusal(response: &Response) -> Error {
-    let said = fetch::text(response).await;
-    if response.status() == 403 { Error::invalid(said) } else { Error::io(said) }
+    let message = fetch::text(response).await;
+    if response.status() == 403 { Error::invalid(message) } else { Error::io(message) }
 }
 
 impl ServerCatalog {
@@ -119,7 +119,8 @@ impl Catalog for ServerCatalog {
         let body =
             serde_json::json!({"requirements": requirements, "updates": updates}).to_string();
         SendWrapper::new(async {
-            let (url, ty) = (url("commit", name, base), ("content-type", "application/json"));
+            let url = url("commit", name, base);
+            let ty = ("content-type", "application/json");
             let response = match fetch::send("POST", &url, Some(ty), Some(body.as_bytes())).await {
                 Ok(response) => response,
                 Err(error) => return Ok(Outcome::Unknown(unreachable(error))),

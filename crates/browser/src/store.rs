@@ -172,7 +172,8 @@ impl ObjectStore for Object {
     }
 
     async fn list_with_delimiter(&self, _: Option<&Path>) -> Result<ListResult> {
-        let (mut folders, mut objects) = (BTreeSet::new(), Vec::new());
+        let mut folders = BTreeSet::new();
+        let mut objects = Vec::new();
         for (path, size) in SendWrapper::new(self.storage.0.list(&self.location)).await? {
             match path.split_once('/') {
                 Some((folder, _)) => folders.extend(Path::parse(folder)),

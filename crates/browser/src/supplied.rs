@@ -46,8 +46,8 @@ fn wrong_answer(method: &str, wanted: &str) -> Error {
 
 async fn settle(method: &str, answer: Promise) -> Result<JsValue> {
     JsFuture::from(answer).await.map_err(|thrown| {
-        let said = property(&thrown, "message").as_string().or_else(|| to_text(&thrown).ok());
-        failed(format!("the store's {method}() failed: {}", said.unwrap_or_default()))
+        let message = property(&thrown, "message").as_string().or_else(|| to_text(&thrown).ok());
+        failed(format!("the store's {method}() failed: {}", message.unwrap_or_default()))
     })
 }
 

@@ -71,11 +71,12 @@ impl Connector {
 
     fn choice(&self) -> Result<Option<Choice>> {
         let with = |key: &str, value: &str| {
-            let settings = self.given.under(&Settings([(key.to_owned(), value.to_owned())].into()));
+            let settings =
+                self.given.overridden_by(&Settings([(key.to_owned(), value.to_owned())].into()));
             Ok(Some(Choice("default".to_owned(), settings)))
         };
         match self.catalog.as_deref() {
-            Some(address) if kind_of(address).is_some() => return with("uri", address),
+            Some(address) if catalog_type(address).is_some() => return with("uri", address),
             Some(address) if address.contains('/') || address.starts_with('.') => {
                 return with("warehouse", address);
             }
@@ -87,7 +88,7 @@ impl Connector {
             self.catalog.as_deref().or(config.default_name()).or(is_described.then_some("default"));
         let Some(name) = name else { return Ok(None) };
         match config.catalogs.get(&name.to_lowercase()) {
-            Some(known) => Ok(Some(Choice(name.to_owned(), known.under(&self.given)))),
+            Some(known) => Ok(Some(Choice(name.to_owned(), known.overridden_by(&self.given)))),
             None if is_described => Ok(Some(Choice(name.to_owned(), self.given.clone()))),
             None if Path::new(name).is_dir() => with("warehouse", name),
             None => Err(Error::invalid(format!("there is no catalog and no folder called {name:?}")).with_hint(format!(
@@ -112,7 +113,7 @@ impl Connector {
     ) -> Result<Arc<dyn Catalog>> {
         let mut of_stores = self.given.clone();
         of_stores.0.retain(|key, _| key.contains('.'));
-        let choice = Choice(name.to_owned(), of_stores.under(&Settings(properties)));
+        let choice = Choice(name.to_owned(), of_stores.overridden_by(&Settings(properties)));
         Ok(self.in_catalog(choice, TableName::default(), "the warehouse")?.catalog)
     }
 
@@ -135,11 +136,12 @@ impl Connector {
         name: TableName,
         typed: &str,
     ) -> Result<TableAddress> {
-        let implied = settings.get("uri").map(|uri| kind_of(uri).unwrap_or("unknown"));
+        let implied = settings.get("uri").map(|uri| catalog_type(uri).unwrap_or("unknown"));
         let kind = settings
             .first(&["type", "catalog-type", "py-catalog-impl", "catalog-impl"])
             .or(implied);
-        let (stores, context) = (Stores::shared(settings.clone(), None), &self.context);
+        let stores = Stores::shared(settings.clone(), None);
+        let context = &self.context;
         let need = |key: &str| {
             settings.get(key).ok_or_else(|| {
                 Error::invalid(format!("the catalog {catalog_name:?} has no property {key}"))
@@ -180,7 +182,8 @@ impl Connector {
         name: TableName,
         typed: &str,
     ) -> Result<TableAddress> {
-        let (location, stores) = (absolute_location(root)?, Stores::shared(settings.clone(), None));
+        let location = absolute_location(root)?;
+        let stores = Stores::shared(settings.clone(), None);
         let folder =
             local_path(&location).map(|root| Path::new(root).join(name.levels().join("/")));
         if !is_file(root) && folder.as_ref().is_some_and(|folder| folder.is_file()) {
@@ -262,7 +265,7 @@ fn is_file(address: &str) -> bool {
 }
 
 /// Returns the type of the catalog at a URL, or `None` if the URL is a warehouse folder.
-fn kind_of(address: &str) -> Option<&'static str> {
+fn catalog_type(address: &str) -> Option<&'static str> {
     match address.split_once(':')?.0.split('+').next()? {
         "http" | "https" => Some("rest"),
         "thrift" => Some("hive"),
@@ -301,8 +304,8 @@ impl TableAddress {
     /// After a failure, removes the empty folders that writing to a new table has left.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn remove_empty_folders(&self) {
-        if let Some((own, outer)) = self.missing_folders.split_first() {
-            remove_empty(own);
+        if let Some((table_folder, outer)) = self.missing_folders.split_first() {
+            remove_empty(table_folder);
             let _ = outer.iter().try_for_each(std::fs::remove_dir);
         }
     }

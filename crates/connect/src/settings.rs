@@ -31,7 +31,7 @@ impl Settings {
     }
 
     /// Returns these settings, with `others` overriding any setting of the same name.
-    pub fn under(&self, others: &Self) -> Self {
+    pub fn overridden_by(&self, others: &Self) -> Self {
         Self(
             self.0
                 .iter()
@@ -41,12 +41,12 @@ impl Settings {
         )
     }
 
-    /// Fails if any property in `lacking` is set. Each is paired with the unsupported feature that
+    /// Fails if any property in `unsupported` is set. Each is paired with the unsupported feature that
     /// it asks for.
-    pub fn refuse(&self, lacking: &[(&str, &str)]) -> Result<()> {
+    pub fn reject_unsupported(&self, unsupported: &[(&str, &str)]) -> Result<()> {
         let is_set =
             |name: &str| self.get(name).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
-        match lacking.iter().find(|(name, _)| is_set(name)) {
+        match unsupported.iter().find(|(name, _)| is_set(name)) {
             Some((name, what)) => {
                 Err(Error::unsupported(format!("{what} ({name}) is not supported")))
             }
@@ -55,7 +55,7 @@ impl Settings {
     }
 
     /// Returns a server's message, with any secret from these settings masked.
-    pub fn scrub(&self, said: &str) -> String {
+    pub fn scrub(&self, message: &str) -> String {
         let is_secret = |name: &str| {
             ["secret", "token", "password", "credential"].iter().any(|word| name.contains(word))
         };
@@ -63,7 +63,7 @@ impl Settings {
         let secrets = secrets
             .filter_map(|(_, value)| value.rsplit(':').next())
             .filter(|value| value.len() > 3);
-        secrets.fold(said.to_owned(), |said, secret| said.replace(secret, "…"))
+        secrets.fold(message.to_owned(), |message, secret| message.replace(secret, "…"))
     }
 }
 

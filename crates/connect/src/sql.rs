@@ -15,7 +15,7 @@ use crate::address::absolute_location;
 use crate::network::{CONNECT_TIMEOUT, prepare_tls};
 use crate::settings::{Settings, root_cause, without_secrets};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(30);
 
 const CREATE_TABLES: &str = "CREATE TABLE IF NOT EXISTS iceberg_tables (
     catalog_name VARCHAR(255) NOT NULL, table_namespace VARCHAR(255) NOT NULL, table_name VARCHAR(255) NOT NULL,
@@ -58,7 +58,7 @@ pub(crate) struct SqlPointers {
     idle: Mutex<Option<AnyConnection>>,
 }
 
-enum Trouble {
+enum StatementError {
     /// The statement had no effect.
     Refused(Error),
     /// The database has no tables for a catalog yet.
@@ -134,10 +134,12 @@ impl SqlPointers {
 
     fn failed(&self, error: &sqlx::Error) -> Error {
         match error {
-            sqlx::Error::Database(said) if said.code().is_some_and(|code| is_transient(&code)) => {
-                Error::io(said.message()).transient(None)
+            sqlx::Error::Database(db_error)
+                if db_error.code().is_some_and(|code| is_transient(&code)) =>
+            {
+                Error::io(db_error.message()).transient(None)
             }
-            sqlx::Error::Database(said) => Error::io(said.message()),
+            sqlx::Error::Database(db_error) => Error::io(db_error.message()),
             sqlx::Error::Configuration(_) => {
                 Error::invalid("the URL is not one that the driver takes")
             }
@@ -161,33 +163,40 @@ impl SqlPointers {
         connected.unwrap_or(Err(late)).map_err(|error| self.failed(&error))
     }
 
-    async fn run(&self, statement: &'static str, values: &[&str]) -> Result<Vec<AnyRow>, Trouble> {
-        let mut connection = self.connection().await.map_err(Trouble::Refused)?;
+    async fn run(
+        &self,
+        statement: &'static str,
+        values: &[&str],
+    ) -> Result<Vec<AnyRow>, StatementError> {
+        let mut connection = self.connection().await.map_err(StatementError::Refused)?;
         let query = values
             .iter()
             .fold(sqlx::query(statement), |query, value| query.bind((*value).to_owned()));
         let late = sqlx::Error::Io(std::io::ErrorKind::TimedOut.into());
-        let error =
-            match timeout(PATIENCE, query.fetch_all(&mut connection)).await.unwrap_or(Err(late)) {
-                Ok(rows) => {
-                    *self.idle.lock().await = Some(connection);
-                    return Ok(rows);
-                }
-                Err(error) => error,
-            };
-        let said =
-            error.as_database_error().map(|said| (said.code().unwrap_or_default(), said.message()));
-        Err(match said {
+        let error = match timeout(STATEMENT_TIMEOUT, query.fetch_all(&mut connection))
+            .await
+            .unwrap_or(Err(late))
+        {
+            Ok(rows) => {
+                *self.idle.lock().await = Some(connection);
+                return Ok(rows);
+            }
+            Err(error) => error,
+        };
+        let db_error = error
+            .as_database_error()
+            .map(|db_error| (db_error.code().unwrap_or_default(), db_error.message()));
+        Err(match db_error {
             Some((code, message)) if code == "42P01" || message.starts_with("no such table") => {
-                Trouble::Empty
+                StatementError::Empty
             }
             // PostgreSQL's error classes for rejected data or a rejected statement.
             Some((code, _))
                 if code.len() == 5 && ["22", "23", "25", "42"].contains(&&code[..2]) =>
             {
-                Trouble::Refused(self.failed(&error))
+                StatementError::Refused(self.failed(&error))
             }
-            _ => Trouble::NoAnswer(self.failed(&error)),
+            _ => StatementError::NoAnswer(self.failed(&error)),
         })
     }
 
@@ -195,13 +204,15 @@ impl SqlPointers {
     async fn rows(&self, statement: &'static str, values: &[&str]) -> Result<Vec<AnyRow>> {
         match self.run(statement, values).await {
             Ok(rows) => Ok(rows),
-            Err(Trouble::Empty) => Ok(Vec::new()),
-            Err(Trouble::Refused(error) | Trouble::NoAnswer(error)) => Err(error),
+            Err(StatementError::Empty) => Ok(Vec::new()),
+            Err(StatementError::Refused(error) | StatementError::NoAnswer(error)) => Err(error),
         }
     }
 
     async fn add_namespace(&self, namespace: &str) -> Result<()> {
-        if let Err(Trouble::Empty) = self.run(ADD_NAMESPACE, &[&self.catalog, namespace]).await {
+        if let Err(StatementError::Empty) =
+            self.run(ADD_NAMESPACE, &[&self.catalog, namespace]).await
+        {
             for statement in [CREATE_TABLES, CREATE_NAMESPACES] {
                 // If two writers create a table at once, one fails, and its second try finds the
                 // table there.
@@ -215,7 +226,7 @@ impl SqlPointers {
 }
 
 /// Joins the levels of a namespace with dots, as the catalog stores it.
-fn joined(levels: &[String]) -> Result<String> {
+fn join_levels(levels: &[String]) -> Result<String> {
     match levels.iter().find(|level| level.contains('.')) {
         Some(level) => Err(Error::invalid(format!(
             "{level:?} cannot be a namespace in a SQL catalog, where a dot separates levels"
@@ -226,7 +237,7 @@ fn joined(levels: &[String]) -> Result<String> {
 
 fn parts(name: &TableName) -> Result<(String, &str)> {
     let (namespace, table) = name.split()?;
-    Ok((joined(namespace)?, table))
+    Ok((join_levels(namespace)?, table))
 }
 
 #[async_trait]
@@ -245,8 +256,9 @@ impl Pointers for SqlPointers {
 
     async fn usual_folder(&self, name: &TableName) -> Result<String> {
         let (namespace, table) = parts(name)?;
-        let own = self.rows(NAMESPACE_FOLDER, &[&self.catalog, &namespace]).await?;
-        match (own.first().and_then(|row| row.try_get::<String, _>(0).ok()), &self.warehouse) {
+        let locations = self.rows(NAMESPACE_FOLDER, &[&self.catalog, &namespace]).await?;
+        match (locations.first().and_then(|row| row.try_get::<String, _>(0).ok()), &self.warehouse)
+        {
             (Some(folder), _) => Ok(format!("{}/{table}", folder.trim_end_matches('/'))),
             (_, Some(warehouse)) => {
                 Ok(format!("{}/{}", warehouse.trim_end_matches('/'), name.levels().join("/")))
@@ -272,9 +284,9 @@ impl Pointers for SqlPointers {
         }
         match self.run(if base.is_some() { UPDATE } else { INSERT }, &values).await {
             Ok(changed) if !changed.is_empty() => Ok(Swapped::Yes),
-            Ok(_) | Err(Trouble::Empty) => Ok(Swapped::No),
-            Err(Trouble::Refused(error)) => Err(error),
-            Err(Trouble::NoAnswer(error)) => Ok(Swapped::Unknown(error)),
+            Ok(_) | Err(StatementError::Empty) => Ok(Swapped::No),
+            Err(StatementError::Refused(error)) => Err(error),
+            Err(StatementError::NoAnswer(error)) => Ok(Swapped::Unknown(error)),
         }
     }
 
@@ -287,7 +299,9 @@ impl Pointers for SqlPointers {
         let rows = self.rows(LIST, &[&self.catalog]).await?;
         let names = rows.iter().filter(|row| is_table(row)).filter_map(name);
         Ok(names
-            .filter(|name| name.split().is_ok_and(|(own, _)| own.starts_with(namespace.levels())))
+            .filter(|name| {
+                name.split().is_ok_and(|(levels, _)| levels.starts_with(namespace.levels()))
+            })
             .collect())
     }
 
@@ -312,7 +326,7 @@ impl Namespaces for SqlPointers {
     }
 
     async fn create(&self, name: &TableName, properties: &BTreeMap<String, String>) -> Result<()> {
-        let name = joined(name.levels())?;
+        let name = join_levels(name.levels())?;
         self.add_namespace(&name).await?;
         for (key, value) in properties {
             self.rows(ADD_PROPERTY, &[&self.catalog, &name, key, value]).await?;
@@ -321,6 +335,6 @@ impl Namespaces for SqlPointers {
     }
 
     async fn remove(&self, name: &TableName) -> Result<()> {
-        self.rows(REMOVE_NAMESPACE, &[&self.catalog, &joined(name.levels())?]).await.map(drop)
+        self.rows(REMOVE_NAMESPACE, &[&self.catalog, &join_levels(name.levels())?]).await.map(drop)
     }
 }

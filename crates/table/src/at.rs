@@ -64,8 +64,8 @@ impl Table {
                 (head, metadata.refs()[name].is_branch())
             }
         };
-        let own =
+        let snapshot_schema =
             snapshot.schema_id().filter(|_| !is_branch).and_then(|id| metadata.schema_by_id(id));
-        Ok((Some(snapshot.clone()), own.unwrap_or(metadata.schema()).clone()))
+        Ok((Some(snapshot.clone()), snapshot_schema.unwrap_or(metadata.schema()).clone()))
     }
 }

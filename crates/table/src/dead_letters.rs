@@ -29,7 +29,8 @@ impl Table {
             .metadata()
             .uuid()
             .ok_or_else(|| Error::unsupported("a table with no UUID cannot have dead letters"))?;
-        let (job, positions) = (format!("{JOB_PREFIX}{source}"), self.positions()?);
+        let job = format!("{JOB_PREFIX}{source}");
+        let positions = self.positions()?;
         loop {
             let stored = letters.positions()?.job(&job)?;
             let parsed = stored.iter().map(|(branch, last)| match last.parse() {

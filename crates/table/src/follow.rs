@@ -58,8 +58,9 @@ pub struct Follower {
 impl Table {
     /// A follower of the table's [branch](Self::branch).
     pub fn follow(&self, start: Start) -> Follower {
-        let (table, branch, poll_interval) =
-            (self.clone(), self.branch().to_owned(), Duration::from_millis(100));
+        let table = self.clone();
+        let branch = self.branch().to_owned();
+        let poll_interval = Duration::from_millis(100);
         Follower {
             table,
             branch,
@@ -160,11 +161,14 @@ impl Follower {
     }
 
     fn take_appended(&mut self, snapshot: Arc<Snapshot>) -> Result<Increment> {
-        let (snapshot_id, scan) = (snapshot.snapshot_id(), self.table.scan());
+        let snapshot_id = snapshot.snapshot_id();
+        let scan = self.table.scan();
         let scan = match &snapshot.summary().operation {
-            _ if self.is_whole() => scan.of(Some(snapshot), false),
-            Operation::Append => scan.of(Some(snapshot), true),
-            _ if self.skips_changes || changes_no_rows(&snapshot) => scan.of(None, false),
+            _ if self.is_whole() => scan.with_snapshot(Some(snapshot), false),
+            Operation::Append => scan.with_snapshot(Some(snapshot), true),
+            _ if self.skips_changes || changes_no_rows(&snapshot) => {
+                scan.with_snapshot(None, false)
+            }
             operation => {
                 return Err(Error::unsupported(format!(
                     "snapshot {snapshot_id} is not an append: its operation is {}",

@@ -49,7 +49,7 @@ mod inspect;
 mod live;
 mod manifests;
 mod memory;
-mod recall;
+mod recover;
 mod refs;
 mod row_change;
 mod scan;

@@ -14,9 +14,9 @@ use crate::manifests::CONCURRENCY;
 
 /// Each manifest of a snapshot, newest first, with its live entries.
 #[derive(Default)]
-pub(crate) struct Live(pub Vec<(ManifestFile, Arc<[ManifestEntry]>)>);
+pub(crate) struct LiveFiles(pub Vec<(ManifestFile, Arc<[ManifestEntry]>)>);
 
-impl Live {
+impl LiveFiles {
     pub fn entries(&self) -> impl Iterator<Item = &ManifestEntry> + Clone {
         self.0.iter().rev().flat_map(|(_, entries)| entries.iter())
     }
@@ -38,7 +38,9 @@ impl Live {
         let by_spec: HashMap<_, _> =
             metadata.specs().map(|spec| (spec.spec_id(), filter.project(spec))).collect();
         self.data().filter(move |ManifestEntry { file, .. }| {
-            by_spec.get(&file.spec_id).is_none_or(|own| own.may_match(&file.partition))
+            by_spec
+                .get(&file.spec_id)
+                .is_none_or(|partitions| partitions.may_match(&file.partition))
                 && filter.may_match_file(file)
         })
     }
@@ -51,9 +53,9 @@ impl Live {
 impl Table {
     /// Returns the live files of the branch's head. Manifests that the last call read are not read
     /// again.
-    pub(crate) async fn live(&self) -> Result<Arc<Live>> {
+    pub(crate) async fn live_files(&self) -> Result<Arc<LiveFiles>> {
         let Some(head) = self.head() else { return Ok(Arc::default()) };
-        let cache = || self.identity.live.lock().unwrap_or_else(PoisonError::into_inner);
+        let cache = || self.shared.live.lock().unwrap_or_else(PoisonError::into_inner);
         let last = cache().clone();
         let known: HashMap<&str, _> =
             last.0.iter().map(|pair| (pair.0.path.as_str(), pair)).collect();
@@ -74,7 +76,8 @@ impl Table {
             }
         };
         let reads = Vec::from_iter(manifests.into_iter().map(read));
-        let live = Arc::new(Live(stream::iter(reads).buffered(CONCURRENCY).try_collect().await?));
+        let live =
+            Arc::new(LiveFiles(stream::iter(reads).buffered(CONCURRENCY).try_collect().await?));
         *cache() = live.clone();
         Ok(live)
     }

@@ -33,8 +33,8 @@ impl Table {
         if snapshot.encryption_key_id().is_some() {
             return Err(Error::unsupported("the table is encrypted"));
         }
-        let own = self.identity.last_list.lock().ok().and_then(|last| last.clone());
-        let bytes = match own.filter(|(location, _)| location == list) {
+        let cached = self.shared.last_list.lock().ok().and_then(|last| last.clone());
+        let bytes = match cached.filter(|(location, _)| location == list) {
             Some((_, bytes)) => bytes,
             None => self.with_retries(|| self.files().get(list)).await?,
         };
@@ -43,12 +43,12 @@ impl Table {
         // that, only the summary counts that Calve wrote are trusted. For other writers, only an
         // empty list is detected.
         let count = |name| summary_count(snapshot, name);
-        let least = if is_ours(snapshot) {
+        let min_manifests = if is_ours(snapshot) {
             count("manifests-created").saturating_add(count("manifests-kept"))
         } else {
             count("total-data-files").min(1)
         };
-        if (manifests.len() as u64) < least {
+        if (manifests.len() as u64) < min_manifests {
             return Err(Error::corrupt("the manifest list is cut short").at(list));
         }
         Ok(manifests)
@@ -76,7 +76,8 @@ impl Table {
                 let decode = |part| {
                     let shared = shared.clone();
                     self.context.run(move || {
-                        let ((bytes, manifest, spec, keep), mut kept) = (&*shared, Vec::new());
+                        let (bytes, manifest, spec, keep) = &*shared;
+                        let mut kept = Vec::new();
                         read_manifest_part(bytes, manifest, spec, (part, parts), |entry| {
                             kept.extend(keep(entry))
                         })

@@ -19,7 +19,7 @@ use calve_core::{Error, ErrorKind, Result};
 use futures::stream::{self, StreamExt};
 
 use crate::commit::{Purpose, Rewrite, Searched};
-use crate::live::Live;
+use crate::live::LiveFiles;
 use crate::scan::Selection;
 use crate::write::Target;
 use crate::{Commit, Scan, Table, Writer};
@@ -32,7 +32,7 @@ use crate::{Commit, Scan, Table, Writer};
 pub struct RowChange {
     table: Table,
     policy: RowPolicy,
-    live: Arc<Live>,
+    live: Arc<LiveFiles>,
     schema: Arc<Schema>,
     filter: Option<Filter>,
     /// The file of each task, with the rows to delete from it.
@@ -65,7 +65,8 @@ impl Table {
             FormatVersion::V3 => Arc::new(with_lineage(self.schema())?),
             _ => self.schema().clone(),
         };
-        let (table, live) = (self.clone(), self.live().await?);
+        let table = self.clone();
+        let live = self.live_files().await?;
         let (found, dropped) = Default::default();
         Ok(RowChange { table, policy, live, schema, filter: None, found, dropped })
     }
@@ -82,14 +83,15 @@ impl RowChange {
     /// ends in two more columns of type long: `_task`, the index of the row's task, and `_pos`, the
     /// row's position in that task's file.
     pub fn scan(&self) -> Scan {
-        self.table.scan().with_schema(self.schema.clone()).with_places()
+        self.table.scan().with_schema(self.schema.clone()).with_row_positions()
     }
 
     /// Returns a task for each file that may hold rows for which `predicate` is true. `deletes_all`
     /// says that all such rows will be deleted. A file that holds only such rows is then dropped,
     /// and gets no task.
     pub fn search(&mut self, predicate: &Predicate, deletes_all: bool) -> Result<Vec<ScanTask>> {
-        let (metadata, filter) = (self.table.metadata(), Filter::bind(predicate, &self.schema)?);
+        let metadata = self.table.metadata();
+        let filter = Filter::bind(predicate, &self.schema)?;
         if self.filter.replace(filter.clone()).is_some() {
             return Err(Error::invalid("a change of rows can search only once"));
         }
@@ -130,15 +132,18 @@ impl RowChange {
         writer: &mut Writer,
         files: &mut Vec<DataFile>,
     ) -> Result<(u64, HashSet<String>)> {
-        let (table, index) = (&self.table, self.live.index(self.table.metadata()));
+        let table = &self.table;
+        let index = self.live.index(self.table.metadata());
         let lost: HashMap<_, _> = inputs.iter().map(|(e, rows)| (&e.file.path, *rows)).collect();
         let tasks = inputs.iter().map(|(entry, _)| index.task((*entry).clone()));
         let scan = table.with_share(table.context.memory() / 2).scan();
-        let (scan, mut count, mut removed) =
-            (scan.with_schema(self.schema.clone()), 0, HashSet::new());
+        let scan = scan.with_schema(self.schema.clone());
+        let mut count = 0;
+        let mut removed = HashSet::new();
         for tasks in scan.portions(tasks.collect()) {
-            let (earlier, mut copies, mut deletes) =
-                (table.deleted_rows(&tasks).await?, vec![], vec![]);
+            let earlier = table.deleted_rows(&tasks).await?;
+            let mut copies = vec![];
+            let mut deletes = vec![];
             for (task, earlier) in tasks.into_iter().zip(earlier) {
                 let gone = lost[&task.file.path].map(|rows| rows | &earlier);
                 let gone = gone.filter(|rows| rows.len() < task.file.record_count);
@@ -169,7 +174,8 @@ impl RowChange {
         let changed = self.found.iter().filter(|(_, rows)| !rows.is_empty());
         let inputs = changed.map(|(entry, rows)| (entry, Some(rows)));
         let inputs = Vec::from_iter(inputs.chain(self.dropped.iter().map(|entry| (entry, None))));
-        let (mut table, mut files) = (self.table.clone(), Vec::new());
+        let mut table = self.table.clone();
+        let mut files = Vec::new();
         let written = {
             let work = std::pin::pin!(self.write(&inputs, &mut writer, &mut files));
             match futures::future::select(std::pin::pin!(interrupt), work).await {
@@ -189,7 +195,9 @@ impl RowChange {
             return Ok(RowsChanged { deleted, snapshot: None });
         }
         let entries = Vec::from_iter(inputs.iter().map(|(entry, _)| *entry));
-        let basis = table.task(&entries, &self.live.index(table.metadata()), 0)?.basis(Vec::new());
+        let basis = table
+            .new_rewrite_task(&entries, &self.live.index(table.metadata()), 0)?
+            .basis(Vec::new());
         let searched = self.filter.clone().filter(|_| self.policy.is_serializable).map(|filter| {
             let all = self.found.iter().map(|(entry, _)| entry).chain(&self.dropped);
             Searched { filter, files: all.map(|entry| entry.file.path.clone()).collect() }

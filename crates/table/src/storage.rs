@@ -114,9 +114,9 @@ fn path_of(location: &str) -> &str {
 pub(crate) fn store_error(location: &str, error: &object_store::Error) -> Error {
     use object_store::Error as E;
     if let E::Generic { source, .. } = error
-        && let Some(own) = source.downcast_ref::<Error>()
+        && let Some(inner) = source.downcast_ref::<Error>()
     {
-        return own.clone().at(location);
+        return inner.clone().at(location);
     }
     match (error, os_error(error)) {
         (E::NotFound { .. }, _) => {
@@ -197,7 +197,8 @@ impl Files {
     /// folder.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn is_below(&self, location: &str, folder: &str) -> bool {
-        let (file, folder) = (self.relocated(location), format!("{folder}/"));
+        let file = self.relocated(location);
+        let folder = format!("{folder}/");
         let folder = self.relocated(&folder);
         let folder = folder.trim_end_matches('/');
         let mut parents = file.rmatch_indices('/').map(|(at, _)| &file[..at]);

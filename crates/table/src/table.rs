@@ -12,7 +12,7 @@ use calve_core::{Error, ErrorKind, Result, TableDefinition, TableMetadata};
 use uuid::Uuid;
 
 use crate::commit::{Receipts, Retries, backoff};
-use crate::recall::recall_positions;
+use crate::recover::recover_positions;
 use crate::write::Target;
 use crate::{Catalog, Context, Files, Scan, Staged, TableName, TableState, Writer};
 
@@ -25,11 +25,11 @@ pub struct Table {
     pub(crate) state: TableState,
     /// For a staged table, the updates that its first commit must also make to create the table.
     pub(crate) creation: Option<Arc<Creation>>,
-    pub(crate) identity: Arc<Identity>,
+    pub(crate) shared: Arc<SharedState>,
     /// A schema that the next commit must also make current.
     pub(crate) evolution: Option<Arc<Evolution>>,
     /// Whether an outage of the store or the catalog is retried, however long it lasts.
-    pub(crate) is_patient: bool,
+    pub(crate) retries_forever: bool,
     /// Whether this machine's clock is known to be right, whatever the table's timestamps say.
     pub(crate) trusts_clock: bool,
     pub(crate) branch: String,
@@ -37,8 +37,14 @@ pub struct Table {
 
 pub(crate) struct Evolution {
     pub schema: Arc<Schema>,
-    /// The state of the table that the new schema evolved from.
-    pub base: (i32, i32),
+    pub base: EvolutionBase,
+}
+
+/// The version of the table that a new schema evolved from.
+#[derive(Clone, Copy)]
+pub(crate) struct EvolutionBase {
+    pub schema_id: i32,
+    pub last_column_id: i32,
 }
 
 pub(crate) struct Creation {
@@ -48,18 +54,18 @@ pub(crate) struct Creation {
 
 /// The state that a handle shares with its clones.
 #[derive(Default)]
-pub(crate) struct Identity {
+pub(crate) struct SharedState {
     /// Marks this writer's snapshots, so that the writer can find a commit whose reply was lost.
     pub writer_id: Uuid,
     /// Held during each commit attempt, so that a stream and its own maintenance never conflict.
     pub turn: futures::lock::Mutex<()>,
     /// A cache of the live files that were last read.
-    pub live: Mutex<Arc<crate::live::Live>>,
+    pub live: Mutex<Arc<crate::live::LiveFiles>>,
     /// The location and the bytes of the manifest list that was last stored.
     pub last_list: Mutex<Option<(String, bytes::Bytes)>>,
     /// Whether the last commit found that no other writer had committed since this writer's
     /// previous commit.
-    pub is_alone: AtomicBool,
+    pub is_sole_writer: AtomicBool,
     pub has_warned_of_clock: AtomicBool,
     pub has_checked_for_forks: AtomicBool,
     pub batches: AtomicU64,
@@ -67,7 +73,7 @@ pub(crate) struct Identity {
     retries: AtomicU64,
 }
 
-pub(crate) const LONGEST_PATIENT_WAIT: Duration = Duration::from_secs(5);
+pub(crate) const MAX_OUTAGE_WAIT: Duration = Duration::from_secs(5);
 
 impl Table {
     fn new(
@@ -76,16 +82,16 @@ impl Table {
         context: &Context,
         state: TableState,
     ) -> Self {
-        let identity = Arc::new(Identity { writer_id: context.uuid(), ..Identity::default() });
+        let shared = Arc::new(SharedState { writer_id: context.uuid(), ..SharedState::default() });
         let table = Self {
             catalog,
             name,
             context: context.clone(),
             state,
             creation: None,
-            identity,
+            shared,
             evolution: None,
-            is_patient: false,
+            retries_forever: false,
             trusts_clock: false,
             branch: MAIN_BRANCH.to_owned(),
         };
@@ -94,7 +100,7 @@ impl Table {
     }
 
     pub(crate) fn receipts(&self) -> MutexGuard<'_, Receipts> {
-        self.identity.receipts.lock().unwrap_or_else(PoisonError::into_inner)
+        self.shared.receipts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Loads the newest version of a table. Returns `None` if the catalog has no such table.
@@ -105,7 +111,7 @@ impl Table {
     ) -> Result<Option<Self>> {
         let Some(state) = catalog.load(&name, None).await? else { return Ok(None) };
         let mut table = Self::new(catalog, name, context, state);
-        table.state.metadata = recall_positions(&table, None).await?;
+        table.state.metadata = recover_positions(&table, None).await?;
         Ok(Some(table))
     }
 
@@ -117,14 +123,15 @@ impl Table {
         schema: &Schema,
         definition: &TableDefinition,
     ) -> Result<Self> {
-        let (wanted, uuid) = (definition.location.as_deref(), context.uuid());
+        let wanted = definition.location.as_deref();
+        let uuid = context.uuid();
         let draft = TableMetadata::create(&definition.updates(schema, "draft", uuid)?, 0)?;
         // Retry outages, because the rows from which the schema was inferred may not be readable
         // again.
         let mut retries = Retries::new(context, &draft)?;
         let Staged { location, files, uuid: given, mut properties, created } = loop {
             let staged = catalog.stage(&name, &draft, wanted).await;
-            if !retries.waited_out(&staged).await {
+            if !retries.wait_if_transient(&staged).await {
                 break staged?;
             }
         };
@@ -182,8 +189,8 @@ impl Table {
             (Some(newest), _) => newest,
         };
         let mut newest = Self { state: newest, creation: None, ..self.clone() };
-        let recall = || recall_positions(&newest, Some(self.metadata()));
-        newest.state.metadata = self.with_retries(recall).await?;
+        let recover = || recover_positions(&newest, Some(self.metadata()));
+        newest.state.metadata = self.with_retries(recover).await?;
         *self = newest;
         Ok(())
     }
@@ -191,10 +198,10 @@ impl Table {
     /// As [`refresh`](Self::refresh), with the retry policy of a commit. This is for a caller whose
     /// rows are already written.
     pub(crate) async fn refresh_with_retries(&mut self) -> Result<()> {
-        let mut retries = Retries::of(self)?;
+        let mut retries = Retries::for_table(self)?;
         loop {
             let refreshed = self.refresh().await;
-            if !retries.waited_out(&refreshed).await {
+            if !retries.wait_if_transient(&refreshed).await {
                 return refreshed;
             }
         }
@@ -215,7 +222,10 @@ impl Table {
     /// [`schema`](Self::schema). The next commit changes the table's schema together with its rows.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn evolve(&mut self, schema: Schema) {
-        let current = (self.metadata().schema().schema_id(), self.metadata().last_column_id());
+        let current = EvolutionBase {
+            schema_id: self.metadata().schema().schema_id(),
+            last_column_id: self.metadata().last_column_id(),
+        };
         let base = self.evolution.as_ref().map_or(current, |earlier| earlier.base);
         self.evolution = Some(Arc::new(Evolution { schema: Arc::new(schema), base }));
     }
@@ -281,7 +291,7 @@ impl Table {
     /// must. A commit then no longer waits to see whether another writer overwrites it. The next
     /// commit checks for that, and so does [`confirm_commits`](Self::confirm_commits).
     pub fn set_patient(&mut self) {
-        self.is_patient = true;
+        self.retries_forever = true;
     }
 
     /// Runs `operation`. If the handle retries forever, repeats the operation while it fails with
@@ -291,10 +301,10 @@ impl Table {
         &self,
         operation: impl Fn() -> F,
     ) -> Result<T> {
-        let mut waits = backoff(Duration::from_millis(100), LONGEST_PATIENT_WAIT).build();
+        let mut waits = backoff(Duration::from_millis(100), MAX_OUTAGE_WAIT).build();
         loop {
             let outage = match operation().await {
-                Err(error) if self.is_patient && error.kind() == ErrorKind::Io => error,
+                Err(error) if self.retries_forever && error.kind() == ErrorKind::Io => error,
                 other => return other,
             };
             self.note_retry(&outage);
@@ -304,7 +314,7 @@ impl Table {
     }
 
     pub(crate) fn note_retry(&self, error: &Error) {
-        self.identity.retries.fetch_add(1, Ordering::Relaxed);
+        self.shared.retries.fetch_add(1, Ordering::Relaxed);
         if error.kind() != ErrorKind::Conflict {
             tracing::warn!("trying again: {error}");
         }
@@ -313,7 +323,7 @@ impl Table {
     /// How many retries this handle and its clones have made.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn retries(&self) -> u64 {
-        self.identity.retries.load(Ordering::Relaxed)
+        self.shared.retries.load(Ordering::Relaxed)
     }
 
     pub(crate) fn is_maintained(&self) -> Result<bool> {
@@ -351,7 +361,7 @@ impl Table {
     /// the deletes of one key, the last wins. The writer returns data files and delete files, for
     /// one commit.
     pub fn upsert_writer(&self) -> Result<Writer> {
-        self.writer()?.keyed()
+        self.writer()?.into_upsert_writer()
     }
 
     /// Fails with the reason if the table cannot be written.

@@ -61,7 +61,8 @@ impl Address {
     /// Returns an array of files.
     pub fn files(self, options: String) -> Call {
         Call::once(async move {
-            let (options, table) = (parse::<FilesOptions>(&options)?, self.load().await?);
+            let options = parse::<FilesOptions>(&options)?;
+            let table = self.load().await?;
             let all = inspect::files(&table, &options.point(&table)?).await?;
             Ok(Array::from_iter(all.into_iter().map(values::file)))
         })

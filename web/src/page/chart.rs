@@ -13,19 +13,16 @@ use crate::protocol::{Layout, Sample};
 pub fn over_time(
     title: &'static str,
     samples: &[Sample],
-    which: usize,
+    total: fn(&Sample) -> Option<u64>,
     write: fn(u64) -> String,
 ) -> AnyView {
-    let points = Vec::from_iter(
-        samples.iter().filter_map(|sample| Some((sample.time_ms, sample.totals[which]?))),
-    );
+    let points =
+        Vec::from_iter(samples.iter().filter_map(|sample| Some((sample.time_ms, total(sample)?))));
     let (Some(&(start, _)), Some(&last)) = (points.first(), points.last()) else {
         return view! { <figure class="card chart"><figcaption>{title}<strong>"not recorded"</strong></figcaption></figure> }.into_any();
     };
-    let (span, top) = (
-        (last.0 - start).max(1) as f64,
-        points.iter().map(|point| point.1).max().unwrap_or(0).max(1),
-    );
+    let span = (last.0 - start).max(1) as f64;
+    let top = points.iter().map(|point| point.1).max().unwrap_or(0).max(1);
     // The last total gets some width too.
     let x = move |time: i64| ((time - start) as f64 / span * 97.0).clamp(0.0, 100.0);
     let mut line = String::from("M0,100");
@@ -59,17 +56,18 @@ pub fn over_time(
 }
 
 pub fn histogram(layout: &Layout) -> AnyView {
-    let most = layout.sizes.iter().copied().max().unwrap_or(0).max(1);
+    let max = layout.sizes.iter().copied().max().unwrap_or(0).max(1);
     let bars = layout.sizes.iter().enumerate().map(|(bin, &count)| {
         let end = 1024_u64 << (2 * bin);
-        let (start, is_last) = (if bin == 0 { 0 } else { end / 4 }, bin + 1 == layout.sizes.len());
+let start = if bin == 0 { 0 } else { end / 4 };
+let is_last = bin + 1 == layout.sizes.len();
         let size = |bytes| format::bytes(bytes).replace(".0", "");
         let label = if is_last { format!("≥ {}", size(start)) } else { format!("< {}", size(end)) };
         let is_target = layout.target_bytes >= start && (is_last || layout.target_bytes < end);
         view! {
             <li class:target=is_target>
                 <span>{label}</span>
-                <div><i style:width=format!("{}%", count as f64 / most as f64 * 100.0) hidden=count == 0 /></div>
+                <div><i style:width=format!("{}%", count as f64 / max as f64 * 100.0) hidden=count == 0 /></div>
                 <b>{(count > 0).then(|| format::number(count))}</b>
             </li>
         }

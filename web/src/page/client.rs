@@ -11,10 +11,10 @@ use wasm_bindgen::prelude::*;
 use web_sys::{MessageEvent, Worker, WorkerOptions, WorkerType};
 
 use super::{app, route};
-use crate::protocol::{CRASH, FOLDER, Failure, Light, Question, Request, SAMPLE};
+use crate::protocol::{CRASH, FOLDER, Failure, MetadataQuestion, Question, Request, SAMPLE};
 
 /// Work that has taken longer than this is stopped when the user leaves its view.
-const PATIENCE_MS: f64 = 1500.0;
+const ABANDON_AFTER_MS: f64 = 1500.0;
 
 /// The wasm module that a worker runs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,7 +81,8 @@ fn start(module: Module) -> Result<Running, JsValue> {
     let worker = Worker::new_with_options("worker.js", &options)?;
     let receive = Closure::<dyn Fn(MessageEvent)>::new(move |event: MessageEvent| {
         let message: Array = event.data().unchecked_into();
-        let (id, json) = (message.get(0).as_f64(), message.get(1).as_string().unwrap_or_default());
+        let id = message.get(0).as_f64();
+        let json = message.get(1).as_string().unwrap_or_default();
         match id.map_or(CRASH, |id| id as u32) {
             CRASH => stop(module, &json, message.get(2).as_string()),
             id => {
@@ -115,7 +116,7 @@ impl Running {
         // a write must learn its outcome.
         let is_write = matches!(request.question, Question::Write(_));
         let must_end = request.table == SAMPLE || is_write;
-        let due_ms = if must_end { f64::INFINITY } else { Date::now() + PATIENCE_MS };
+        let due_ms = if must_end { f64::INFINITY } else { Date::now() + ABANDON_AFTER_MS };
         let (reply, receiver) = oneshot::channel();
         self.pending.insert(self.last_id, Pending { reply, due_ms, is_write });
         Ok(receiver)
@@ -123,15 +124,15 @@ impl Running {
 }
 
 fn post(request: &Request, attachment: &JsValue) -> Result<oneshot::Receiver<Reply>, JsValue> {
-    let is_light = matches!(&request.question, Question::Metadata(light) if *light != Light::Open)
+    let needs_only_metadata = matches!(&request.question, Question::Metadata(question) if *question != MetadataQuestion::Open)
         && request.table != SAMPLE;
-    let module = if is_light { Module::Page } else { Module::Engine };
+    let module = if needs_only_metadata { Module::Page } else { Module::Engine };
     WORKERS.with_borrow_mut(|all| {
         let running = all.remove(&module).map_or_else(|| start(module), Ok)?;
         let running = all.entry(module).or_insert(running);
         let needs_folder = request.table.starts_with(FOLDER) && !running.has_folder;
         if let Some(files) = PICKED.with_borrow(Clone::clone).filter(|_| needs_folder) {
-            let first = Request { question: Light::UseFolder.into(), ..request.clone() };
+            let first = Request { question: MetadataQuestion::UseFolder.into(), ..request.clone() };
             drop(running.post(&first, &files)?);
             running.has_folder = true;
         }
@@ -142,7 +143,7 @@ fn post(request: &Request, attachment: &JsValue) -> Result<oneshot::Receiver<Rep
 /// Starts the engine and opens the table ahead of the first question. That question reports any
 /// failure.
 pub fn warm_engine() {
-    drop(post(&request(Light::Open), &JsValue::UNDEFINED));
+    drop(post(&request(MetadataQuestion::Open), &JsValue::UNDEFINED));
 }
 
 /// Makes `files`, which are `[path, file]` pairs, the folder that tables are opened from.
@@ -167,7 +168,8 @@ pub fn abandon() {
 /// A question about the table that is shown.
 pub fn request(question: impl Into<Question>) -> Request {
     let version = app().head.get_untracked().map(|head| head.version.clone()).unwrap_or_default();
-    let (table, is_served) = (route::here().get("table"), app().is_served);
+    let table = route::here().get("table");
+    let is_served = app().is_served;
     Request {
         table,
         is_served,

@@ -17,31 +17,31 @@ use crate::protocol::{Failure, PAGE, Page, Question, Request};
 pub const ROW: f64 = 36.0;
 
 /// The most rows that the style sheet lets a list show at once.
-const IN_SIGHT: usize = 20;
+const MAX_VISIBLE_ROWS: usize = 20;
 
 /// How many extra rows are drawn on each side, so that scrolling and the Tab key find them ready.
-const SPARE: usize = 5;
+const OVERSCAN_ROWS: usize = 5;
 
 /// Browsers limit an element's height. A longer list moves by more than one pixel for each pixel
 /// scrolled.
-const TALLEST: f64 = 8_000_000.0;
+const MAX_HEIGHT: f64 = 8_000_000.0;
 
 pub struct Header {
     title: String,
     /// The column's minimum width, in `rem`.
-    least_width: f32,
+    min_width: f32,
     /// The column's share of the remaining width.
     growth: u8,
     class: &'static str,
     pub tooltip: Option<String>,
 }
 
-pub fn column(title: &str, least_width: f32, growth: u8) -> Header {
-    Header { title: title.to_owned(), least_width, growth, class: "", tooltip: None }
+pub fn column(title: &str, min_width: f32, growth: u8) -> Header {
+    Header { title: title.to_owned(), min_width, growth, class: "", tooltip: None }
 }
 
-pub fn numbers(title: &str, least_width: f32) -> Header {
-    Header { class: "number", ..column(title, least_width, 0) }
+pub fn numbers(title: &str, min_width: f32) -> Header {
+    Header { class: "number", ..column(title, min_width, 0) }
 }
 
 type DrawRow = Arc<dyn Fn(&str) -> Vec<AnyView> + Send + Sync>;
@@ -100,15 +100,17 @@ fn fetch(
     rows: Memo<Range<usize>>,
     items: RwSignal<Items>,
 ) -> RwSignal<bool> {
-    let (is_busy, request) = (RwSignal::new(false), client::request(question));
+    let is_busy = RwSignal::new(false);
+    let request = client::request(question);
     Effect::new(move || {
-        let (rows, mut request) = (rows.get(), request.clone());
+        let rows = rows.get();
+        let mut request = request.clone();
         if let Some(head) = follows.then(|| app().head.get()).flatten() {
             request.version.clone_from(&head.version);
         }
         let mut wanted = rows.start / PAGE..=rows.end.saturating_sub(1) / PAGE;
         let is_missing = |items: &Items, page: &usize| {
-            items.pages.get(page).is_none_or(|(own, _)| *own != request.version)
+            items.pages.get(page).is_none_or(|(version, _)| *version != request.version)
         };
         let missing = items.with_untracked(|items| wanted.find(|page| is_missing(items, page)));
         let (false, Some(page)) = (is_busy.get(), missing) else { return };
@@ -132,19 +134,21 @@ fn fetch(
 }
 
 fn raw_list(noun: &'static str, source: Source, headers: Vec<Header>, draw: DrawRow) -> AnyView {
-    let (items, scrolled, frame) =
-        (RwSignal::new(Items::default()), RwSignal::new((0.0, 0.0)), NodeRef::<Div>::new());
+    let items = RwSignal::new(Items::default());
+    let scrolled = RwSignal::new((0.0, 0.0));
+    let frame = NodeRef::<Div>::new();
     let extent = Memo::new(move |_| items.with(|items| items.extent));
     let total = move || extent.get().map_or(0, |(total, _)| total);
-    let height = move || (total() as f64 * ROW).min(TALLEST);
+    let height = move || (total() as f64 * ROW).min(MAX_HEIGHT);
     // The scroll offset that the frame would have if the list had its full height.
     let depth = move || {
         let (top, window): (f64, f64) = scrolled.get();
-        top + (total() as f64 * ROW - height()) * (top / (TALLEST - window + ROW)).min(1.0)
+        top + (total() as f64 * ROW - height()) * (top / (MAX_HEIGHT - window + ROW)).min(1.0)
     };
     let rows = Memo::new(move |_| {
         let first = (depth() / ROW) as usize;
-        first.saturating_sub(SPARE).min(total())..(first + IN_SIGHT + SPARE).min(total())
+        first.saturating_sub(OVERSCAN_ROWS).min(total())
+            ..(first + MAX_VISIBLE_ROWS + OVERSCAN_ROWS).min(total())
     });
     let is_busy = match source {
         Source::Asked(question) => fetch(question, false, rows, items),
@@ -178,7 +182,7 @@ fn raw_list(noun: &'static str, source: Source, headers: Vec<Header>, draw: Draw
     };
     let tracks = headers
         .iter()
-        .map(|header| format!("minmax({}rem, {}fr)", header.least_width, header.growth));
+        .map(|header| format!("minmax({}rem, {}fr)", header.min_width, header.growth));
     let tracks = Vec::from_iter(tracks).join(" ");
     let titles = headers.into_iter().map(|Header { title, class, tooltip, .. }| {
         view! { <div role="columnheader" class=class title=tooltip>{title}</div> }

@@ -45,7 +45,7 @@ pub fn group(class: &'static str, parts: Vec<AnyView>) -> AnyView {
 
 /// Builds `view` from new elements. Otherwise a view that replaces another would reuse the old
 /// elements, with their typed text, scroll position and listeners.
-pub fn anew(view: AnyView) -> AnyView {
+pub fn remount(view: AnyView) -> AnyView {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     keyed([view], |_| NEXT.fetch_add(1, Ordering::Relaxed), |_, view| (|_| (), view)).into_any()
 }
@@ -139,8 +139,9 @@ pub fn if_answered<T: DeserializeOwned>(
 
 type Draw = Box<dyn Fn(&str) -> serde_json::Result<AnyView> + Send>;
 
-fn raw_answer(question: Question, draw: Draw, tells_all: bool) -> AnyView {
-    let (state, request) = (RwSignal::new(None), client::request(question));
+fn raw_answer(question: Question, draw: Draw, shows_status: bool) -> AnyView {
+    let state = RwSignal::new(None);
+    let request = client::request(question);
     spawn_local(async move {
         state.try_set(Some(client::ask::<Box<RawValue>>(request).await));
     });
@@ -148,8 +149,8 @@ fn raw_answer(question: Question, draw: Draw, tells_all: bool) -> AnyView {
         Some(Ok(json)) => {
             untrack(|| draw(json.get())).unwrap_or_else(|error| failure(Failure::new(error)))
         }
-        Some(Err(error)) if tells_all => failure(error),
-        None if tells_all => loading(),
+        Some(Err(error)) if shows_status => failure(error),
+        None if shows_status => loading(),
         Some(Err(_)) => ().into_any(),
         None => view! { <p hidden aria-busy="true" /> }.into_any(),
     };

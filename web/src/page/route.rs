@@ -74,7 +74,7 @@ pub fn to(view: &str) -> Route {
 
 fn visit(href: &str, replaces: bool) {
     let Ok(history) = window().history() else { return };
-    let _ = if replaces || location().search().is_ok_and(|own| own == href) {
+    let _ = if replaces || location().search().is_ok_and(|query| query == href) {
         history.replace_state_with_url(&JsValue::NULL, "", Some(href))
     } else {
         history.push_state_with_url(&JsValue::NULL, "", Some(href))
@@ -85,7 +85,8 @@ fn visit(href: &str, replaces: bool) {
 /// Draws the view for the current URL. The focus stays on the same control if possible, and
 /// otherwise moves to the view.
 fn arrive() {
-    let (route, focused) = (Route::current(), document().active_element().map(|found| found.id()));
+    let route = Route::current();
+    let focused = document().active_element().map(|found| found.id());
     let is_same_view = route.view() == here().view() && route.get("table") == here().get("table");
     if !is_same_view {
         window().scroll_to_with_x_and_y(0.0, 0.0);

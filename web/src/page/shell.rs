@@ -6,7 +6,7 @@ use leptos::prelude::*;
 use leptos::task::spawn_local;
 
 use super::{app, client, format, open, parts, route, views, writes};
-use crate::protocol::{FOLDER, Failure, Head, Light, SAMPLE};
+use crate::protocol::{FOLDER, Failure, Head, MetadataQuestion, SAMPLE};
 
 pub const READ_ONLY: &str =
     "To write to a table, open it where it was made, with `calve view --allow-writes`.";
@@ -24,8 +24,9 @@ const VIEWS: [(&str, &str); 7] = [
 
 /// Shows the table's newest version.
 pub async fn refresh() -> Result<(), Failure> {
-    let request = client::request(Light::Head);
-    let (table, folders) = (request.table.clone(), app().folders.get_untracked());
+    let request = client::request(MetadataQuestion::Head);
+    let table = request.table.clone();
+    let folders = app().folders.get_untracked();
     // If the view needs the engine, load the engine while the metadata is being read.
     if app().head.get_untracked().is_none()
         && !["timeline", "table"].contains(&route::here().view().as_str())
@@ -96,7 +97,8 @@ fn navigation() -> AnyView {
 }
 
 fn of_table(table: &str) -> AnyView {
-    let (failure, is_folder) = (RwSignal::new(None), table.starts_with(FOLDER));
+    let failure = RwSignal::new(None);
+    let is_folder = table.starts_with(FOLDER);
     let is_loaded = RwSignal::new(false);
     spawn_local(async move {
         match refresh().await {
@@ -126,9 +128,9 @@ fn of_table(table: &str) -> AnyView {
 }
 
 fn notice(outcome: Result<String, Failure>) -> AnyView {
-    let said = outcome
+    let message = outcome
         .map_or_else(parts::failure, |done| view! { <p role="status">{done}</p> }.into_any());
-    parts::group("notice", vec![said, parts::button("", "Close", || app().notice.set(None))])
+    parts::group("notice", vec![message, parts::button("", "Close", || app().notice.set(None))])
 }
 
 pub fn shell() -> AnyView {
@@ -138,7 +140,7 @@ pub fn shell() -> AnyView {
         app().head.set(None);
         let table = table.get();
         document().set_title(format!("{} · Calve", table_name(&table)).trim_start_matches(" · "));
-        parts::anew(untrack(|| match table.as_str() {
+        parts::remount(untrack(|| match table.as_str() {
             "" | FOLDER => {
                 view! { <main id="view" class="home" tabindex="-1">{views::home(&table)}</main> }
                     .into_any()
@@ -149,7 +151,7 @@ pub fn shell() -> AnyView {
     view! {
         {bar(table)}
         {content}
-        {|| app().change.get().map(writes::dialog).map(parts::anew)}
+        {|| app().change.get().map(writes::dialog).map(parts::remount)}
         {|| app().notice.get().map(notice)}
     }
     .into_any()

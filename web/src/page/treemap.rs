@@ -32,14 +32,14 @@ fn place(tiles: &[Tile], area: Area, placed: &mut Vec<Area>) {
 pub fn treemap(tiles: &[Tile]) -> AnyView {
     let mut areas = Vec::new();
     place(tiles, [0.0, 0.0, 100.0, 100.0], &mut areas);
-    let most =
+    let max =
         tiles.iter().filter(|tile| !tile.is_rest).map(|tile| tile.files).max().unwrap_or(0).max(2);
     let drawn = tiles.iter().zip(areas).map(|(tile, area)| {
         let [left, top, width, height] = area.map(|percent| format!("{percent:.3}%"));
         let label = if tile.label.is_empty() { "unpartitioned" } else { &tile.label };
         let amount = format!("{} in {}", format::bytes(tile.bytes), format::counted(tile.files, "file"));
         let files = route::to("snapshot").with("search", if tile.is_rest { "" } else { &tile.label });
-        let depth = if tile.is_rest { 0 } else { 16 + 44 * tile.files.saturating_sub(1) / (most - 1) };
+        let depth = if tile.is_rest { 0 } else { 16 + 44 * tile.files.saturating_sub(1) / (max - 1) };
         view! {
             <a href=files.href() title=format!("{label}: {amount}") style=("--depth", format!("{depth}%"))
                 style:left=left style:top=top style:width=width style:height=height>

@@ -82,8 +82,9 @@ fn wording(change: &Write) -> (&'static str, String, AnyView, &'static str) {
 }
 
 pub fn dialog(change: Write) -> AnyView {
-    let (node, is_busy, failure) =
-        (NodeRef::<Dialog>::new(), RwSignal::new(false), RwSignal::new(None));
+    let node = NodeRef::<Dialog>::new();
+    let is_busy = RwSignal::new(false);
+    let failure = RwSignal::new(None);
     let (title, effect, field, action) = wording(&change);
     Effect::new(move || _ = node.get().map(|dialog| dialog.show_modal()));
     let confirm = move |event: web_sys::SubmitEvent| {

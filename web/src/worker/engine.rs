@@ -10,30 +10,31 @@ use wasm_bindgen::JsValue;
 
 use super::rows::{self, Cursor, Rows};
 use super::session::{point, version};
-use super::{Answer, Answerer, Kept, Session, layout, page_of, sample, say, write};
+use super::{Answer, Answerer, Cached, Session, layout, page_of, sample, to_answer, write};
 use crate::protocol::{
-    Chunk, DiffSummary, Heavy, Light, ListedFile, Pair, Preview, Question, Request, RowsOf, SAMPLE,
+    Chunk, DiffSummary, FilesQuestion, ListedFile, MetadataQuestion, Pair, Preview, Question,
+    Request, RowsOf, SAMPLE,
 };
 
 #[derive(Default)]
 pub struct Engine {
     session: Session,
     /// The cached results, keyed by the table's name and its version.
-    results: Kept<(String, String), Results>,
+    results: Cached<(String, String), Results>,
 }
 
 #[derive(Default)]
 struct Results {
     /// The snapshot's contents, keyed by point in history.
-    contents: Kept<String, Contents>,
+    contents: Cached<String, Contents>,
     /// The numbers, in `contents`, of the files that a question selects.
-    numbers: Kept<Heavy, Vec<usize>>,
-    partitions: Kept<String, Vec<PartitionInfo>>,
-    chunks: Kept<Heavy, Vec<Chunk>>,
-    rows: Kept<RowsOf, Cursor>,
-    diff: Kept<Pair, Difference>,
-    rewrites: Kept<u64, Vec<RewriteInfo>>,
-    explanation: Kept<(String, String), Explanation>,
+    numbers: Cached<FilesQuestion, Vec<usize>>,
+    partitions: Cached<String, Vec<PartitionInfo>>,
+    chunks: Cached<FilesQuestion, Vec<Chunk>>,
+    rows: Cached<RowsOf, Cursor>,
+    diff: Cached<Pair, Difference>,
+    rewrites: Cached<u64, Vec<RewriteInfo>>,
+    explanation: Cached<(String, String), Explanation>,
 }
 
 impl Answerer for Engine {
@@ -43,12 +44,12 @@ impl Answerer for Engine {
         }
         match &request.question {
             Question::Metadata(question) => {
-                self.results.0.take_if(|_| *question == Light::UseFolder);
+                self.results.0.take_if(|_| *question == MetadataQuestion::UseFolder);
                 self.session.answer(request, attachment).await
             }
-            Question::Write(change) => {
-                say(&write::apply(self.session.table(request).await?, change, attachment).await?)
-            }
+            Question::Write(change) => to_answer(
+                &write::apply(self.session.table(request).await?, change, attachment).await?,
+            ),
             Question::Files(question) => {
                 let table = self.session.table(request).await?;
                 let key = (request.table.clone(), version(table));
@@ -77,7 +78,7 @@ pub(super) fn ends(table: &Table, pair: &Pair) -> Result<(Option<At>, At)> {
 /// Returns the numbers of the files whose path contains `search`, or whose partition equals it.
 /// Unless `manifest` is empty, only that manifest's files are searched.
 fn matching(table: &Table, contents: &Contents, manifest: &str, search: &str) -> Vec<usize> {
-    let own = contents.manifests().iter().find(|(info, _)| info.path == manifest);
+    let chosen = contents.manifests().iter().find(|(info, _)| info.path == manifest);
     let in_partition = |file| {
         let values = describe_partition(table.metadata(), file).into_iter().flatten();
         let values = BTreeMap::from_iter(values);
@@ -85,7 +86,7 @@ fn matching(table: &Table, contents: &Contents, manifest: &str, search: &str) ->
         alone.chain([values]).any(|values| inspect::format_partition(&values) == search)
     };
     let files = contents.files().enumerate().filter(|(number, file)| {
-        let is_listed = manifest.is_empty() || own.is_some_and(|(_, all)| all.contains(number));
+        let is_listed = manifest.is_empty() || chosen.is_some_and(|(_, all)| all.contains(number));
         // `id=1` must not find the files of `id=10`.
         let has_value = search.contains('=');
         let in_path = (!has_value || search.contains('/')) && file.path.contains(search);
@@ -105,43 +106,50 @@ impl Results {
         &mut self,
         table: &Table,
         request: &Request,
-        question: &Heavy,
+        question: &FilesQuestion,
     ) -> Result<Answer> {
         match question {
-            Heavy::Manifests { at }
-            | Heavy::Damage { at }
-            | Heavy::Files { at, .. }
-            | Heavy::File { at, .. }
-            | Heavy::Related { at, .. }
-            | Heavy::RowGroups { at, .. }
-            | Heavy::Layout { at }
-            | Heavy::Partitions { at } => self.of_snapshot(table, at, request, question).await,
-            Heavy::FileHistory { path } => say(&inspect::file_history(table, path).await?),
-            Heavy::Columns(of) => say(&Rows::of(table, of)?.columns()?),
-            Heavy::Rows(of) => {
+            FilesQuestion::Manifests { at }
+            | FilesQuestion::Damage { at }
+            | FilesQuestion::Files { at, .. }
+            | FilesQuestion::File { at, .. }
+            | FilesQuestion::Related { at, .. }
+            | FilesQuestion::RowGroups { at, .. }
+            | FilesQuestion::Layout { at }
+            | FilesQuestion::Partitions { at } => {
+                self.of_snapshot(table, at, request, question).await
+            }
+            FilesQuestion::FileHistory { path } => {
+                to_answer(&inspect::file_history(table, path).await?)
+            }
+            FilesQuestion::Columns(of) => to_answer(&Rows::of(table, of)?.columns()?),
+            FilesQuestion::Rows(of) => {
                 let open =
                     async { Cursor::open(Rows::of(table, of)?, request.undecodable.clone()).await };
                 self.rows.get(of.clone(), open).await?.page(request.page).await
             }
-            Heavy::Download(of) => rows::download(Rows::of(table, of)?).await,
-            Heavy::Diff(pair) | Heavy::DiffFiles(pair) | Heavy::DiffPartitions(pair) => {
+            FilesQuestion::Download(of) => rows::download(Rows::of(table, of)?).await,
+            FilesQuestion::Diff(pair)
+            | FilesQuestion::DiffFiles(pair)
+            | FilesQuestion::DiffPartitions(pair) => {
                 let (from, to) = ends(table, pair)?;
                 let found = self.diff.get(pair.clone(), inspect::diff(table, from.as_ref(), &to));
                 of_diff(found.await?, request, question)
             }
-            Heavy::Health => say(&inspect::health(table).await?),
-            Heavy::Compaction { size } | Heavy::Rewrites { size } => {
+            FilesQuestion::Health => to_answer(&inspect::health(table).await?),
+            FilesQuestion::Compaction { size } | FilesQuestion::Rewrites { size } => {
                 let target_bytes = layout::target_bytes(table, size)?;
                 let all = self
                     .rewrites
                     .get(target_bytes, inspect::compaction(table, target_bytes))
                     .await?;
-                if let Heavy::Rewrites { .. } = question {
+                if let FilesQuestion::Rewrites { .. } = question {
                     return page_of(request, all, Ok);
                 }
                 let sum = |part: fn(&RewriteInfo) -> u64| all.iter().map(part).sum();
-                let (files, files_after) = (sum(|task| task.files), sum(|task| task.files_after));
-                say(&Preview {
+                let files = sum(|task| task.files);
+                let files_after = sum(|task| task.files_after);
+                to_answer(&Preview {
                     target_bytes,
                     tasks: all.len(),
                     files,
@@ -149,14 +157,14 @@ impl Results {
                     bytes: sum(|task| task.bytes),
                 })
             }
-            Heavy::Explain { at, filter } | Heavy::Verdicts { at, filter } => {
+            FilesQuestion::Explain { at, filter } | FilesQuestion::Verdicts { at, filter } => {
                 let explain = async { rows::scan(table, at, filter)?.explain().await };
                 let found = self.explanation.get((at.clone(), filter.clone()), explain).await?;
-                if let Heavy::Verdicts { .. } = question {
+                if let FilesQuestion::Verdicts { .. } = question {
                     return page_of(request, &found.steps, Ok);
                 }
                 let steps = std::mem::take(&mut found.steps);
-                let answer = say(found);
+                let answer = to_answer(found);
                 found.steps = steps;
                 answer
             }
@@ -168,59 +176,67 @@ impl Results {
         table: &Table,
         at: &str,
         request: &Request,
-        question: &Heavy,
+        question: &FilesQuestion,
     ) -> Result<Answer> {
         let load = async { Contents::load(table, &point(table, at)?).await };
         let contents = &*self.contents.get(at.to_owned(), load).await?;
         match question {
-            Heavy::Manifests { .. } => page_of(request, contents.manifests(), |(info, _)| Ok(info)),
-            Heavy::Files { manifest, search, .. } => {
+            FilesQuestion::Manifests { .. } => {
+                page_of(request, contents.manifests(), |(info, _)| Ok(info))
+            }
+            FilesQuestion::Files { manifest, search, .. } => {
                 let find = async { Ok(matching(table, contents, manifest, search.trim())) };
                 page_of(request, self.numbers.get(question.clone(), find).await?, |n| {
                     listed(contents, *n)
                 })
             }
-            Heavy::Related { path, .. } => {
+            FilesQuestion::Related { path, .. } => {
                 let find = async { contents.related(contents.find(path)?) };
                 page_of(request, self.numbers.get(question.clone(), find).await?, |n| {
                     listed(contents, *n)
                 })
             }
-            Heavy::File { path, .. } => say(&contents.file(contents.find(path)?)?),
-            Heavy::RowGroups { path, .. } => {
+            FilesQuestion::File { path, .. } => to_answer(&contents.file(contents.find(path)?)?),
+            FilesQuestion::RowGroups { path, .. } => {
                 let read = async {
                     let groups =
                         contents.row_groups(contents.find(path)?).await?.into_iter().enumerate();
-                    let chunks = groups
-                        .flat_map(|(n, g)| g.columns.into_iter().map(move |c| (n, g.rows, c)));
+                    let chunks = groups.flat_map(|(row_group, group)| {
+                        let rows = group.rows;
+                        group.columns.into_iter().map(move |column| Chunk {
+                            row_group,
+                            rows,
+                            column,
+                        })
+                    });
                     Ok(chunks.collect())
                 };
                 page_of(request, self.chunks.get(question.clone(), read).await?, Ok)
             }
-            Heavy::Layout { .. } | Heavy::Partitions { .. } => {
+            FilesQuestion::Layout { .. } | FilesQuestion::Partitions { .. } => {
                 let all =
                     self.partitions.get(at.to_owned(), async { layout::by_size(contents) }).await?;
                 match question {
-                    Heavy::Layout { .. } => say(&layout::of(table, contents, all)),
+                    FilesQuestion::Layout { .. } => to_answer(&layout::of(table, contents, all)),
                     _ => page_of(request, all, Ok),
                 }
             }
-            _ => {
-                say(&Vec::from_iter(contents.manifests().iter().flat_map(|(info, _)| &info.damage)))
-            }
+            _ => to_answer(&Vec::from_iter(
+                contents.manifests().iter().flat_map(|(info, _)| &info.damage),
+            )),
         }
     }
 }
 
-fn of_diff(found: &Difference, request: &Request, question: &Heavy) -> Result<Answer> {
+fn of_diff(found: &Difference, request: &Request, question: &FilesQuestion) -> Result<Answer> {
     match question {
-        Heavy::DiffFiles(_) => {
+        FilesQuestion::DiffFiles(_) => {
             let added = found.added_files.iter().map(|file| (file, true));
             let removed = found.removed_files.iter().map(|file| (file, false));
             page_of(request, &Vec::from_iter(added.chain(removed)), Ok)
         }
-        Heavy::DiffPartitions(_) => page_of(request, &found.partitions, Ok),
-        _ => say(&DiffSummary {
+        FilesQuestion::DiffPartitions(_) => page_of(request, &found.partitions, Ok),
+        _ => to_answer(&DiffSummary {
             from: found.from,
             to: found.to,
             added: Totals::of(&found.added_files),

@@ -40,9 +40,13 @@ pub fn of(table: &Table, contents: &Contents, partitions: &[PartitionInfo]) -> L
         files: some.iter().map(|partition| partition.file_count).sum(),
     };
     let (largest, rest) = partitions.split_at(partitions.len().min(TILES));
-    let own = largest.chunks(1).map(|one| tile(format_partition(&one[0].partition), false, one));
-    let mut tiles =
-        Vec::from_iter(own.chain([tile(format!("{} smaller partitions", rest.len()), true, rest)]));
+    let largest_tiles =
+        largest.chunks(1).map(|one| tile(format_partition(&one[0].partition), false, one));
+    let mut tiles = Vec::from_iter(largest_tiles.chain([tile(
+        format!("{} smaller partitions", rest.len()),
+        true,
+        rest,
+    )]));
     tiles.retain(|tile| tile.bytes > 0);
     tiles.sort_by_key(|tile| Reverse(tile.bytes));
     let mut sizes = vec![0; BINS];

@@ -26,7 +26,7 @@ pub trait Answerer: 'static {
     async fn answer(&mut self, request: &Request, attachment: JsValue) -> Result<Answer>;
 }
 
-fn say(value: &impl Serialize) -> Result<Answer> {
+fn to_answer(value: &impl Serialize) -> Result<Answer> {
     Ok(Answer(serde_json::to_string(value).map_err(Error::internal)?, JsValue::UNDEFINED))
 }
 
@@ -37,22 +37,22 @@ fn page_of<'a, T, U: Serialize>(
     describe: impl FnMut(&'a T) -> Result<U>,
 ) -> Result<Answer> {
     let items = all.iter().skip(request.page * PAGE).take(PAGE).map(describe);
-    say(&Page { total: all.len(), is_whole: true, items: items.collect::<Result<_>>()? })
+    to_answer(&Page { total: all.len(), is_whole: true, items: items.collect::<Result<_>>()? })
 }
 
 /// A cache of one result, which the pages of a list share.
-struct Kept<K, V>(Option<(K, V)>);
+struct Cached<K, V>(Option<(K, V)>);
 
-impl<K, V> Default for Kept<K, V> {
+impl<K, V> Default for Cached<K, V> {
     fn default() -> Self {
         Self(None)
     }
 }
 
-impl<K: PartialEq, V> Kept<K, V> {
+impl<K: PartialEq, V> Cached<K, V> {
     async fn get(&mut self, key: K, make: impl Future<Output = Result<V>>) -> Result<&mut V> {
-        let kept = self.0.take().filter(|(own, _)| *own == key);
-        let pair = match kept {
+        let cached = self.0.take().filter(|(cached_key, _)| *cached_key == key);
+        let pair = match cached {
             Some(pair) => pair,
             None => (key, make.await?),
         };

@@ -14,11 +14,11 @@ use web_sys::{Blob, BlobPropertyBag};
 
 use super::engine::ends;
 use super::session::{column, point};
-use super::{Answer, say};
+use super::{Answer, to_answer};
 use crate::protocol::{Column, PAGE, Page, Row, RowsOf};
 
 /// The maximum number of characters of a value that are shown. A download has the whole value.
-const LONGEST_CELL: usize = 1000;
+const MAX_CELL_CHARS: usize = 1000;
 
 /// How many files are opened ahead.
 const FILES_AT_ONCE: usize = 4;
@@ -98,7 +98,8 @@ impl Cursor {
         let rest = match &rows {
             Rows::Changed(_) => rows.batches().await?,
             Rows::Of(scan) => {
-                let ((tasks, damage), scan) = (scan.plan_readable().await?, scan.clone());
+                let (tasks, damage) = scan.plan_readable().await?;
+                let scan = scan.clone();
                 let read = move |task: ScanTask| match undecodable.contains(&task.file.path) {
                     true => Err(Error::corrupt("the file cannot be decoded").at(task.file.path)),
                     false => scan.read(vec![task]),
@@ -128,8 +129,8 @@ impl Cursor {
             self.total += next.as_ref().map_or(1, RecordBatch::num_rows);
             self.read.push((first, next));
         }
-        let (mut items, from) =
-            (Vec::new(), self.read.partition_point(|(first, _)| *first <= start));
+        let mut items = Vec::new();
+        let from = self.read.partition_point(|(first, _)| *first <= start);
         for (first, part) in self.read.iter().skip(from.saturating_sub(1)).take_while(|p| p.0 < end)
         {
             match part {
@@ -144,12 +145,12 @@ impl Cursor {
                 Err(error) => items.push(Row::Damage(error.to_string())),
             }
         }
-        say(&Page { total: self.total, is_whole: self.rest.is_none(), items })
+        to_answer(&Page { total: self.total, is_whole: self.rest.is_none(), items })
     }
 }
 
 fn shortened(cell: Cell) -> Cell {
-    cell.map(|text| match text.char_indices().nth(LONGEST_CELL) {
+    cell.map(|text| match text.char_indices().nth(MAX_CELL_CHARS) {
         Some((at, _)) => format!("{}…", &text[..at]),
         None => text,
     })
@@ -158,7 +159,7 @@ fn shortened(cell: Cell) -> Cell {
 /// Guards against CSV injection. A spreadsheet runs a cell that starts like a formula, unless an
 /// apostrophe comes first. A spreadsheet that splits at semicolons or tabs ignores quotes inside a
 /// line, so a cell can start after those characters too.
-fn defused(text: &str) -> String {
+fn escape_formula(text: &str) -> String {
     let mut safe = String::from(if text.starts_with(['\t', '\r', '\n']) { "'" } else { "" });
     for part in text.split_inclusive([';', '\t', '\r', '\n']) {
         let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
@@ -172,7 +173,7 @@ fn push_line(csv: &mut String, cells: impl Iterator<Item = (Cell, bool)>) {
     for (at, (cell, is_number)) in cells.enumerate() {
         csv.push_str(if at == 0 { "" } else { "," });
         let Some(text) = cell else { continue };
-        let text = if is_number && text != "-Infinity" { text } else { defused(&text) };
+        let text = if is_number && text != "-Infinity" { text } else { escape_formula(&text) };
         match csv_field(&text) {
             bare if bare == text && text.contains([';', '\t']) => csv.extend(["\"", &text, "\""]),
             field => csv.push_str(&field),
@@ -184,7 +185,9 @@ fn push_line(csv: &mut String, cells: impl Iterator<Item = (Cell, bool)>) {
 /// Returns all of `rows` as a CSV file. Unlike the grid on screen, it fails if any row cannot be
 /// read.
 pub async fn download(rows: Rows) -> Result<Answer> {
-    let (schema, columns, parts) = (rows.schema()?, rows.columns()?, Array::new());
+    let schema = rows.schema()?;
+    let columns = rows.columns()?;
+    let parts = Array::new();
     let blob = |parts: &Array| {
         let options = BlobPropertyBag::new();
         options.set_type("text/csv");
@@ -192,7 +195,8 @@ pub async fn download(rows: Rows) -> Result<Answer> {
         made.map(JsValue::from).map_err(|_| Error::io("the browser has no room for the file"))
     };
     // Without the byte order mark, Excel does not read the file as UTF-8.
-    let (mut csv, mut count) = ("\u{feff}".to_owned(), 0);
+    let mut csv = "\u{feff}".to_owned();
+    let mut count = 0;
     push_line(&mut csv, columns.iter().map(|column| (Some(column.name.clone()), false)));
     let mut batches = rows.batches().await?;
     loop {

@@ -48,15 +48,16 @@ impl Shop {
     async fn files(&self, ids: std::ops::Range<u64>, writer: Writer) -> Result<Commit> {
         let host = self.context.host();
         host.sleep(Duration::from_secs(60 * (70 + host.random() as u64 % 40))).await;
-        let (now_ms, mut csv) =
-            (host.now_ms() / 1000 * 1000, "id,at,loc,product,age,amount\n".to_owned());
+        let now_ms = host.now_ms() / 1000 * 1000;
+        let mut csv = "id,at,loc,product,age,amount\n".to_owned();
         let oldest = 25 + host.random() as u64 % 55;
         for id in ids.clone() {
             let draw = |below: u64| host.random() as u64 % below;
             let place =
                 PLACES.iter().find(|(_, end)| id * 37 % 100 < *end).map_or("", |place| place.0);
             let at = format_millis(now_ms - 1000 * (ids.end - id) as i64);
-            let (product, age) = (PRODUCTS[draw(6) as usize], 18 + draw(oldest - 18));
+            let product = PRODUCTS[draw(6) as usize];
+            let age = 18 + draw(oldest - 18);
             let _ = writeln!(
                 csv,
                 "{id},{at},{place},{product},{age},{}.{:02}",

@@ -11,8 +11,8 @@ use js_sys::Array;
 use wasm_bindgen::prelude::*;
 
 use super::timeline::Timeline;
-use super::{Answer, Answerer, Kept, page_of, say};
-use crate::protocol::{Column, FOLDER, Head, Light, Question, Request, SAMPLE};
+use super::{Answer, Answerer, Cached, page_of, to_answer};
+use crate::protocol::{Column, FOLDER, Head, MetadataQuestion, Question, Request, SAMPLE};
 
 #[derive(Default)]
 pub struct Session {
@@ -20,11 +20,11 @@ pub struct Session {
     folder: Option<Arc<dyn Catalog>>,
     pub(super) sample: Option<Arc<dyn Catalog>>,
     /// The open table, keyed by the name that the page uses.
-    table: Kept<String, Table>,
+    table: Cached<String, Table>,
     /// The version that the page last said it shows.
-    told: String,
+    shown_version: String,
     /// The timeline, keyed by table name and metadata file.
-    timeline: Kept<String, Timeline>,
+    timeline: Cached<String, Timeline>,
 }
 
 pub(super) fn context() -> Context {
@@ -45,7 +45,8 @@ pub(super) fn column(field: &NestedField) -> Column {
         *field.field_type,
         Type::Primitive(T::Int | T::Long | T::Float | T::Double | T::Decimal { .. })
     );
-    let (name, ty) = (field.name.clone(), format_type(&field.field_type));
+    let name = field.name.clone();
+    let ty = format_type(&field.field_type);
     Column { id: Some(field.id), name, ty, is_number, is_required: field.required }
 }
 
@@ -78,7 +79,8 @@ impl Session {
     /// Returns the table of `request`, at a version at least as new as the version that the page
     /// shows.
     pub(super) async fn table(&mut self, request: &Request) -> Result<&mut Table> {
-        let (address, mut is_new) = (self.address(request), false);
+        let address = self.address(request);
+        let mut is_new = false;
         let load = async {
             is_new = true;
             let (catalog, name) = address?;
@@ -87,11 +89,12 @@ impl Session {
             })
         };
         let table = self.table.get(request.table.clone(), load).await?;
-        let is_behind = request.version != self.told && request.version != version(table);
-        if !is_new && (is_behind || request.question == Question::Metadata(Light::Head)) {
+        let is_behind = request.version != self.shown_version && request.version != version(table);
+        if !is_new && (is_behind || request.question == Question::Metadata(MetadataQuestion::Head))
+        {
             table.refresh().await?;
         }
-        self.told.clone_from(&request.version);
+        self.shown_version.clone_from(&request.version);
         Ok(table)
     }
 
@@ -110,23 +113,25 @@ impl Session {
         (self.table, self.timeline) = Default::default();
     }
 
-    async fn about(&mut self, request: &Request, question: &Light) -> Result<Answer> {
+    async fn about(&mut self, request: &Request, question: &MetadataQuestion) -> Result<Answer> {
         let table = self.table(request).await?.clone();
-        let (metadata, version) = (table.metadata(), version(&table));
-        if *question == Light::Head && version == request.version {
-            return say(&());
+        let metadata = table.metadata();
+        let version = version(&table);
+        if *question == MetadataQuestion::Head && version == request.version {
+            return to_answer(&());
         }
         let key = format!("{} {version}", request.table);
         let timeline = self.timeline.get(key, async { Ok(Timeline::of(&table)) }).await?;
         match question {
-            Light::Timeline => page_of(request, &timeline.commits, Ok),
-            Light::Snapshot(at) => {
+            MetadataQuestion::Timeline => page_of(request, &timeline.commits, Ok),
+            MetadataQuestion::Snapshot(at) => {
                 let id = table.resolve(&point(&table, at)?)?.0.map(|found| found.snapshot_id());
                 let mut all = timeline.commits.iter().map(|commit| &commit.snapshot);
-                say(&all.find(|snapshot| Some(snapshot.snapshot_id.0) == id))
+                to_answer(&all.find(|snapshot| Some(snapshot.snapshot_id.0) == id))
             }
-            Light::Columns => {
-                let own = metadata.schema().as_struct().fields().iter().map(|field| column(field));
+            MetadataQuestion::Columns => {
+                let readable =
+                    metadata.schema().as_struct().fields().iter().map(|field| column(field));
                 let others =
                     metadata.unsupported_columns(metadata.schema().schema_id()).iter().cloned();
                 let others = others.map(|(name, ty)| Column {
@@ -136,13 +141,13 @@ impl Session {
                     is_number: false,
                     is_required: false,
                 });
-                page_of(request, &Vec::from_iter(own.chain(others)), Ok)
+                page_of(request, &Vec::from_iter(readable.chain(others)), Ok)
             }
-            Light::Schemas => page_of(request, &inspect::schemas(&table), Ok),
-            Light::Refs => page_of(request, &inspect::refs(&table), Ok),
+            MetadataQuestion::Schemas => page_of(request, &inspect::schemas(&table), Ok),
+            MetadataQuestion::Refs => page_of(request, &inspect::refs(&table), Ok),
             _ => {
                 let is_open = Self::is_served(request) && self.server.allows_writes();
-                say(&Head {
+                to_answer(&Head {
                     version,
                     overview: inspect::overview(&table),
                     can_write: (is_open || request.table == SAMPLE)
@@ -161,12 +166,16 @@ impl Session {
 impl Answerer for Session {
     async fn answer(&mut self, request: &Request, attachment: JsValue) -> Result<Answer> {
         match &request.question {
-            Question::Metadata(Light::UseFolder) => {
+            Question::Metadata(MetadataQuestion::UseFolder) => {
                 self.use_folder(attachment.unchecked_ref());
-                say(&())
+                to_answer(&())
             }
-            Question::Metadata(Light::Open) => self.table(request).await.and_then(|_| say(&())),
-            Question::Metadata(Light::Tables) => page_of(request, &self.names(request).await?, Ok),
+            Question::Metadata(MetadataQuestion::Open) => {
+                self.table(request).await.and_then(|_| to_answer(&()))
+            }
+            Question::Metadata(MetadataQuestion::Tables) => {
+                page_of(request, &self.names(request).await?, Ok)
+            }
             Question::Metadata(question) => self.about(request, question).await,
             _ => Err(Error::internal("this worker reads only metadata")),
         }

@@ -40,8 +40,8 @@ impl Timeline {
             let (children, passing): (Vec<_>, _) =
                 (0..lanes.len()).filter(|at| lanes[*at].is_some()).partition(|at| lanes[*at] == id);
             let free = (usize::from(main.is_some())..lanes.len()).find(|at| lanes[*at].is_none());
-            let own = (id == main).then_some(0).or(children.first().copied()).or(free);
-            let lane = own.unwrap_or(lanes.len());
+            let chosen = (id == main).then_some(0).or(children.first().copied()).or(free);
+            let lane = chosen.unwrap_or(lanes.len());
             lanes.resize(lanes.len().max(lane + 1), None);
             children.iter().for_each(|at| lanes[*at] = None);
             lanes[lane] = snapshot.parent_id.filter(|parent| left.contains(parent));
@@ -74,8 +74,12 @@ impl Timeline {
         let sample = |snapshot: &&std::sync::Arc<calve_core::iceberg::spec::Snapshot>| {
             let total =
                 |name: &str| snapshot.summary().additional_properties.get(name)?.parse().ok();
-            let totals = ["total-records", "total-data-files", "total-files-size"].map(total);
-            Sample { time_ms: snapshot.timestamp_ms(), totals }
+            Sample {
+                time_ms: snapshot.timestamp_ms(),
+                records: total("total-records"),
+                data_files: total("total-data-files"),
+                bytes: total("total-files-size"),
+            }
         };
         all.iter().step_by(step).rev().map(sample).collect()
     }

@@ -12,13 +12,14 @@ use crate::protocol::Write;
 
 /// The size limit of an appended file. The file is held whole in memory, and a browser allows
 /// little memory.
-const LARGEST_FILE: f64 = (256 << 20) as f64;
+const MAX_FILE_BYTES: f64 = (256 << 20) as f64;
 
 pub async fn apply(table: &mut Table, change: &Write, attachment: JsValue) -> Result<String> {
     table.refresh().await?;
     match change {
         Write::Tag { snapshot, name } => {
-            let (at, retention) = (At::Snapshot(snapshot.0), RefRetention::default());
+            let at = At::Snapshot(snapshot.0);
+            let retention = RefRetention::default();
             table.create_ref(RefKind::Tag, name, &at, &retention).await?;
             Ok(format!("Tagged snapshot {snapshot} as {name}"))
         }
@@ -49,7 +50,7 @@ async fn read(name: &str, file: &Blob) -> Result<Text> {
         Some("json" | "jsonl" | "ndjson") => Format::Json,
         _ => return Err(refused("does not end in .csv, .tsv, .json, .jsonl or .ndjson")),
     };
-    if file.size() > LARGEST_FILE {
+    if file.size() > MAX_FILE_BYTES {
         return Err(refused("is larger than the 256 MiB that the page can append"));
     }
     let buffer =

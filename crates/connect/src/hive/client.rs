@@ -13,23 +13,23 @@ use crate::network::CONNECT_TIMEOUT;
 use crate::settings::{Settings, without_secrets};
 
 /// A connection that has been idle for longer than this may have been closed, so it is not reused.
-const LONGEST_IDLE: Duration = Duration::from_secs(20);
+const MAX_IDLE: Duration = Duration::from_secs(20);
 
 type Connection = BufReader<TcpStream>;
 
 pub(super) struct Client {
     hosts: Vec<String>,
     pub user: String,
-    patience: Duration,
+    read_timeout: Duration,
     idle: Mutex<Option<(Connection, Instant)>>,
 }
 
 /// An exception that the metastore threw: its field id in the method's `throws` list, and its
 /// message.
-pub(super) struct Thrown(pub i16, pub String);
+pub(super) struct MetastoreException(pub i16, pub String);
 
-impl From<Thrown> for Error {
-    fn from(Thrown(_, message): Thrown) -> Self {
+impl From<MetastoreException> for Error {
+    fn from(MetastoreException(_, message): MetastoreException) -> Self {
         Error::io(format!("the metastore refused: {}", message.lines().next().unwrap_or_default()))
     }
 }
@@ -37,7 +37,7 @@ impl From<Thrown> for Error {
 impl Client {
     pub fn new(uri: &str, settings: &Settings) -> Result<Self> {
         let kerberos = "signing in to a metastore with Kerberos";
-        settings.refuse(&[
+        settings.reject_unsupported(&[
             ("hive.kerberos-authentication", kerberos),
             ("hive.metastore.sasl.enabled", kerberos),
             ("hive.metastore.use.SSL", "TLS to a metastore"),
@@ -57,7 +57,7 @@ impl Client {
         Ok(Self {
             hosts: uri.split(',').map(host).collect::<Result<_>>()?,
             user: user.unwrap_or_else(|| "calve".to_owned()),
-            patience: Duration::from_secs(
+            read_timeout: Duration::from_secs(
                 settings.parsed("hive.metastore.client.socket.timeout")?.unwrap_or(60),
             ),
             idle: Mutex::default(),
@@ -92,24 +92,28 @@ impl Client {
 
     /// Calls `method`, and returns the answer, whose field 0 is the result. After an outer `Err`,
     /// the call may still have taken effect.
-    pub async fn call(&self, method: &str, arguments: Record) -> Result<Result<Record, Thrown>> {
-        let idle =
-            self.idle.lock().await.take().filter(|(_, since)| since.elapsed() < LONGEST_IDLE);
+    pub async fn call(
+        &self,
+        method: &str,
+        arguments: Record,
+    ) -> Result<Result<Record, MetastoreException>> {
+        let idle = self.idle.lock().await.take().filter(|(_, since)| since.elapsed() < MAX_IDLE);
         let mut connection = match idle {
             Some((connection, _)) => connection,
             None => self.connect().await?,
         };
-        let answer = timeout(self.patience, thrift::call(&mut connection, method, arguments)).await;
+        let answer =
+            timeout(self.read_timeout, thrift::call(&mut connection, method, arguments)).await;
         let answer = answer.unwrap_or_else(|late| Err(late.into()));
         let answer = answer.map_err(|error| {
             Error::io(format!("the metastore gave no answer to {method}: {error}")).transient(None)
         })?;
         *self.idle.lock().await = Some((connection, Instant::now()));
-        let thrown = answer
+        let exception = answer
             .0
             .iter()
             .find(|(id, _)| **id != 0)
-            .map(|(id, thrown)| Thrown(*id, thrown.record().text(1)));
-        Ok(thrown.map_or(Ok(answer), Err))
+            .map(|(id, exception)| MetastoreException(*id, exception.record().text(1)));
+        Ok(exception.map_or(Ok(answer), Err))
     }
 }

@@ -14,7 +14,7 @@ const TABLE: i32 = 2;
 const ACQUIRED: i32 = 1;
 const WAITING: i32 = 2;
 
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(180);
+const DEFAULT_LOCK_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// A lock that has been requested. It must be released, whether or not it was acquired.
 pub(super) struct Lock<'a> {
@@ -35,13 +35,13 @@ impl<'a> Lock<'a> {
         }
     }
 
-    async fn about(&self, method: &str) -> Result<Record> {
+    async fn call_with_lock_id(&self, method: &str) -> Result<Record> {
         let id = self.id.clone().ok_or_else(|| Error::io("the metastore gave no lock"))?;
         Ok(self.client.call(method, Record::of(1, Record::of(1, id))).await??.record(0))
     }
 
     /// Lists all the locks on the table.
-    async fn shown(&self) -> Result<Vec<Record>> {
+    async fn show_locks(&self) -> Result<Vec<Record>> {
         let table = Record::of(1, self.place.0).with(2, self.place.1);
         let answer = self.client.call("show_locks", Record::of(1, table)).await??;
         Ok(answer.record(0).items(1).iter().map(Value::record).collect())
@@ -50,7 +50,7 @@ impl<'a> Lock<'a> {
     /// Waits for the lock. Unless the user has set a `limit`, a timeout is a transient error,
     /// because a dead writer's lock outlasts the default wait.
     pub async fn acquire(&mut self, limit: Option<Duration>) -> Result<()> {
-        let patience = limit.unwrap_or(DEFAULT_PATIENCE);
+        let max_wait = limit.unwrap_or(DEFAULT_LOCK_TIMEOUT);
         let component =
             Record::of(1, EXCLUSIVE).with(2, TABLE).with(3, self.place.0).with(4, self.place.1);
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "unknown".to_owned());
@@ -63,37 +63,39 @@ impl<'a> Lock<'a> {
         let waits = ExponentialBuilder::new().with_factor(1.5).without_max_times();
         let waits =
             waits.with_min_delay(Duration::from_millis(20)).with_max_delay(Duration::from_secs(1));
-        let (start, mut waits) = (Instant::now(), waits.build());
-        while answer.is(2, WAITING) && start.elapsed() < patience {
+        let start = Instant::now();
+        let mut waits = waits.build();
+        while answer.is(2, WAITING) && start.elapsed() < max_wait {
             tokio::time::sleep(waits.next().unwrap_or_default()).await;
             // `check_lock` counts as a heartbeat too.
-            answer = self.about("check_lock").await?;
+            answer = self.call_with_lock_id("check_lock").await?;
         }
         if answer.is(2, ACQUIRED) {
             return Ok(());
         }
-        let holder = self.shown().await?.into_iter().find(|lock| lock.is(5, ACQUIRED));
+        let holder = self.show_locks().await?.into_iter().find(|lock| lock.is(5, ACQUIRED));
         let holder = holder.map_or("another writer".to_owned(), |lock| {
             format!("{} on {}", lock.text(10), lock.text(11))
         });
-        let error = Error::io(format!("the metastore's lock on {}.{} is still held by {holder} after {patience:?}", self.place.0, self.place.1))
+        let error = Error::io(format!("the metastore's lock on {}.{} is still held by {holder} after {max_wait:?}", self.place.0, self.place.1))
             .with_hint("If that writer has died, the metastore frees its lock after metastore.txn.timeout, usually 5 minutes.");
         Err(if limit.is_some() { error } else { error.transient(None) })
     }
 
     /// Fails if the lock has been lost, and otherwise restarts its timeout.
     pub async fn heartbeat(&self) -> Result<()> {
-        self.about("heartbeat").await.map(drop)
+        self.call_with_lock_id("heartbeat").await.map(drop)
     }
 
     pub async fn release(mut self) {
         let release = async {
             if self.id.is_none() {
-                let own = self.shown().await?.into_iter().find(|lock| lock.text(13) == self.agent);
-                self.id = own.and_then(|lock| lock.0.get(&1).cloned());
+                let found =
+                    self.show_locks().await?.into_iter().find(|lock| lock.text(13) == self.agent);
+                self.id = found.and_then(|lock| lock.0.get(&1).cloned());
             }
-            if self.id.is_some() && self.about("unlock").await.is_err() {
-                self.about("unlock").await?;
+            if self.id.is_some() && self.call_with_lock_id("unlock").await.is_err() {
+                self.call_with_lock_id("unlock").await?;
             }
             Ok::<_, Error>(())
         };

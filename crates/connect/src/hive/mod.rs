@@ -12,7 +12,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use calve_core::{Error, Result};
 use calve_table::{Namespaces, Pointers, Swap, Swapped, TableName};
-use client::{Client, Thrown};
+use client::{Client, MetastoreException};
 use lock::Lock;
 use record::{METADATA_LOCATION, NAME, PARAMETERS, is_iceberg};
 use thrift::{Record, Value};
@@ -27,7 +27,7 @@ pub(crate) struct Metastore {
     client: Client,
     warehouse: Option<String>,
     locks: bool,
-    lock_patience: Option<Duration>,
+    lock_timeout: Option<Duration>,
     is_for_hive: bool,
     /// Whether the metastore fails on a conditional `alter_table`, as Hive 4.0 does on Derby.
     fails_on_condition: AtomicBool,
@@ -50,7 +50,7 @@ impl Metastore {
             client: Client::new(uri, settings)?,
             warehouse: settings.get("warehouse").map(absolute_location).transpose()?,
             locks: settings.parsed("iceberg.engine.hive.lock-enabled")?.unwrap_or(true),
-            lock_patience: settings
+            lock_timeout: settings
                 .parsed("iceberg.hive.lock-timeout-ms")?
                 .map(Duration::from_millis),
             is_for_hive: settings.is_on("iceberg.engine.hive.enabled")?,
@@ -65,7 +65,7 @@ impl Metastore {
             .call("get_table_req", Record::of(1, Record::of(1, &*database).with(2, &*table)))
             .await?
         {
-            Err(Thrown(2, _)) => Ok(None),
+            Err(MetastoreException(2, _)) => Ok(None),
             answer => match answer?.record(0).record(1) {
                 found if is_iceberg(&found) => Ok(Some(found)),
                 _ => Err(Error::unsupported(format!(
@@ -83,7 +83,7 @@ impl Metastore {
         properties: &BTreeMap<String, String>,
     ) -> Result<String> {
         match self.client.call("get_database", Record::of(1, name)).await? {
-            Err(Thrown(1, _)) => {}
+            Err(MetastoreException(1, _)) => {}
             found => return Ok(found?.record(0).text(3)),
         }
         if !self.locks {
@@ -91,7 +91,7 @@ impl Metastore {
         }
         // If two calls create the same database at once, the loser deletes the winner's folder.
         let mut lock = Lock::new(&self.client, name, "calve_new_database");
-        let folder = match lock.acquire(self.lock_patience).await {
+        let folder = match lock.acquire(self.lock_timeout).await {
             Ok(()) => self.create_database(name, properties).await,
             Err(error) => Err(error),
         };
@@ -105,9 +105,10 @@ impl Metastore {
         name: &str,
         properties: &BTreeMap<String, String>,
     ) -> Result<String> {
-        let (mut database, mut properties) = (Record::of(1, name), properties.clone());
-        let usual = |root: &String| format!("{}/{name}.db", root.trim_end_matches('/'));
-        let folder = properties.remove("location").or(self.warehouse.as_ref().map(usual));
+        let mut database = Record::of(1, name);
+        let mut properties = properties.clone();
+        let default_folder = |root: &String| format!("{}/{name}.db", root.trim_end_matches('/'));
+        let folder = properties.remove("location").or(self.warehouse.as_ref().map(default_folder));
         for (id, text) in [(2, properties.remove("comment")), (3, folder)] {
             database = text.iter().fold(database, |database, text| database.with(id, &**text));
         }
@@ -142,7 +143,8 @@ impl Metastore {
         lock: Option<&Lock<'_>>,
         has_condition: bool,
     ) -> Result<Swapped> {
-        let ((database, table), found) = (parts(swap.name)?, self.table(swap.name).await?);
+        let (database, table) = parts(swap.name)?;
+        let found = self.table(swap.name).await?;
         let current =
             found.as_ref().and_then(|found| found.map(PARAMETERS).remove(METADATA_LOCATION));
         if current.as_ref() != swap.base.and_then(|base| base.metadata_location.as_ref()) {
@@ -179,16 +181,16 @@ impl Metastore {
         // nothing landed.
         Ok(match answer {
             Ok(Ok(_)) => Swapped::Yes,
-            Ok(Err(Thrown(id, message)))
+            Ok(Err(MetastoreException(id, message)))
                 if (id == 1 && current.is_none()) || message.contains("has been modified") =>
             {
                 Swapped::Overtaken
             }
             // `InvalidObjectException` and `InvalidOperationException`, which come before any change.
-            Ok(Err(thrown)) if thrown.0 == if current.is_none() { 2 } else { 1 } => {
-                return Err(Error::unsupported(Error::from(thrown)));
+            Ok(Err(exception)) if exception.0 == if current.is_none() { 2 } else { 1 } => {
+                return Err(Error::unsupported(Error::from(exception)));
             }
-            Ok(Err(thrown)) => Swapped::Unknown(thrown.into()),
+            Ok(Err(exception)) => Swapped::Unknown(exception.into()),
             Err(error) => Swapped::Unknown(error),
         })
     }
@@ -230,7 +232,7 @@ impl Pointers for Metastore {
             return self.replace(&swap, None, true).await;
         }
         let mut lock = Lock::new(&self.client, &database, &table);
-        let swapped = match lock.acquire(self.lock_patience).await {
+        let swapped = match lock.acquire(self.lock_timeout).await {
             Ok(()) => match self.replace_locked(&swap, &lock).await {
                 // If the lock was lost meanwhile, another writer may have overwritten this commit.
                 Ok(Swapped::Yes) => {
@@ -246,15 +248,16 @@ impl Pointers for Metastore {
 
     async fn list(&self, namespace: &TableName) -> Result<Vec<TableName>> {
         let mut databases = self.below(&TableName::default()).await?;
-        databases.retain(|own| {
-            namespace.levels().is_empty() || *own == namespace.to_string().to_lowercase()
+        databases.retain(|database| {
+            namespace.levels().is_empty() || *database == namespace.to_string().to_lowercase()
         });
         let mut names = Vec::new();
         for database in databases {
-            for some in texts(self.client.call("get_all_tables", Record::of(1, &*database)).await??)
-                .chunks(BATCH)
+            for batch in
+                texts(self.client.call("get_all_tables", Record::of(1, &*database)).await??)
+                    .chunks(BATCH)
             {
-                let request = Record::of(1, Record::of(1, &*database).with(2, some));
+                let request = Record::of(1, Record::of(1, &*database).with(2, batch));
                 let answer =
                     self.client.call("get_table_objects_by_name_req", request).await??.record(0);
                 let tables = answer.items(1).iter().map(Value::record).filter(is_iceberg);

@@ -18,7 +18,7 @@ pub(super) const PARAMETERS: i16 = 9;
 pub(super) const METADATA_LOCATION: &str = "metadata_location";
 
 /// The metastore's limit on the length of a table parameter.
-const LONGEST_PARAMETER: usize = 32_672;
+const MAX_PARAMETER_LEN: usize = 32_672;
 
 const WITH_ZONE: &str = "timestamp with local time zone";
 
@@ -27,8 +27,8 @@ pub(super) fn is_iceberg(table: &Record) -> bool {
 }
 
 pub(super) fn new_table(database: &str, table: &str, owner: &str, now_ms: i64) -> Record {
-    let (seconds, external) =
-        ((now_ms / 1000) as i32, BTreeMap::from([("EXTERNAL".to_owned(), "TRUE".to_owned())]));
+    let seconds = (now_ms / 1000) as i32;
+    let external = BTreeMap::from([("EXTERNAL".to_owned(), "TRUE".to_owned())]);
     let record =
         Record::of(NAME, table).with(2, database).with(3, owner).with(4, seconds).with(5, seconds);
     record
@@ -42,22 +42,22 @@ pub(super) fn new_table(database: &str, table: &str, owner: &str, now_ms: i64) -
 fn hive_type(ty: &Type, zoned: &str) -> String {
     use PrimitiveType as T;
     match ty {
-        Type::Struct(own) => {
-            let fields = own
+        Type::Struct(struct_type) => {
+            let fields = struct_type
                 .fields()
                 .iter()
                 .map(|field| format!("{}:{}", field.name, hive_type(&field.field_type, zoned)));
             format!("struct<{}>", Vec::from_iter(fields).join(","))
         }
-        Type::List(own) => format!("array<{}>", hive_type(&own.element_field.field_type, zoned)),
-        Type::Map(own) => {
+        Type::List(list) => format!("array<{}>", hive_type(&list.element_field.field_type, zoned)),
+        Type::Map(map) => {
             let [key, value] =
-                [&own.key_field, &own.value_field].map(|field| hive_type(&field.field_type, zoned));
+                [&map.key_field, &map.value_field].map(|field| hive_type(&field.field_type, zoned));
             format!("map<{key},{value}>")
         }
         Type::Primitive(T::Decimal { precision, scale }) => format!("decimal({precision},{scale})"),
-        Type::Primitive(own @ (T::Boolean | T::Int | T::Float | T::Double | T::Date)) => {
-            own.to_string()
+        Type::Primitive(primitive @ (T::Boolean | T::Int | T::Float | T::Double | T::Date)) => {
+            primitive.to_string()
         }
         Type::Primitive(T::Long) => "bigint".to_owned(),
         Type::Primitive(T::Timestamp | T::TimestampNs) => "timestamp".to_owned(),
@@ -150,13 +150,14 @@ pub(super) fn updated(table: Record, swap: &Swap<'_>, for_hive: bool) -> Record 
         .iter()
         .flat_map(|base| base.metadata.properties().iter())
         .map(|(name, _)| (name, None));
-    let own = swap.next.properties().iter().filter(|(name, _)| !name.starts_with(POSITIONS_KEY));
+    let properties =
+        swap.next.properties().iter().filter(|(name, _)| !name.starts_with(POSITIONS_KEY));
     for (name, value) in removed
-        .chain(own.map(|(name, value)| (name, Some(value.to_owned()))))
+        .chain(properties.map(|(name, value)| (name, Some(value.to_owned()))))
         .chain(state(swap, is_for_hive))
     {
         let name = if name == "gc.enabled" { "external.table.purge" } else { name };
-        match value.filter(|value| value.len() <= LONGEST_PARAMETER) {
+        match value.filter(|value| value.len() <= MAX_PARAMETER_LEN) {
             Some(value) => parameters.insert(name.to_owned(), value),
             None => parameters.remove(name),
         };

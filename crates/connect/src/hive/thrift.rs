@@ -21,7 +21,7 @@ const CALL: u32 = 1;
 const REPLY: u32 = 2;
 const EXCEPTION: u32 = 3;
 
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 
 /// A struct's fields, by id.
 #[derive(Clone, Default)]
@@ -159,7 +159,7 @@ impl Record {
     }
 }
 
-fn foreign() -> Error {
+fn protocol_error() -> Error {
     Error::new(ErrorKind::InvalidData, "its answer is not in Thrift's binary protocol")
 }
 
@@ -175,7 +175,7 @@ where
 {
     async move {
         let width = match ty {
-            _ if depth > DEEPEST => return Err(foreign()),
+            _ if depth > MAX_DEPTH => return Err(protocol_error()),
             2 | 3 => 1,
             6 => 2,
             8 => 4,
@@ -193,7 +193,8 @@ where
                 return Ok(record.into());
             }
             MAP | SET | LIST => {
-                let (types, mut items) = (bytes(from, 1 + u32::from(ty == MAP)).await?, Vec::new());
+                let types = bytes(from, 1 + u32::from(ty == MAP)).await?;
+                let mut items = Vec::new();
                 for _ in 0..from.read_u32().await? {
                     for item in &types {
                         items.push(read(from, *item, depth + 1).await?);
@@ -201,7 +202,7 @@ where
                 }
                 return Ok(Value::Many(ty, types, items));
             }
-            _ => return Err(foreign()),
+            _ => return Err(protocol_error()),
         };
         Ok(Value::Fixed(ty, bytes(from, width).await?))
     }
@@ -222,7 +223,7 @@ pub(super) async fn call(
     connection.write_all(&message).await?;
     let kind = connection.read_u32().await? ^ VERSION;
     if !matches!(kind, REPLY | EXCEPTION) {
-        return Err(foreign());
+        return Err(protocol_error());
     }
     read(connection, TEXT, 0).await?;
     connection.read_u32().await?;

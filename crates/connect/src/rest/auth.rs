@@ -60,7 +60,8 @@ fn grant(root: &str, settings: &Settings) -> Result<Option<Call>> {
 
 impl Auth {
     pub fn new(root: &str, settings: &Settings) -> Result<Self> {
-        settings.refuse(&[("ssl.client.cert", "signing in with a client certificate")])?;
+        settings
+            .reject_unsupported(&[("ssl.client.cert", "signing in with a client certificate")])?;
         let kind =
             settings.first(&["rest.auth.type", "auth.type"]).unwrap_or("oauth2").to_lowercase();
         let (header, grant) = match kind.as_str() {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use tokio::sync::OnceCell;
 
 use super::auth::Auth;
-use super::http::{Call, Http, Reply, Signer, Silence};
+use super::http::{Call, Http, NoReply, Reply, Signer};
 use crate::settings::{Settings, without_secrets};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -25,10 +25,10 @@ struct Config {
 
 pub(super) struct Client {
     root: String,
-    own: Settings,
+    configured: Settings,
     /// The merged settings: the server's defaults, then the client's settings, then the server's
     /// overrides.
-    agreed: OnceCell<Settings>,
+    merged: OnceCell<Settings>,
     auth: Auth,
     signer: Option<Signer>,
     pub http: Http,
@@ -52,8 +52,8 @@ impl Client {
         let signer = auth.signs.then(|| Signer::new(settings)).transpose()?;
         Ok(Self {
             root,
-            own: settings.clone(),
-            agreed: OnceCell::new(),
+            configured: settings.clone(),
+            merged: OnceCell::new(),
             auth,
             signer,
             http: Http::new(settings)?,
@@ -63,7 +63,7 @@ impl Client {
     pub async fn settings(&self) -> Result<&Settings> {
         let ask = || async {
             let query =
-                self.own.get("warehouse").map(|name| format!("?warehouse={}", encode(name)));
+                self.configured.get("warehouse").map(|name| format!("?warehouse={}", encode(name)));
             let call = Call::new(
                 Method::GET,
                 format!("{}/v1/config{}", self.root, query.unwrap_or_default()),
@@ -80,18 +80,18 @@ impl Client {
                 config
                     .defaults
                     .unwrap_or_default()
-                    .under(&self.own)
-                    .under(&config.overrides.unwrap_or_default()),
+                    .overridden_by(&self.configured)
+                    .overridden_by(&config.overrides.unwrap_or_default()),
             )
         };
-        self.agreed.get_or_try_init(ask).await.map_err(|error| error.at(&self.root))
+        self.merged.get_or_try_init(ask).await.map_err(|error| error.at(&self.root))
     }
 
     /// Sends `call`. `token` is a table's own token, if the catalog gave one. If the credentials
     /// are refused, the call is repeated once with a new token.
-    pub async fn send(&self, mut call: Call, token: Option<String>) -> Result<Reply, Silence> {
+    pub async fn send(&self, mut call: Call, token: Option<String>) -> Result<Reply, NoReply> {
         call = call.with("x-iceberg-access-delegation", "vended-credentials")?;
-        for (name, value) in &self.agreed.get().unwrap_or(&self.own).0 {
+        for (name, value) in &self.merged.get().unwrap_or(&self.configured).0 {
             if let Some(name) = name.strip_prefix("header.") {
                 call = call.with(name, value)?;
             }
@@ -128,13 +128,17 @@ impl Client {
         Ok(format!("{root}/v1/{}namespaces", String::from_iter(prefix)))
     }
 
-    pub async fn joined(&self, levels: &[String]) -> Result<String> {
+    pub async fn encode_namespace(&self, levels: &[String]) -> Result<String> {
         let separator = self.settings().await?.get("namespace-separator").unwrap_or("%1F");
         Ok(Vec::from_iter(levels.iter().map(|level| encode(level))).join(separator))
     }
 
     pub async fn tables_url(&self, namespace: &[String]) -> Result<String> {
-        Ok(format!("{}/{}/tables", self.namespaces_url().await?, self.joined(namespace).await?))
+        Ok(format!(
+            "{}/{}/tables",
+            self.namespaces_url().await?,
+            self.encode_namespace(namespace).await?
+        ))
     }
 
     pub async fn table_url(&self, name: &TableName) -> Result<String> {

@@ -19,7 +19,7 @@ const RETRIES: usize = 4;
 
 /// A reply that asks for a longer wait than this is returned to the caller, who knows how long it
 /// can afford to wait.
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const MAX_RETRY_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(super) struct Call {
@@ -70,10 +70,11 @@ impl Reply {
     }
 
     /// Returns the type and the message in an error response from the catalog or a token server.
-    pub fn complaint(&self) -> String {
-        let said: Value = self.json().unwrap_or_default();
+    pub fn error_message(&self) -> String {
+        let message: Value = self.json().unwrap_or_default();
         let places = ["/error/type", "/error/message", "/error", "/error_description", "/message"];
-        Vec::from_iter(places.iter().filter_map(|place| said.pointer(place)?.as_str())).join(": ")
+        Vec::from_iter(places.iter().filter_map(|place| message.pointer(place)?.as_str()))
+            .join(": ")
     }
 }
 
@@ -87,21 +88,21 @@ fn parse_wait(text: &str) -> Option<Duration> {
 }
 
 /// A request that got no reply.
-pub(super) struct Silence {
+pub(super) struct NoReply {
     pub error: Error,
     /// Whether the server may have received the request.
     pub was_sent: bool,
 }
 
-impl From<Error> for Silence {
+impl From<Error> for NoReply {
     fn from(error: Error) -> Self {
         Self { error, was_sent: false }
     }
 }
 
-impl From<Silence> for Error {
-    fn from(silence: Silence) -> Self {
-        silence.error
+impl From<NoReply> for Error {
+    fn from(no_reply: NoReply) -> Self {
+        no_reply.error
     }
 }
 
@@ -142,7 +143,7 @@ pub(super) struct Http {
 
 impl Http {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let patience = Duration::from_millis(
+        let read_timeout = Duration::from_millis(
             settings.parsed("rest.client.socket-timeout-ms")?.unwrap_or(60_000),
         );
         prepare_tls();
@@ -151,7 +152,7 @@ impl Http {
             .redirect(reqwest::redirect::Policy::none())
             .user_agent(concat!("calve/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(patience);
+            .read_timeout(read_timeout);
         if let Some(pem) = authorities(settings)? {
             builder = builder.tls_certs_merge(
                 reqwest::Certificate::from_pem_bundle(&pem).map_err(Error::invalid)?,
@@ -163,7 +164,7 @@ impl Http {
         })
     }
 
-    async fn once(&self, call: &Call, signer: Option<&Signer>) -> Result<Reply, Silence> {
+    async fn send_once(&self, call: &Call, signer: Option<&Signer>) -> Result<Reply, NoReply> {
         let mut request = HttpRequest::new(call.body.clone().into());
         *request.uri_mut() = call
             .url
@@ -179,7 +180,8 @@ impl Http {
         let exchange = async {
             let (head, body) = self.client.execute(request).await?.into_parts();
             let text = |name| Some(head.headers.get(name)?.to_str().ok()?.to_owned());
-            let (status, e_tag) = (head.status, text(header::ETAG));
+            let status = head.status;
+            let e_tag = text(header::ETAG);
             let retry_after = text(header::RETRY_AFTER).and_then(|text| parse_wait(&text));
             Ok(Reply { status, e_tag, retry_after, body: body.bytes().await? })
         };
@@ -187,27 +189,30 @@ impl Http {
             let was_sent = error.kind() != HttpErrorKind::Connect;
             let what = if was_sent { "gave no answer" } else { "cannot be reached" };
             let error = Error::io(format!("{host} {what}: {}", root_cause(&error)));
-            Silence { error: error.transient(None), was_sent }
+            NoReply { error: error.transient(None), was_sent }
         })
     }
 
     /// Sends `call`, with retries. Only a `GET` is retried after a failure in which the server may
     /// have acted.
-    pub async fn send(&self, call: &Call, signer: Option<&Signer>) -> Result<Reply, Silence> {
-        let (is_safe, mut is_first) = (call.method == Method::GET, true);
+    pub async fn send(&self, call: &Call, signer: Option<&Signer>) -> Result<Reply, NoReply> {
+        let is_safe = call.method == Method::GET;
+        let mut is_first = true;
         let waits = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200));
         let mut waits = waits.with_max_times(RETRIES).build();
         loop {
-            let found = self.once(call, signer).await;
-            let (may_pass, asked) = match &found {
+            let found = self.send_once(call, signer).await;
+            let (is_transient, asked) = match &found {
                 Ok(Reply { status, retry_after, .. }) => {
                     (*status == 429 || (is_safe && status.is_server_error()), *retry_after)
                 }
                 // Retry once, in case the server had just closed the connection.
-                Err(silence) => (is_safe && silence.was_sent && is_first, None),
+                Err(no_reply) => (is_safe && no_reply.was_sent && is_first, None),
             };
             match waits.next().map(|wait| asked.unwrap_or(wait)) {
-                Some(wait) if may_pass && wait <= LONGEST_WAIT => tokio::time::sleep(wait).await,
+                Some(wait) if is_transient && wait <= MAX_RETRY_WAIT => {
+                    tokio::time::sleep(wait).await
+                }
                 _ => return found,
             }
             is_first = false;
@@ -225,12 +230,12 @@ impl Http {
             408 | 429 | 500.. => (ErrorKind::Io, "answered"),
             _ => (ErrorKind::Unsupported, "answered"),
         };
-        let said = format!(
+        let message = format!(
             "the catalog {what}: {}. {}",
             reply.status,
-            self.settings.scrub(&reply.complaint())
+            self.settings.scrub(&reply.error_message())
         );
-        let error = Error::new(kind, said.trim_end_matches([' ', '.']));
+        let error = Error::new(kind, message.trim_end_matches([' ', '.']));
         match reply.status.as_u16() {
             408 | 429 | 500 | 502..=504 => error.transient(reply.retry_after),
             _ => error,

@@ -100,10 +100,10 @@ impl RestCatalog {
             known.lease.replace(grant);
             return Ok(known.files.clone());
         }
-        let (client, own) = (self.client.clone(), name.clone());
+        let (client, table_name) = (self.client.clone(), name.clone());
         let lease = Lease::new(
             grant,
-            Box::new(move || renew(client.clone(), own.clone(), staging.clone()).boxed()),
+            Box::new(move || renew(client.clone(), table_name.clone(), staging.clone()).boxed()),
         );
         let files = Files::new(Stores::shared(settings.clone(), Some(lease.clone())));
         tables.insert(name.clone(), Access { files: files.clone(), lease, quiet_at: None });
@@ -145,10 +145,10 @@ impl Catalog for RestCatalog {
             404 => {
                 // A 404 need not mean that the table is missing. A gateway with no server behind it
                 // returns 404 too, and so does Java's server for a lost metadata file.
-                let said = reply.complaint();
-                if said.is_empty() || said.starts_with("NotFoundException") {
+                let message = reply.error_message();
+                if message.is_empty() || message.starts_with("NotFoundException") {
                     let error = Error::io(self.client.http.refusal(&reply)).at(name);
-                    return Err(if said.is_empty() { error.transient(None) } else { error });
+                    return Err(if message.is_empty() { error.transient(None) } else { error });
                 }
                 return Ok(None);
             }
@@ -173,8 +173,8 @@ impl Catalog for RestCatalog {
         draft: &TableMetadata,
         wanted: Option<&str>,
     ) -> Result<Staged> {
-        let ((namespace, table), version) =
-            (name.split()?, (draft.format_version() as u8).to_string());
+        let (namespace, table) = name.split()?;
+        let version = (draft.format_version() as u8).to_string();
         let properties = BTreeMap::from_iter(
             draft.properties().iter().chain([("format-version", version.as_str())]),
         );
@@ -189,7 +189,7 @@ impl Catalog for RestCatalog {
         self.client.ensure_namespace(namespace, &BTreeMap::new()).await?;
         let mut reply = self.client.send(Call::post(url.clone(), &body), None).await?;
         if matches!(reply.status.as_u16(), 400 | 406 | 501)
-            && reply.complaint().to_lowercase().contains("stage")
+            && reply.error_message().to_lowercase().contains("stage")
         {
             tracing::warn!(
                 "the catalog cannot stage a table, so {name} is created now, and stays if its load fails"
@@ -229,7 +229,8 @@ impl Catalog for RestCatalog {
         requirements: &[TableRequirement],
         updates: &[TableUpdate],
     ) -> Result<Outcome> {
-        let ((namespace, table), access) = (name.split()?, self.tables().get(name).cloned());
+        let (namespace, table) = name.split()?;
+        let access = self.tables().get(name).cloned();
         let Access { files, lease, .. } =
             access.ok_or_else(|| Error::internal("a commit to a table that was never loaded"))?;
         // Up to Iceberg 1.8, a server accepts only one snapshot in each `remove-snapshots` update.
@@ -253,8 +254,8 @@ impl Catalog for RestCatalog {
         }
         let reply = match reply {
             Ok(reply) => reply,
-            Err(silence) if silence.was_sent => return Ok(Outcome::Unknown(silence.error)),
-            Err(silence) => return Err(silence.error),
+            Err(no_reply) if no_reply.was_sent => return Ok(Outcome::Unknown(no_reply.error)),
+            Err(no_reply) => return Err(no_reply.error),
         };
         let refusal = || self.client.http.refusal(&reply).at(name);
         Ok(match reply.status.as_u16() {
@@ -283,7 +284,8 @@ impl Catalog for RestCatalog {
     }
 
     async fn list(&self, namespace: &TableName) -> Result<Vec<TableName>> {
-        let (mut names, mut pending) = (BTreeSet::new(), vec![namespace.levels().to_vec()]);
+        let mut names = BTreeSet::new();
+        let mut pending = vec![namespace.levels().to_vec()];
         while let Some(levels) = pending.pop() {
             let (tables, below) = match self.client.children(&levels).await {
                 Err(error) if error.kind() == ErrorKind::NotFound && !levels.is_empty() => continue,

@@ -32,15 +32,16 @@ impl Client {
         levels: &[String],
         properties: &BTreeMap<String, String>,
     ) -> Result<()> {
-        let url = format!("{}/{}", self.namespaces_url().await?, self.joined(levels).await?);
+        let url =
+            format!("{}/{}", self.namespaces_url().await?, self.encode_namespace(levels).await?);
         if self.send(Call::new(Method::GET, url), None).await?.status != 404 {
             return Ok(());
         }
         for depth in 1..=levels.len() {
-            let own = Some(properties.clone()).filter(|_| depth == levels.len());
+            let leaf_properties = Some(properties.clone()).filter(|_| depth == levels.len());
             let call = Call::post(
                 self.namespaces_url().await?,
-                &json!({"namespace": levels[..depth], "properties": own.unwrap_or_default()}),
+                &json!({"namespace": levels[..depth], "properties": leaf_properties.unwrap_or_default()}),
             );
             let reply = self.send(call, None).await?;
             if depth == levels.len() && !reply.status.is_success() && reply.status != 409 {
@@ -60,7 +61,8 @@ impl Client {
             .await?
             .get("rest-page-size")
             .map(|size| format!("&pageSize={}", encode(size)));
-        let (mut pages, mut token) = (Vec::new(), String::new());
+        let mut pages = Vec::new();
+        let mut token = String::new();
         loop {
             let url =
                 format!("{url}pageToken={}{}", encode(&token), size.as_deref().unwrap_or_default());
@@ -81,7 +83,10 @@ impl Client {
             (Vec::new(), self.pages(format!("{url}?")).await?)
         } else {
             let tables = self.pages(format!("{}?", self.tables_url(levels).await?)).await?;
-            match self.pages(format!("{url}?parent={}&", self.joined(levels).await?)).await {
+            match self
+                .pages(format!("{url}?parent={}&", self.encode_namespace(levels).await?))
+                .await
+            {
                 // A catalog with one level of namespaces, such as Glue, refuses to list nested
                 // namespaces.
                 Err(error) if error.kind() != ErrorKind::Io => (tables, Vec::new()),
@@ -93,7 +98,7 @@ impl Client {
         let below = below.into_iter().flat_map(|page| page.namespaces).flatten();
         Ok((
             tables.collect(),
-            below.filter(|own| own.len() > levels.len() && own.starts_with(levels)).collect(),
+            below.filter(|child| child.len() > levels.len() && child.starts_with(levels)).collect(),
         ))
     }
 }
@@ -113,7 +118,11 @@ impl Namespaces for Client {
     }
 
     async fn remove(&self, name: &TableName) -> Result<()> {
-        let url = format!("{}/{}", self.namespaces_url().await?, self.joined(name.levels()).await?);
+        let url = format!(
+            "{}/{}",
+            self.namespaces_url().await?,
+            self.encode_namespace(name.levels()).await?
+        );
         let reply = self.send(Call::new(Method::DELETE, url), None).await?;
         if reply.status.is_success() { Ok(()) } else { Err(self.http.refusal(&reply).at(name)) }
     }

@@ -8,7 +8,7 @@ use object_store::azure::{
     AzureConfigKey as Key, AzureCredential, MicrosoftAzureBuilder, split_sas,
 };
 
-use super::lease::Share;
+use super::lease::VendedCredentials;
 use crate::network::{client_options, retries};
 use crate::settings::Settings;
 
@@ -32,9 +32,10 @@ fn token(settings: &Settings, host: &str) -> Option<AzureCredential> {
 pub(super) fn connect(
     authority: &str,
     settings: &Settings,
-    share: Option<Share>,
+    vended: Option<VendedCredentials>,
 ) -> Result<Arc<dyn ObjectStore>> {
-    settings.refuse(&[("adls.token-credential-provider", "a Java credentials provider")])?;
+    settings
+        .reject_unsupported(&[("adls.token-credential-provider", "a Java credentials provider")])?;
     let (container, host) = authority.split_once('@').unwrap_or((authority, ""));
     let builder = MicrosoftAzureBuilder::from_env().with_container_name(container);
     let mut builder = builder.with_client_options(client_options(settings)?).with_retry(retries());
@@ -73,8 +74,10 @@ pub(super) fn connect(
         }
     }
     let host = host.to_owned();
-    if let Some(vended) = Share::provider(share, move |settings| token(settings, &host)) {
-        builder = builder.with_credentials(vended);
+    if let Some(provider) =
+        VendedCredentials::provider(vended, move |settings| token(settings, &host))
+    {
+        builder = builder.with_credentials(provider);
     }
     Ok(Arc::new(
         builder.build().map_err(|error| Error::invalid(settings.scrub(&error.to_string())))?,

@@ -6,7 +6,7 @@ use calve_core::{Error, Result};
 use object_store::ObjectStore;
 use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder};
 
-use super::lease::Share;
+use super::lease::VendedCredentials;
 use crate::network::{client_options, retries};
 use crate::settings::Settings;
 
@@ -15,9 +15,9 @@ const TOKEN: &str = "gcs.oauth2.token";
 pub(super) fn connect(
     bucket: &str,
     settings: &Settings,
-    share: Option<Share>,
+    vended: Option<VendedCredentials>,
 ) -> Result<Arc<dyn ObjectStore>> {
-    settings.refuse(&[
+    settings.reject_unsupported(&[
         ("gcs.impersonate.service-account", "impersonating a service account"),
         ("gcs.encryption-key", "a customer's encryption key on GCS"),
     ])?;
@@ -28,8 +28,8 @@ pub(super) fn connect(
     }
     let read =
         |settings: &Settings| Some(GcpCredential { bearer: settings.get(TOKEN)?.to_owned() });
-    builder = match (Share::provider(share, read), settings.get(TOKEN)) {
-        (Some(vended), _) => builder.with_credentials(vended),
+    builder = match (VendedCredentials::provider(vended, read), settings.get(TOKEN)) {
+        (Some(provider), _) => builder.with_credentials(provider),
         (_, Some(token)) => builder.with_bearer_token(token),
         _ if settings.is_on("gcs.no-auth")? => builder.with_skip_signature(true),
         _ => builder,

@@ -10,15 +10,15 @@ use futures::future::BoxFuture;
 use object_store::CredentialProvider;
 use serde::Deserialize;
 
-use super::refusal::carried;
+use super::refusal::to_store_error;
 use crate::settings::Settings;
 
 /// Credentials are renewed after half their lifetime, or after this long if they state no expiry.
-const USUAL_WAIT: Duration = Duration::from_secs(300);
+const DEFAULT_RENEWAL_WAIT: Duration = Duration::from_secs(300);
 
 /// The minimum wait, so that a clock that runs ahead does not make every request renew the
 /// credentials.
-const LEAST_WAIT: Duration = Duration::from_millis(500);
+const MIN_RENEWAL_WAIT: Duration = Duration::from_millis(500);
 
 /// The part of a catalog's response that holds a table's storage settings and vended credentials.
 #[derive(Default, Deserialize)]
@@ -51,7 +51,9 @@ impl Grant {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let life = ends.min().map(|ms| Duration::from_millis(ms).saturating_sub(now));
         Instant::now()
-            + life.map_or(USUAL_WAIT, |life| (life / 2).clamp(LEAST_WAIT, 12 * USUAL_WAIT))
+            + life.map_or(DEFAULT_RENEWAL_WAIT, |life| {
+                (life / 2).clamp(MIN_RENEWAL_WAIT, 12 * DEFAULT_RENEWAL_WAIT)
+            })
     }
 }
 
@@ -86,33 +88,36 @@ impl Lease {
     }
 
     /// Returns the credentials whose prefix is the longest match for `location`.
-    pub fn share(self: &Arc<Self>, location: &str) -> Share {
-        let (held, plain) =
-            (self.held(), location.replacen("s3a:", "s3:", 1).replacen("s3n:", "s3:", 1));
+    pub fn credentials_for(self: &Arc<Self>, location: &str) -> VendedCredentials {
+        let held = self.held();
+        let plain = location.replacen("s3a:", "s3:", 1).replacen("s3n:", "s3:", 1);
         let prefixes = held.0.scoped().map(|scoped| &scoped.prefix);
         let fitting =
             prefixes.filter(|prefix| location.starts_with(*prefix) || plain.starts_with(*prefix));
-        Share { lease: self.clone(), prefix: fitting.max_by_key(|prefix| prefix.len()).cloned() }
+        VendedCredentials {
+            lease: self.clone(),
+            prefix: fitting.max_by_key(|prefix| prefix.len()).cloned(),
+        }
     }
 }
 
 /// The credentials in a lease for one location prefix.
 #[derive(Clone)]
-pub(crate) struct Share {
+pub(crate) struct VendedCredentials {
     lease: Arc<Lease>,
     pub prefix: Option<String>,
 }
 
-impl Share {
+impl VendedCredentials {
     pub fn held(&self) -> Settings {
         let (grant, _) = &*self.lease.held();
-        let own = grant.scoped().find(|scoped| Some(&scoped.prefix) == self.prefix.as_ref());
+        let scoped = grant.scoped().find(|scoped| Some(&scoped.prefix) == self.prefix.as_ref());
         let shared = grant.config.clone().unwrap_or_default();
-        own.map_or_else(|| shared.clone(), |own| shared.under(&own.config))
+        scoped.map_or_else(|| shared.clone(), |scoped| shared.overridden_by(&scoped.config))
     }
 
     /// Makes the next request renew the credentials, because the store has refused them.
-    pub fn distrust(&self) {
+    pub fn invalidate(&self) {
         self.lease.held().1 = None;
     }
 
@@ -124,7 +129,7 @@ impl Share {
                 Ok(grant) => self.lease.replace(grant),
                 // The old credentials may stay valid until the outage ends.
                 Err(_) if due.is_some() => {
-                    self.lease.held().1 = Some(Instant::now() + 10 * LEAST_WAIT)
+                    self.lease.held().1 = Some(Instant::now() + 10 * MIN_RENEWAL_WAIT)
                 }
                 Err(error) => return Err(Error::io(error).at("renewing credentials")),
             }
@@ -134,35 +139,35 @@ impl Share {
 
     /// Returns a provider of the credentials that `read` extracts, if it finds any.
     pub(super) fn provider<C: Send + Sync + 'static>(
-        share: Option<Self>,
+        vended: Option<Self>,
         read: impl Fn(&Settings) -> Option<C> + Send + Sync + 'static,
     ) -> Option<Arc<dyn CredentialProvider<Credential = C>>> {
-        let share = share.filter(|share| read(&share.held()).is_some())?;
-        Some(Arc::new(Vended { share, read: Box::new(read) }))
+        let vended = vended.filter(|vended| read(&vended.held()).is_some())?;
+        Some(Arc::new(VendedProvider { vended, read: Box::new(read) }))
     }
 }
 
 type Read<C> = Box<dyn Fn(&Settings) -> Option<C> + Send + Sync>;
 
-struct Vended<C> {
-    share: Share,
+struct VendedProvider<C> {
+    vended: VendedCredentials,
     read: Read<C>,
 }
 
-impl<C> fmt::Debug for Vended<C> {
+impl<C> fmt::Debug for VendedProvider<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Vended").finish_non_exhaustive()
+        f.debug_struct("VendedProvider").finish_non_exhaustive()
     }
 }
 
 #[async_trait]
-impl<C: Send + Sync> CredentialProvider for Vended<C> {
+impl<C: Send + Sync> CredentialProvider for VendedProvider<C> {
     type Credential = C;
 
     async fn get_credential(&self) -> object_store::Result<Arc<C>> {
-        let found = (self.read)(&self.share.fresh().await.map_err(carried)?);
+        let found = (self.read)(&self.vended.fresh().await.map_err(to_store_error)?);
         found
             .map(Arc::new)
-            .ok_or_else(|| carried(Error::io("the catalog has stopped vending credentials")))
+            .ok_or_else(|| to_store_error(Error::io("the catalog has stopped vending credentials")))
     }
 }

@@ -11,7 +11,8 @@ pub(super) fn read_names(
     folder: &str,
     wanted: fn(&str) -> bool,
 ) -> io::Result<(BTreeSet<String>, usize)> {
-    let (mut names, mut count) = (BTreeSet::new(), 0);
+    let mut names = BTreeSet::new();
+    let mut count = 0;
     for entry in std::fs::read_dir(folder)? {
         names.extend(entry?.file_name().into_string().ok().filter(|name| wanted(name)));
         count += 1;

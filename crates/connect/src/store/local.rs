@@ -40,13 +40,14 @@ impl Storage for LocalStorage {
     fn same_place(&self, a: &str, b: &str) -> bool {
         a == b
             || (local_path(a).is_some() && local_path(a) == local_path(b))
-            || (real(a).is_some() && real(a) == real(b))
+            || (canonical_path(a).is_some() && canonical_path(a) == canonical_path(b))
     }
 
     /// Reads the folder directly. The store's own listing also gets the size of every file, which
     /// is far slower.
     fn list_quickly(&self, folder: &str, wanted: fn(&str) -> bool) -> Option<QuickListing> {
-        let (folder, listings) = (local_path(folder)?.to_owned(), self.listings.clone());
+        let folder = local_path(folder)?.to_owned();
+        let listings = self.listings.clone();
         Some(Box::pin(async move {
             let list = move || match listings.names(&folder, wanted) {
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
@@ -60,18 +61,20 @@ impl Storage for LocalStorage {
     }
 
     fn is_within(&self, folder: &str, root: &str) -> bool {
-        real(folder).zip(real(root)).is_some_and(|(folder, root)| folder.starts_with(root))
+        canonical_path(folder)
+            .zip(canonical_path(root))
+            .is_some_and(|(folder, root)| folder.starts_with(root))
     }
 
     fn escapes(&self, file: &str, root: &str) -> bool {
         let mut places = local_path(file).into_iter().flat_map(|path| Path::new(path).ancestors());
         let nearest = places.find(|place| place.symlink_metadata().is_ok());
         let nearest = nearest.and_then(|place| place.canonicalize().ok());
-        nearest.zip(real(root)).is_none_or(|(place, root)| !place.starts_with(root))
+        nearest.zip(canonical_path(root)).is_none_or(|(place, root)| !place.starts_with(root))
     }
 }
 
-fn real(location: &str) -> Option<PathBuf> {
+fn canonical_path(location: &str) -> Option<PathBuf> {
     std::fs::canonicalize(local_path(location)?).ok()
 }
 

@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use calve_core::{Error, Result, Setting, message};
 use calve_table::{Place, QuickListing, Storage};
 use futures::future::BoxFuture;
-use lease::{Lease, Share};
+use lease::{Lease, VendedCredentials};
 use local::{LocalStorage, local_path};
 use object_store::{ObjectStore, ObjectStoreExt};
 use remote::Remote;
@@ -28,7 +28,7 @@ use crate::network::{client_options, retries};
 use crate::settings::{Settings, without_secrets};
 
 /// S3's minimum part size, which suits the other stores too.
-const LEAST_PART: usize = 5 << 20;
+const MIN_PART_BYTES: usize = 5 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Service {
@@ -87,7 +87,7 @@ impl Bucket {
         self == other
             || ((self.service, other.service) == (Service::Hdfs, Service::Hdfs) && {
                 let theirs = addresses(other);
-                addresses(self).iter().any(|own| theirs.contains(own))
+                addresses(self).iter().any(|address| theirs.contains(address))
             })
     }
 
@@ -115,13 +115,14 @@ impl Bucket {
         &self,
         location: &str,
         settings: &Settings,
-        share: Option<Share>,
+        vended: Option<VendedCredentials>,
     ) -> Result<Arc<dyn ObjectStore>> {
-        let (name, scheme) = (&self.authority, location.split(':').next().unwrap_or_default());
+        let name = &self.authority;
+        let scheme = location.split(':').next().unwrap_or_default();
         let store = match self.service {
-            Service::S3 => aws::connect(name, settings, share.clone())?,
-            Service::Gcs => gcs::connect(name, settings, share.clone())?,
-            Service::Azure => azure::connect(name, settings, share.clone())?,
+            Service::S3 => aws::connect(name, settings, vended.clone())?,
+            Service::Gcs => gcs::connect(name, settings, vended.clone())?,
+            Service::Azure => azure::connect(name, settings, vended.clone())?,
             Service::Hdfs => hdfs(location, settings)?,
             Service::Http | Service::Https => {
                 let builder =
@@ -135,20 +136,21 @@ impl Bucket {
                 )
             }
         };
-        Ok(Arc::new(Remote::new(store, self.clone(), share)))
+        Ok(Arc::new(Remote::new(store, self.clone(), vended)))
     }
 }
 
 #[cfg(feature = "hdfs")]
 fn hdfs(location: &str, settings: &Settings) -> Result<Arc<dyn ObjectStore>> {
-    let own =
+    let hadoop_settings =
         settings.0.iter().filter_map(|(name, value)| Some((name.strip_prefix("hadoop.")?, value)));
     // A location with no host is in the configuration's default file system.
     let host = location.split_once("://").and_then(|(_, rest)| rest.split('/').next());
     // A single name node has no standby, and the client would spend minutes trying to fail over.
     let is_lone = host.is_some_and(|host| host.contains(':'));
     let attempts = is_lone.then_some(("dfs.client.failover.max.attempts", "3"));
-    let config = attempts.into_iter().chain(own.map(|(name, value)| (name, value.as_str())));
+    let config =
+        attempts.into_iter().chain(hadoop_settings.map(|(name, value)| (name, value.as_str())));
     let mut builder = hdfs_native_object_store::HdfsObjectStoreBuilder::new().with_config(config);
     if let Some(host) = host.filter(|host| !host.is_empty()) {
         builder = builder.with_url(format!("hdfs://{host}"));
@@ -190,19 +192,20 @@ impl Storage for Stores {
             return self.local.locate(location);
         }
         let (bucket, key) = Bucket::of(location)?;
-        let share = self.lease.as_ref().map(|lease| lease.share(location));
-        let id = (bucket.clone(), share.as_ref().and_then(|share| share.prefix.clone()));
+        let vended = self.lease.as_ref().map(|lease| lease.credentials_for(location));
+        let id = (bucket.clone(), vended.as_ref().and_then(|vended| vended.prefix.clone()));
         let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
         let store = match clients.get(&id) {
             Some(store) => store.clone(),
             None => {
-                let settings =
-                    self.settings.under(&share.as_ref().map(Share::held).unwrap_or_default());
-                clients.entry(id).or_insert(bucket.connect(location, &settings, share)?).clone()
+                let settings = self.settings.overridden_by(
+                    &vended.as_ref().map(VendedCredentials::held).unwrap_or_default(),
+                );
+                clients.entry(id).or_insert(bucket.connect(location, &settings, vended)?).clone()
             }
         };
         let mut place = Place::new(store, key).map_err(|error| error.at(location))?;
-        place.min_part_size = if bucket.service == Service::Hdfs { 0 } else { LEAST_PART };
+        place.min_part_size = if bucket.service == Service::Hdfs { 0 } else { MIN_PART_BYTES };
         Ok(place)
     }
 
@@ -239,7 +242,8 @@ impl Storage for Stores {
 /// Removes an empty folder tree. HDFS and some S3-compatible stores have real folders, and delete a
 /// folder only if it is empty, so the innermost folders go first.
 async fn remove_empty(Place { store, path, .. }: &Place) -> object_store::Result<()> {
-    let (mut folders, mut listed) = (vec![path.clone()], 0);
+    let mut folders = vec![path.clone()];
+    let mut listed = 0;
     while let Some(folder) = folders.get(listed) {
         let inner = store.list_with_delimiter(Some(folder)).await?.common_prefixes;
         folders.extend(inner);

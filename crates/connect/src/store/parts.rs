@@ -9,23 +9,23 @@ use object_store::{MultipartUpload, PutPayload, PutPayloadMut, PutResult, Result
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 
-use super::refusal::{Explainer, carried};
+use super::refusal::{ErrorMapper, to_store_error};
 
 /// A larger payload is cut into equal parts, each over half this size.
-pub(super) const LARGEST_PART: usize = 12 << 20;
+pub(super) const MAX_PART_BYTES: usize = 12 << 20;
 
 /// Limits the bytes that all writers together have in flight to stores.
 static IN_FLIGHT: Semaphore = Semaphore::const_new(48 << 20);
 
 pub(super) struct Parts {
     upload: Box<dyn MultipartUpload>,
-    explainer: Explainer,
+    error_mapper: ErrorMapper,
     sending: JoinSet<Result<()>>,
 }
 
 impl Parts {
-    pub fn new(upload: Box<dyn MultipartUpload>, explainer: Explainer) -> Self {
-        Self { upload, explainer, sending: JoinSet::new() }
+    pub fn new(upload: Box<dyn MultipartUpload>, error_mapper: ErrorMapper) -> Self {
+        Self { upload, error_mapper, sending: JoinSet::new() }
     }
 }
 
@@ -35,10 +35,11 @@ impl fmt::Debug for Parts {
     }
 }
 
-fn cut(payload: PutPayload) -> Vec<PutPayload> {
+fn split_payload(payload: PutPayload) -> Vec<PutPayload> {
     let total = payload.content_length();
-    let (size, mut parts, mut part) =
-        (total.div_ceil(total.div_ceil(LARGEST_PART).max(1)), Vec::new(), PutPayloadMut::new());
+    let size = total.div_ceil(total.div_ceil(MAX_PART_BYTES).max(1));
+    let mut parts = Vec::new();
+    let mut part = PutPayloadMut::new();
     for mut bytes in payload {
         while !bytes.is_empty() {
             part.push(bytes.split_to(bytes.len().min(size - part.content_length())));
@@ -52,7 +53,7 @@ fn cut(payload: PutPayload) -> Vec<PutPayload> {
 }
 
 fn flatten(joined: Result<Result<()>, tokio::task::JoinError>) -> Result<()> {
-    joined.map_err(|error| carried(Error::internal(error)))?
+    joined.map_err(|error| to_store_error(Error::internal(error)))?
 }
 
 #[async_trait]
@@ -63,13 +64,15 @@ impl MultipartUpload for Parts {
             std::iter::from_fn(|| self.sending.try_join_next()).try_for_each(flatten)
         {
             // The file has a hole now, so it must never be completed.
-            self.sending
-                .spawn(async { Err(carried(Error::io("a part of the file was not stored"))) });
+            self.sending.spawn(async {
+                Err(to_store_error(Error::io("a part of the file was not stored")))
+            });
             return futures::future::ready(Err(error)).boxed();
         }
-        let started = cut(payload).into_iter().map(|part| {
-            let (size, (start, started)) = (part.content_length() as u32, oneshot::channel::<()>());
-            let send = self.upload.put_part(part).map_err(self.explainer.mapper());
+        let started = split_payload(payload).into_iter().map(|part| {
+            let size = part.content_length() as u32;
+            let (start, started) = oneshot::channel::<()>();
+            let send = self.upload.put_part(part).map_err(self.error_mapper.mapper());
             self.sending.spawn(async move {
                 let _room = IN_FLIGHT.acquire_many(size).await;
                 drop(start);
@@ -84,11 +87,11 @@ impl MultipartUpload for Parts {
         while let Some(joined) = self.sending.join_next().await {
             flatten(joined)?;
         }
-        self.upload.complete().await.map_err(self.explainer.mapper())
+        self.upload.complete().await.map_err(self.error_mapper.mapper())
     }
 
     async fn abort(&mut self) -> Result<()> {
         self.sending.shutdown().await;
-        self.upload.abort().await.map_err(self.explainer.mapper())
+        self.upload.abort().await.map_err(self.error_mapper.mapper())
     }
 }

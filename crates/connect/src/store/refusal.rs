@@ -7,18 +7,18 @@
 use calve_core::Error;
 use object_store::Error as StoreError;
 
-use super::lease::Share;
+use super::lease::VendedCredentials;
 use super::{Bucket, Service};
 use crate::settings::root_cause;
 
 #[derive(Clone)]
-pub(super) struct Explainer {
+pub(super) struct ErrorMapper {
     pub bucket: Bucket,
-    pub share: Option<Share>,
+    pub vended: Option<VendedCredentials>,
 }
 
 /// Wraps `error` so that it passes through `object_store` with its kind and its hint.
-pub(super) fn carried(error: Error) -> StoreError {
+pub(super) fn to_store_error(error: Error) -> StoreError {
     StoreError::Generic { store: "calve", source: Box::new(error) }
 }
 
@@ -35,20 +35,22 @@ fn is_overloaded(status: &str) -> bool {
     ["408", "429", "500", "502", "503", "504"].iter().any(|code| status.starts_with(code))
 }
 
-impl Explainer {
+impl ErrorMapper {
     pub fn mapper(&self) -> impl Fn(StoreError) -> StoreError + Send + use<> {
-        let own = self.clone();
-        move |error| own.explain(error)
+        let mapper = self.clone();
+        move |error| mapper.explain(error)
     }
 
     fn explain(&self, error: StoreError) -> StoreError {
         let mut causes =
             std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-        if let Some(own) = causes.find_map(|cause| cause.downcast_ref::<Error>()) {
-            return carried(own.clone());
+        if let Some(inner) = causes.find_map(|cause| cause.downcast_ref::<Error>()) {
+            return to_store_error(inner.clone());
         }
-        let (said, name) = (error.to_string(), &self.bucket.authority);
-        let (status, code) = (between(&said, "status code: ", ":"), between(&said, "<Code>", "<"));
+        let message = error.to_string();
+        let name = &self.bucket.authority;
+        let status = between(&message, "status code: ", ":");
+        let code = between(&message, "<Code>", "<");
         let answer = Vec::from_iter(status.into_iter().chain(code)).join(", ");
         let is_expired = matches!(code, Some("ExpiredToken" | "InvalidToken"));
         // A denied listing has no error variant of its own, so the status is checked too.
@@ -56,7 +58,7 @@ impl Explainer {
             error,
             StoreError::PermissionDenied { .. } | StoreError::Unauthenticated { .. }
         ) || matches!(status, Some("401 Unauthorized" | "403 Forbidden"));
-        carried(match error {
+        to_store_error(match error {
             _ if matches!(code, Some("NoSuchBucket" | "ContainerNotFound")) => {
                 Error::io(format!("there is no bucket {name}"))
             }
@@ -71,12 +73,12 @@ impl Explainer {
             }
             StoreError::NotImplemented { .. } | StoreError::NotSupported { .. } => return error,
             _ if is_denied || is_expired => {
-                self.share.as_ref().inspect(|share| share.distrust());
+                self.vended.as_ref().inspect(|vended| vended.invalidate());
                 Error::io(format!(
                     "the store refused the credentials, or they lack the right ({answer})"
                 ))
             }
-            _ if said.contains("redirect without LOCATION")
+            _ if message.contains("redirect without LOCATION")
                 || code == Some("AuthorizationHeaderMalformed") =>
             {
                 Error::io(format!("the bucket {name} is in another region"))
@@ -87,16 +89,16 @@ impl Explainer {
             }
             _ if status.is_some() => Error::io(format!("the store answered {answer}")),
             // A name node's refusal comes with its stack trace.
-            _ if self.bucket.service == Service::Hdfs && said.contains("Exception") => {
+            _ if self.bucket.service == Service::Hdfs && message.contains("Exception") => {
                 Error::io(format!(
                     "HDFS refused: {}",
-                    between(&said, "Exception", "\n")
+                    between(&message, "Exception", "\n")
                         .unwrap_or_default()
                         .trim_start_matches([':', ' '])
                 ))
             }
-            _ if self.bucket.service == Service::Hdfs || said.contains("HTTP error") => {
-                let host = between(&said, "://", "/").unwrap_or(name);
+            _ if self.bucket.service == Service::Hdfs || message.contains("HTTP error") => {
+                let host = between(&message, "://", "/").unwrap_or(name);
                 Error::io(format!("{host} cannot be reached: {}", root_cause(&error)))
                     .transient(None)
             }

@@ -15,25 +15,29 @@ use object_store::{
 };
 use tokio::sync::OnceCell;
 
-use super::lease::Share;
-use super::parts::{LARGEST_PART, Parts};
-use super::refusal::{Explainer, is_not_implemented};
+use super::lease::VendedCredentials;
+use super::parts::{MAX_PART_BYTES, Parts};
+use super::refusal::{ErrorMapper, is_not_implemented};
 use super::{Bucket, Service};
 
 pub(super) struct Remote {
     inner: Arc<dyn ObjectStore>,
-    explainer: Explainer,
+    error_mapper: ErrorMapper,
     enforces: OnceCell<bool>,
 }
 
 impl Remote {
-    pub fn new(inner: Arc<dyn ObjectStore>, bucket: Bucket, share: Option<Share>) -> Self {
-        Self { inner, explainer: Explainer { bucket, share }, enforces: OnceCell::new() }
+    pub fn new(
+        inner: Arc<dyn ObjectStore>,
+        bucket: Bucket,
+        vended: Option<VendedCredentials>,
+    ) -> Self {
+        Self { inner, error_mapper: ErrorMapper { bucket, vended }, enforces: OnceCell::new() }
     }
 
     /// Fails for a web server, which can only be read, and not listed or written.
     fn check_not_web(&self) -> Result<()> {
-        match self.explainer.bucket.service {
+        match self.error_mapper.bucket.service {
             Service::Http | Service::Https => Err(Error::NotSupported {
                 source: "a web server cannot be listed or written to".into(),
             }),
@@ -63,7 +67,7 @@ impl Remote {
     ) -> Result<PutResult> {
         // HDFS needs no check: it creates a file with a rename that never overwrites.
         if options.mode == PutMode::Create
-            && self.explainer.bucket.service != Service::Hdfs
+            && self.error_mapper.bucket.service != Service::Hdfs
             && !*self.enforces.get_or_try_init(|| self.try_condition(path)).await?
         {
             return Err(Error::NotImplemented {
@@ -77,7 +81,7 @@ impl Remote {
 
 impl fmt::Display for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.explainer.bucket.authority)
+        f.write_str(&self.error_mapper.bucket.authority)
     }
 }
 
@@ -97,8 +101,11 @@ impl ObjectStore for Remote {
         options: PutOptions,
     ) -> Result<PutResult> {
         self.check_not_web()?;
-        if options.mode != PutMode::Overwrite || payload.content_length() <= LARGEST_PART {
-            return self.put_whole(path, payload, options).await.map_err(self.explainer.mapper());
+        if options.mode != PutMode::Overwrite || payload.content_length() <= MAX_PART_BYTES {
+            return self
+                .put_whole(path, payload, options)
+                .await
+                .map_err(self.error_mapper.mapper());
         }
         let mut parts = self.put_multipart(path).await?;
         let stored = async {
@@ -118,16 +125,20 @@ impl ObjectStore for Remote {
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
         self.check_not_web()?;
-        let upload =
-            self.inner.put_multipart_opts(path, options).await.map_err(self.explainer.mapper())?;
-        Ok(Box::new(Parts::new(upload, self.explainer.clone())))
+        let upload = self
+            .inner
+            .put_multipart_opts(path, options)
+            .await
+            .map_err(self.error_mapper.mapper())?;
+        Ok(Box::new(Parts::new(upload, self.error_mapper.clone())))
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         let mut found =
-            self.inner.get_opts(path, options).await.map_err(self.explainer.mapper())?;
+            self.inner.get_opts(path, options).await.map_err(self.error_mapper.mapper())?;
         if let GetResultPayload::Stream(body) = found.payload {
-            found.payload = GetResultPayload::Stream(body.map_err(self.explainer.mapper()).boxed());
+            found.payload =
+                GetResultPayload::Stream(body.map_err(self.error_mapper.mapper()).boxed());
         }
         Ok(found)
     }
@@ -137,25 +148,25 @@ impl ObjectStore for Remote {
         paths: BoxStream<'static, Result<Path>>,
     ) -> BoxStream<'static, Result<Path>> {
         match self.check_not_web() {
-            Ok(()) => self.inner.delete_stream(paths).map_err(self.explainer.mapper()).boxed(),
+            Ok(()) => self.inner.delete_stream(paths).map_err(self.error_mapper.mapper()).boxed(),
             Err(error) => futures::stream::iter([Err(error)]).boxed(),
         }
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
         match self.check_not_web() {
-            Ok(()) => self.inner.list(prefix).map_err(self.explainer.mapper()).boxed(),
+            Ok(()) => self.inner.list(prefix).map_err(self.error_mapper.mapper()).boxed(),
             Err(error) => futures::stream::iter([Err(error)]).boxed(),
         }
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
         self.check_not_web()?;
-        self.inner.list_with_delimiter(prefix).await.map_err(self.explainer.mapper())
+        self.inner.list_with_delimiter(prefix).await.map_err(self.error_mapper.mapper())
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
         self.check_not_web()?;
-        self.inner.copy_opts(from, to, options).await.map_err(self.explainer.mapper())
+        self.inner.copy_opts(from, to, options).await.map_err(self.error_mapper.mapper())
     }
 }

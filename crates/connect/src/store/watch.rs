@@ -39,33 +39,39 @@ struct Folder {
 
 struct Watch {
     events: OwnedFd,
-    /// The folder's device and inode. Another folder may take its path.
-    id: (u64, u64),
+    id: FolderId,
     names: BTreeSet<String>,
 }
 
-fn id_of(folder: &str) -> io::Result<(u64, u64)> {
-    std::fs::metadata(folder).map(|found| (found.dev(), found.ino()))
+/// Identifies a folder, since another folder may take its path.
+#[derive(PartialEq)]
+struct FolderId {
+    device: u64,
+    inode: u64,
+}
+
+fn id_of(folder: &str) -> io::Result<FolderId> {
+    std::fs::metadata(folder).map(|found| FolderId { device: found.dev(), inode: found.ino() })
 }
 
 impl Watches {
     /// The names in `folder` that are `wanted`.
     pub fn names(&self, folder: &str, wanted: fn(&str) -> bool) -> io::Result<BTreeSet<String>> {
         let mut folders = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let has_room = folders.values().filter(|own| own.watch.is_some()).count() < MAX_WATCHES;
-        if let Some(own) = folders.get_mut(folder) {
-            own.watch = own.watch.take().and_then(|watch| watch.updated(folder, wanted));
-            if own.watch.is_none() && has_room && own.slow_reads >= READS_BEFORE_WATCH {
-                own.watch = Watch::start(folder, wanted);
+        let has_room = folders.values().filter(|state| state.watch.is_some()).count() < MAX_WATCHES;
+        if let Some(state) = folders.get_mut(folder) {
+            state.watch = state.watch.take().and_then(|watch| watch.updated(folder, wanted));
+            if state.watch.is_none() && has_room && state.slow_reads >= READS_BEFORE_WATCH {
+                state.watch = Watch::start(folder, wanted);
             }
-            if let Some(watch) = &own.watch {
+            if let Some(watch) = &state.watch {
                 return Ok(watch.names.clone());
             }
         }
         let (names, count) = read_names(folder, wanted)?;
         if count >= MIN_FILES {
-            let own = folders.entry(folder.to_owned()).or_default();
-            own.slow_reads = own.slow_reads.saturating_add(1);
+            let state = folders.entry(folder.to_owned()).or_default();
+            state.slow_reads = state.slow_reads.saturating_add(1);
         }
         Ok(names)
     }
@@ -74,7 +80,8 @@ impl Watches {
 impl Watch {
     /// Starts to watch `folder`. Returns `None` if a watch is not possible, or could miss changes.
     fn start(folder: &str, wanted: fn(&str) -> bool) -> Option<Self> {
-        let (id, kind) = (id_of(folder).ok()?, rustix::fs::statfs(folder).ok()?.f_type as u32);
+        let id = id_of(folder).ok()?;
+        let kind = rustix::fs::statfs(folder).ok()?.f_type as u32;
         LOCAL_FILE_SYSTEMS.contains(&kind).then_some(())?;
         let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
         let changes = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
@@ -114,9 +121,11 @@ mod tests {
 
     #[test]
     fn a_watch_gives_the_names_that_a_listing_gives() {
-        let (root, watches) = (tempfile::tempdir_in("/dev/shm").unwrap(), Watches::default());
+        let root = tempfile::tempdir_in("/dev/shm").unwrap();
+        let watches = Watches::default();
         let folder = root.path().join("metadata");
-        let (path, at) = (folder.to_str().unwrap(), |name: &str| folder.join(name));
+        let path = folder.to_str().unwrap();
+        let at = |name: &str| folder.join(name);
         let assert_names = |expected: &[&str]| {
             let found = watches.names(path, |name| name.ends_with(".new")).unwrap();
             assert_eq!(Vec::from_iter(found), expected);

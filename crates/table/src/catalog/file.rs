@@ -32,9 +32,11 @@ impl MetadataFileCatalog {
 pub(super) fn open(bytes: &[u8], location: &str, files: &Files) -> Result<TableState> {
     let metadata = TableMetadata::from_bytes(bytes).map_err(|error| error.at(location))?;
     // A file in the folder that `write.metadata.path` names does not show where the table is.
-    let own = metadata.properties().get("write.metadata.path").map(|own| own.trim_end_matches('/'));
+    let metadata_path =
+        metadata.properties().get("write.metadata.path").map(|path| path.trim_end_matches('/'));
     let folder = location.rsplit_once('/').map(|(folder, _)| folder);
-    let folder = folder.filter(|folder| own.is_none_or(|own| !files.same_place(own, folder)));
+    let folder =
+        folder.filter(|folder| metadata_path.is_none_or(|path| !files.same_place(path, folder)));
     let folder = folder.and_then(|folder| folder.strip_suffix("/metadata"));
     let stated = metadata.location().to_owned();
     let (files, is_moved) = files.found_at(&stated, folder.unwrap_or(&stated));

@@ -15,7 +15,7 @@ use calve_core::snapshot::changes_no_rows;
 use calve_core::{Error, ErrorKind, Result, TableMetadata};
 
 use super::lineage::file_name;
-use super::versions::{Version, Versions, foreign_number_of};
+use super::versions::{Version, Versions, metastore_version};
 use crate::commit::{BATCH_NUMBER, WRITER_ID};
 use crate::expire::SIDE_FOLDER;
 use crate::{Files, Table};
@@ -37,7 +37,7 @@ fn is_same_batch(a: &Snapshot, b: &Snapshot) -> bool {
     let (a, b) = (&a.summary().additional_properties, &b.summary().additional_properties);
     [WRITER_ID, BATCH_NUMBER]
         .iter()
-        .all(|mark| a.get(*mark).is_some_and(|own| b.get(*mark) == Some(own)))
+        .all(|mark| a.get(*mark).is_some_and(|value| b.get(*mark) == Some(value)))
 }
 
 /// Whether `snapshot` moved a job's positions. If such a snapshot is lost, the job reads its
@@ -56,8 +56,9 @@ fn moves_positions(table: &TableMetadata, snapshot: &Arc<Snapshot>) -> Result<bo
 fn lost_snapshots(fork: &TableMetadata, kept: [&TableMetadata; 2]) -> Result<Vec<String>> {
     let mut lost = Vec::new();
     for snapshot in fork.snapshots().filter(|snapshot| !changes_no_rows(snapshot)) {
-        let is_kept = (kept.iter().flat_map(|version| version.snapshots()))
-            .any(|own| own.snapshot_id() == snapshot.snapshot_id() || is_same_batch(own, snapshot));
+        let is_kept = (kept.iter().flat_map(|version| version.snapshots())).any(|other| {
+            other.snapshot_id() == snapshot.snapshot_id() || is_same_batch(other, snapshot)
+        });
         if !is_kept && !moves_positions(fork, snapshot)? {
             lost.push(snapshot.snapshot_id().to_string());
         }
@@ -71,7 +72,7 @@ impl Table {
     /// commits.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn check_for_forks(&self) -> Result<()> {
-        if self.identity.has_checked_for_forks.load(Ordering::Relaxed) {
+        if self.shared.has_checked_for_forks.load(Ordering::Relaxed) {
             return Ok(());
         }
         for (marker, loss) in self.landed_markers().await? {
@@ -82,7 +83,7 @@ impl Table {
             }
             self.files().discard(vec![marker]).await;
         }
-        self.identity.has_checked_for_forks.store(true, Ordering::Relaxed);
+        self.shared.has_checked_for_forks.store(true, Ordering::Relaxed);
         Ok(())
     }
 
@@ -93,12 +94,12 @@ impl Table {
             return Ok(Vec::new());
         }
         let log = self.metadata().metadata_log().iter().map(|entry| entry.metadata_file.as_str());
-        let (lineage, mut landed) =
-            (Vec::from_iter(log.chain(self.metadata_location())), Vec::new());
+        let lineage = Vec::from_iter(log.chain(self.metadata_location()));
+        let mut landed = Vec::new();
         for (marker, _) in self.files().list_all(&marker_folder(self.metadata())).await? {
             let name = file_name(&marker).trim_end_matches(".txt");
             if let Some(at) = lineage.iter().position(|version| file_name(version) == name) {
-                let loss = self.loss_beside(&lineage[at..]).await?;
+                let loss = self.find_lost_commits(&lineage[at..]).await?;
                 landed.push((marker, loss.map_or(Ok(()), Err)));
             }
         }
@@ -107,16 +108,19 @@ impl Table {
 
     /// Returns an error that names the snapshots which the first version of `lineage` overwrote, if
     /// there are any. `lineage` lists the metadata files from that version to the current version.
-    async fn loss_beside(&self, lineage: &[&str]) -> Result<Option<Error>> {
+    async fn find_lost_commits(&self, lineage: &[&str]) -> Result<Option<Error>> {
         let Some(((folder, _), number)) =
-            lineage[0].rsplit_once('/').zip(foreign_number_of(lineage[0]))
+            lineage[0].rsplit_once('/').zip(metastore_version(lineage[0]))
         else {
             return Ok(None);
         };
-        let own = HashSet::<&str>::from_iter(lineage.iter().map(|version| file_name(version)));
+        let lineage_names =
+            HashSet::<&str>::from_iter(lineage.iter().map(|version| file_name(version)));
         let versions = Versions { files: self.files(), folder: folder.to_owned() };
-        let mut others = versions.list().await?.foreign;
-        others.retain(|other| other.number >= number && !own.contains(file_name(&other.location)));
+        let mut others = versions.list().await?.metastore;
+        others.retain(|other| {
+            other.number >= number && !lineage_names.contains(file_name(&other.location))
+        });
         let late = TableMetadata::from_bytes(&self.files().get(lineage[0]).await?)?;
         while let Some(Version { location, .. }) = others.pop() {
             // A writer deletes the metadata file of an attempt that has failed.
@@ -127,7 +131,7 @@ impl Table {
             let Ok(fork) = TableMetadata::from_bytes(&bytes) else { continue };
             let log =
                 HashSet::from_iter(fork.metadata_log().iter().map(|e| file_name(&e.metadata_file)));
-            if fork.uuid() != late.uuid() || !log.is_disjoint(&own) {
+            if fork.uuid() != late.uuid() || !log.is_disjoint(&lineage_names) {
                 continue;
             }
             let lost = lost_snapshots(&fork, [&late, self.metadata()])?;

@@ -1,7 +1,7 @@
 //! Which version of a table descends from which, as the metadata log shows it.
 
 use super::TableState;
-use super::versions::{foreign_number_of, number_of};
+use super::versions::{hadoop_version, metastore_version};
 
 /// Identifies a metadata version, even among other versions that were given the same number.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,7 +20,7 @@ pub(super) fn file_name(location: &str) -> &str {
 impl VersionId {
     /// Returns `None` for version 0: some catalogs number every version 0, which shows no order.
     fn new(location: &str, updated_ms: i64) -> Option<Self> {
-        let number = number_of(location).or(foreign_number_of(location)).filter(|n| *n > 0)?;
+        let number = hadoop_version(location).or(metastore_version(location)).filter(|n| *n > 0)?;
         Some(Self { number, file_name: file_name(location).to_owned(), updated_ms })
     }
 
@@ -34,7 +34,7 @@ impl VersionId {
     pub fn is_replaced_in(&self, state: &TableState) -> bool {
         let log = state.metadata.metadata_log().iter();
         let log = log.filter_map(|entry| Self::new(&entry.metadata_file, entry.timestamp_ms));
-        let rivals = Vec::from_iter(log.filter(|own| own.number == self.number));
+        let rivals = Vec::from_iter(log.filter(|version| version.number == self.number));
         Self::of(state).is_some_and(|newest| {
             newest.number <= self.number || !(rivals.is_empty() || rivals.contains(self))
         })
@@ -55,7 +55,7 @@ impl TableState {
     /// Whether the metadata file is named `vN`, a name that an overlapping commit would use too.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) fn has_shared_name(&self) -> bool {
-        self.metadata_location.as_deref().and_then(number_of).is_some()
+        self.metadata_location.as_deref().and_then(hadoop_version).is_some()
     }
 
     /// Whether this version is known to have been made from `base`, with no version in between.
@@ -63,7 +63,7 @@ impl TableState {
         let Some(location) = &base.metadata_location else { return true };
         match (self.metadata.metadata_log().last(), VersionId::of(self), VersionId::of(base)) {
             (Some(previous), ..) => file_name(&previous.metadata_file) == file_name(location),
-            (None, Some(own), Some(base)) => own.number == base.number + 1,
+            (None, Some(version), Some(base)) => version.number == base.number + 1,
             _ => false,
         }
     }

@@ -21,7 +21,7 @@ pub use file::MetadataFileCatalog;
 pub use folder::FolderCatalog;
 pub(crate) use lineage::VersionId;
 pub use pointer::{PointerCatalog, Pointers, Swap, Swapped};
-pub(crate) use versions::{STUB_LIFE_MS, number_of};
+pub(crate) use versions::{STUB_LIFE_MS, hadoop_version};
 
 use crate::Files;
 
@@ -83,7 +83,7 @@ pub struct TableState {
     pub read_only: Option<Error>,
     /// The ETag of the metadata file, by which a catalog sees that the file is unchanged.
     pub e_tag: Option<String>,
-    pub(crate) sighting: Option<versions::Sighting>,
+    pub(crate) last_seen: Option<versions::LastSeen>,
     /// True once no Java writer can rename its own metadata file over this version.
     pub(crate) is_settled: bool,
 }
@@ -97,7 +97,7 @@ impl TableState {
             files,
             read_only: None,
             e_tag: None,
-            sighting: None,
+            last_seen: None,
             is_settled: false,
         }
     }
@@ -244,7 +244,7 @@ pub trait Namespaces: Send + Sync {
 }
 
 /// Returns the old metadata files to delete once `next` has replaced `base`.
-fn outlived(base: Option<&TableState>, next: &TableMetadata) -> Result<Vec<String>> {
+fn obsolete_metadata_files(base: Option<&TableState>, next: &TableMetadata) -> Result<Vec<String>> {
     let deletes = next.properties().retention()?.metadata_files.is_some();
     let log = base.filter(|_| deletes).map_or(&[][..], |base| base.metadata.metadata_log());
     let oldest_kept = next.metadata_log().first().map(|entry| &entry.metadata_file);

@@ -8,7 +8,7 @@ use calve_core::iceberg::{TableRequirement, TableUpdate};
 use calve_core::{Error, ErrorKind, Result, TableMetadata};
 
 use super::forks::mark_unanswered;
-use super::{Catalog, Namespaces, Outcome, Staged, TableName, TableState, outlived};
+use super::{Catalog, Namespaces, Outcome, Staged, TableName, TableState, obsolete_metadata_files};
 use crate::{Context, Files, Storage};
 
 /// A compare-and-swap of a table's metadata location. The new metadata file is already stored.
@@ -88,8 +88,8 @@ impl PointerCatalog {
         let usual = format!("{}/metadata", next.location());
         let folder =
             next.properties().get("write.metadata.path").unwrap_or(&usual).trim_end_matches('/');
-        let (number, codec) =
-            (number.map_or(0, |number| u64::from(number) + 1), if gzip { ".gz" } else { "" });
+        let number = number.map_or(0, |number| u64::from(number) + 1);
+        let codec = if gzip { ".gz" } else { "" };
         format!("{folder}/{number:05}-{}{codec}.metadata.json", self.context.uuid())
     }
 }
@@ -146,7 +146,8 @@ impl Catalog for PointerCatalog {
         requirements: &[TableRequirement],
         updates: &[TableUpdate],
     ) -> Result<Outcome> {
-        let (current, now_ms) = (base.map(|base| &*base.metadata), self.context.host().now_ms());
+        let current = base.map(|base| &*base.metadata);
+        let now_ms = self.context.host().now_ms();
         if !requirements.iter().all(|requirement| TableMetadata::meets(current, requirement)) {
             return Ok(Outcome::Conflict);
         }
@@ -155,7 +156,8 @@ impl Catalog for PointerCatalog {
             Some(current) => current.updated(updates, previous, now_ms)?,
             None => TableMetadata::create(updates, now_ms)?,
         };
-        let (gzip, old) = (next.properties().gzips_metadata()?, outlived(base, &next)?);
+        let gzip = next.properties().gzips_metadata()?;
+        let old = obsolete_metadata_files(base, &next)?;
         let location = self.next_location(previous, &next, gzip);
         self.files.put(&location, next.to_bytes(gzip)?.into()).await?;
         let (unused, outcome) = match self

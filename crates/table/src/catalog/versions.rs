@@ -28,7 +28,7 @@ pub(super) struct Version {
 
 /// When a version was last seen to be the newest, and the ETag of the version hint at that time.
 #[derive(Clone)]
-pub(crate) struct Sighting {
+pub(crate) struct LastSeen {
     pub at_ms: i64,
     pub hint: UpdateVersion,
 }
@@ -37,9 +37,9 @@ pub(crate) struct Sighting {
 #[derive(Default)]
 pub(super) struct Listing {
     /// The files named `vN`, as a Hadoop catalog names them.
-    pub own: Vec<Version>,
+    pub hadoop: Vec<Version>,
     /// The files named `NNNNN-uuid`, as a Hive, SQL or REST catalog names them.
-    pub foreign: Vec<Version>,
+    pub metastore: Vec<Version>,
     /// The locations of the files that Java writers have yet to rename.
     pub temporary: Vec<String>,
 }
@@ -56,7 +56,7 @@ fn stem(location: &str) -> Option<&str> {
 }
 
 /// The N of a location that ends in `vN.metadata.json`.
-pub(crate) fn number_of(location: &str) -> Option<u64> {
+pub(crate) fn hadoop_version(location: &str) -> Option<u64> {
     stem(location)?.strip_prefix('v')?.parse().ok()
 }
 
@@ -65,7 +65,7 @@ pub(super) fn is_temporary(location: &str) -> bool {
     stem(location).is_some_and(|stem| uuid::Uuid::try_parse(stem).is_ok())
 }
 
-pub(super) fn foreign_number_of(location: &str) -> Option<u64> {
+pub(super) fn metastore_version(location: &str) -> Option<u64> {
     let (number, id) = stem(location)?.split_once('-')?;
     uuid::Uuid::try_parse(id).ok().and(number.parse().ok())
 }
@@ -105,11 +105,11 @@ impl Versions<'_> {
 
     /// Points the version hint at `number`, if the hint is unchanged since `last_seen`. Returns
     /// whether that succeeded. Not every store supports this conditional put.
-    pub async fn swap_hint(&self, sighting: &Sighting, number: u64) -> bool {
+    pub async fn swap_hint(&self, last_seen: &LastSeen, number: u64) -> bool {
         let Ok(Place { store, path, .. }) = self.files.locate(&self.hint_location()) else {
             return false;
         };
-        let mode = PutMode::Update(sighting.hint.clone());
+        let mode = PutMode::Update(last_seen.hint.clone());
         store.put_opts(&path, number.to_string().into(), mode.into()).await.is_ok()
     }
 
@@ -156,22 +156,22 @@ impl Versions<'_> {
         for meta in self.files.list(&self.folder).await?.objects {
             let location =
                 format!("{}/{}", self.folder, meta.location.filename().unwrap_or_default());
-            if let Some(number) = number_of(&location) {
-                listing.own.push(Version { number, location, meta });
-            } else if let Some(number) = foreign_number_of(&location) {
-                listing.foreign.push(Version { number, location, meta });
+            if let Some(number) = hadoop_version(&location) {
+                listing.hadoop.push(Version { number, location, meta });
+            } else if let Some(number) = metastore_version(&location) {
+                listing.metastore.push(Version { number, location, meta });
             } else if is_temporary(&location) {
                 listing.temporary.push(location);
             }
         }
-        listing.own.sort_by_key(|version| version.number);
-        listing.foreign.sort_by_key(|version| version.number);
+        listing.hadoop.sort_by_key(|version| version.number);
+        listing.metastore.sort_by_key(|version| version.number);
         Ok(listing)
     }
 
     /// Empties an old metadata file, which frees its space and keeps its version number taken.
     pub async fn retire(&self, location: &str) -> Result<()> {
-        match number_of(location) {
+        match hadoop_version(location) {
             Some(_) => self.files.put(location, Bytes::new()).await,
             None => Ok(()),
         }
@@ -181,10 +181,10 @@ impl Versions<'_> {
     /// version.
     pub async fn delete_all(&self) -> Result<()> {
         let all =
-            Vec::from_iter(self.list().await?.own.into_iter().map(|version| version.location));
+            Vec::from_iter(self.list().await?.hadoop.into_iter().map(|version| version.location));
         let Some((newest, older)) = all.split_last() else { return Ok(()) };
         self.files.discard(older.to_vec()).await;
-        if let [left, _, ..] = &self.list().await?.own[..] {
+        if let [left, _, ..] = &self.list().await?.hadoop[..] {
             return Err(
                 calve_core::Error::io("it could not be deleted, or is new").at(&left.location)
             );
@@ -199,7 +199,7 @@ impl Versions<'_> {
         let is_due = |v: &&Version| {
             v.meta.size == 0 && now_ms - v.meta.last_modified.timestamp_millis() > STUB_LIFE_MS
         };
-        for stub in self.list().await?.own.iter().take_while(is_due) {
+        for stub in self.list().await?.hadoop.iter().take_while(is_due) {
             self.files.delete(&stub.location).await?;
         }
         Ok(())

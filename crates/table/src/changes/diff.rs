@@ -36,17 +36,18 @@ fn is_data(entry: &ManifestEntry) -> bool {
 }
 
 impl Touched {
-    async fn by(table: &Table, snapshot: &Snapshot, manifests: &[ManifestFile]) -> Result<Self> {
+    async fn read(table: &Table, snapshot: &Snapshot, manifests: &[ManifestFile]) -> Result<Self> {
         check_additions(snapshot, manifests)?;
-        let (id, has_list) = (snapshot.snapshot_id(), !snapshot.manifest_list().is_empty());
-        let own = manifests.iter().filter(|manifest| manifest.added_snapshot_id == id).cloned();
+        let id = snapshot.snapshot_id();
+        let has_list = !snapshot.manifest_list().is_empty();
+        let written = manifests.iter().filter(|manifest| manifest.added_snapshot_id == id).cloned();
         // Some writers leave the id of the adding snapshot in the entry of a file that they remove.
         let touches = move |entry: ManifestEntry| match entry.status {
             Status::Added => (entry.snapshot_id == id).then_some(entry),
             Status::Deleted => (entry.snapshot_id == id || has_list).then_some(entry),
             _ => None,
         };
-        let entries = table.entries(own.collect(), touches).await?;
+        let entries = table.entries(written.collect(), touches).await?;
         let (added, mut removed): (Vec<_>, Vec<_>) =
             entries.into_iter().partition(ManifestEntry::is_live);
         let stated = snapshot.summary().additional_properties.get("deleted-data-files");
@@ -92,7 +93,8 @@ fn fingerprint(task: &ScanTask) -> Vec<(&str, Option<i64>)> {
 impl Diff {
     /// Compares any two snapshots, by reading the manifests of both.
     pub async fn between(table: &Table, from: &Arc<Snapshot>, to: &Arc<Snapshot>) -> Result<Self> {
-        let scan = |snapshot: &Arc<Snapshot>| table.scan().of(Some(snapshot.clone()), false);
+        let scan =
+            |snapshot: &Arc<Snapshot>| table.scan().with_snapshot(Some(snapshot.clone()), false);
         let (old, new) = (scan(from).plan().await?, scan(to).plan().await?);
         let unshared = |ours: &[ScanTask], theirs: &[ScanTask]| {
             let theirs = HashSet::<_>::from_iter(theirs.iter().map(fingerprint));
@@ -110,10 +112,11 @@ impl Diff {
         Ok(Self { deleted, inserted })
     }
 
-    pub async fn of(table: &Table, snapshot: &Snapshot) -> Result<Self> {
-        let (metadata, id) = (table.metadata(), snapshot.snapshot_id());
+    pub async fn of_snapshot(table: &Table, snapshot: &Snapshot) -> Result<Self> {
+        let metadata = table.metadata();
+        let id = snapshot.snapshot_id();
         let manifests = table.manifests(snapshot).await?;
-        let Touched { added, removed } = Touched::by(table, snapshot, &manifests).await?;
+        let Touched { added, removed } = Touched::read(table, snapshot, &manifests).await?;
         let (added, added_deletes): (Vec<_>, Vec<_>) = added.into_iter().partition(is_data);
         let (removed, removed_deletes): (Vec<_>, Vec<_>) = removed.into_iter().partition(is_data);
         let is_older = move |e: &ManifestEntry| {
@@ -124,8 +127,8 @@ impl Diff {
             .filter(ManifestFile::may_have_live_files)
             .partition(|m| m.has_deletes);
         let older_deletes = table.entries(of_deletes, move |e| is_older(&e).then_some(e)).await?;
-        let index = |own: &[ManifestEntry]| {
-            DeleteIndex::new(metadata, older_deletes.iter().chain(own).cloned())
+        let index = |deletes: &[ManifestEntry]| {
+            DeleteIndex::new(metadata, older_deletes.iter().chain(deletes).cloned())
         };
         let (before, after) = (index(&removed_deletes), index(&added_deletes));
         let mut diff = Self {

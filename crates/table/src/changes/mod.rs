@@ -3,7 +3,7 @@
 //! The deletes come first, so applying the rows in order to a copy of the table as it was before
 //! the snapshot produces the table as it is after the snapshot.
 
-mod carried;
+mod carryovers;
 mod diff;
 
 use std::sync::Arc;
@@ -69,7 +69,7 @@ impl Table {
 
 impl Changes {
     pub(crate) fn new(table: &Table, snapshot: Arc<Snapshot>, is_whole: bool) -> Self {
-        let scan = table.scan().of(Some(snapshot.clone()), false);
+        let scan = table.scan().with_snapshot(Some(snapshot.clone()), false);
         let base = if is_whole { Base::Nothing } else { Base::Parent };
         Self { table: table.clone(), snapshot, scan, base, has_text_ids: false }
     }
@@ -130,10 +130,12 @@ impl Changes {
                 return self.labelled(self.scan.batches().await?, "INSERT");
             }
             Base::Parent if changes_no_rows(&self.snapshot) => Diff::default(),
-            Base::Parent => Diff::of(&self.table, &self.snapshot).await.map_err(&explain)?,
+            Base::Parent => {
+                Diff::of_snapshot(&self.table, &self.snapshot).await.map_err(&explain)?
+            }
             Base::Other(Some(before)) => Diff::between(&self.table, before, &self.snapshot).await?,
         };
-        diff.cancel_carried(&self.table, self.scan.table_schema()).await.map_err(&explain)?;
+        diff.remove_carryovers(&self.table, self.scan.table_schema()).await.map_err(&explain)?;
         let deleted = self.labelled(self.scan.read_rows(diff.deleted)?, "DELETE")?;
         let inserted = self.labelled(self.scan.read_rows(diff.inserted)?, "INSERT")?;
         let followed = matches!(self.base, Base::Parent).then(|| self.snapshot_id());
@@ -145,7 +147,8 @@ impl Changes {
     fn explain_missing(&self) -> impl Fn(Error) -> Error + Send + Sync + use<> {
         let parent = self.snapshot.parent_snapshot_id();
         let has_parent = parent.is_some_and(|id| self.table.metadata().snapshot(id).is_some());
-        let (id, is_diff) = (self.snapshot_id(), matches!(self.base, Base::Other(_)));
+        let id = self.snapshot_id();
+        let is_diff = matches!(self.base, Base::Other(_));
         move |error| match error.kind() {
             _ if is_diff => error,
             ErrorKind::NotFound if !has_parent => {
@@ -156,7 +159,8 @@ impl Changes {
     }
 
     fn labelled(&self, batches: Batches, change: &'static str) -> Result<Batches> {
-        let (schema, id) = (arrow_schema(&self.schema()?)?, self.snapshot_id());
+        let schema = arrow_schema(&self.schema()?)?;
+        let id = self.snapshot_id();
         let text_id = self.has_text_ids.then(|| id.to_string());
         let label = move |batch: Result<RecordBatch>| {
             let (_, mut columns, rows) = batch?.into_parts();

@@ -29,13 +29,14 @@ impl Change for Alter<'_> {
         let (Some((before, after)), now) = (&self.tried, table.metadata()) else {
             return Ok(Landed::No);
         };
-        let (schema, spec) = (after.schema(), after.spec());
+        let schema = after.schema();
+        let spec = after.spec();
         let has_schema = now
             .schema_by_id(schema.schema_id())
-            .is_some_and(|own| own.as_struct() == schema.as_struct());
+            .is_some_and(|found| found.as_struct() == schema.as_struct());
         let has_spec = match before.spec_by_id(spec.spec_id()) {
             Ok(_) => before.spec() == spec || now.spec() == spec,
-            Err(_) => now.spec_by_id(spec.spec_id()).is_ok_and(|own| own == spec),
+            Err(_) => now.spec_by_id(spec.spec_id()).is_ok_and(|found| found == spec),
         };
         let (old, new) = (before.properties(), after.properties());
         let has_properties = old.iter().chain(new.iter()).all(|(name, _)| {

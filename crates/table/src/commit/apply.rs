@@ -59,7 +59,7 @@ pub(crate) struct Progress {
 impl Progress {
     /// Whether an attempt might have landed although no attempt is known to have. Java reports this
     /// as `CommitStateUnknownException`.
-    pub fn is_in_doubt(&self) -> bool {
+    pub fn is_commit_state_unknown(&self) -> bool {
         self.is_in_flight || self.is_unchecked
     }
 }
@@ -84,7 +84,7 @@ impl Table {
         let Err(error) = self.commit_loop(change, progress).await else { return Ok(()) };
         // A fenced writer resumes from the table's positions, which are correct whether or not the
         // commit landed.
-        if progress.is_in_doubt() && error.kind() != ErrorKind::Fenced {
+        if progress.is_commit_state_unknown() && error.kind() != ErrorKind::Fenced {
             return Err(Error::new(ErrorKind::UnknownOutcome, error)
                 .at("the commit may or may not have landed")
                 .with_hint("Its files were kept. Look at the table's snapshots before loading the same rows again."));
@@ -97,11 +97,12 @@ impl Table {
         change: &mut impl Change,
         progress: &mut Progress,
     ) -> Result<()> {
-        let (mut retries, identity) = (Retries::of(self)?, self.identity.clone());
-        let mut turn = identity.turn.lock().await;
+        let mut retries = Retries::for_table(self)?;
+        let shared = self.shared.clone();
+        let mut turn = shared.turn.lock().await;
         let mut prepared = loop {
             let prepared = self.catch_up(change).await;
-            if !retries.waited_out(&prepared).await {
+            if !retries.wait_if_transient(&prepared).await {
                 break prepared?;
             }
         };
@@ -114,7 +115,7 @@ impl Table {
                 // A stream does not wait to verify its commit here. It does so before its next
                 // commit, or when it is idle.
                 Ok(Outcome::Committed(state))
-                    if self.is_patient || self.stands(change, &state).await =>
+                    if self.retries_forever || self.is_still_committed(change, &state).await =>
                 {
                     progress.version = VersionId::of(&state);
                     progress.may_be_rebased = self.may_be_rebased(&base, &state);
@@ -138,13 +139,13 @@ impl Table {
                 }
                 // The manifests that the attempt builds on may have been expired meanwhile.
                 Err(error)
-                    if error.kind() == ErrorKind::NotFound && self.has_moved_on().await? =>
+                    if error.kind() == ErrorKind::NotFound && self.has_newer_version().await? =>
                 {
                     conflict("other writers kept changing the table")
                 }
                 Err(error)
                     if error.retry_after().is_some()
-                        || (error.kind() == ErrorKind::Io && self.is_patient) =>
+                        || (error.kind() == ErrorKind::Io && self.retries_forever) =>
                 {
                     error
                 }
@@ -152,9 +153,9 @@ impl Table {
             };
             self.note_retry(&failure);
             drop(turn);
-            let may_retry = retries.wait(&failure, progress.is_in_doubt()).await;
-            turn = identity.turn.lock().await;
-            match self.look_for(change, progress, &mut retries).await? {
+            let may_retry = retries.wait(&failure, progress.is_commit_state_unknown()).await;
+            turn = shared.turn.lock().await;
+            match self.refresh_and_find_attempt(change, progress, &mut retries).await? {
                 Landed::Yes => {
                     progress.may_be_rebased = self.may_be_rebased(&base, &self.state);
                     if let Err(error) = self.catalog.found_committed(&self.name, &self.state).await
@@ -184,12 +185,15 @@ impl Table {
             return Ok(None);
         }
         self.check_for_forks().await?;
-        let (before, is_alone) = (self.clone(), self.identity.is_alone.load(Ordering::Relaxed));
-        let early = OptionFuture::from(is_alone.then(|| change.attempt(&before)));
+        let before = self.clone();
+        let is_sole_writer = self.shared.is_sole_writer.load(Ordering::Relaxed);
+        let early = OptionFuture::from(is_sole_writer.then(|| change.attempt(&before)));
         let (refreshed, early) = futures::join!(self.refresh(), early);
         refreshed?;
         let is_same = Arc::ptr_eq(before.metadata(), self.metadata());
-        self.identity.is_alone.store(is_same && self.state.read_only.is_none(), Ordering::Relaxed);
+        self.shared
+            .is_sole_writer
+            .store(is_same && self.state.read_only.is_none(), Ordering::Relaxed);
         Ok(early.and_then(Result::ok).filter(|_| is_same))
     }
 
@@ -217,12 +221,12 @@ impl Table {
 
     /// Whether `change`, which is in `state`, is still in the table once all concurrent commits
     /// have ended. If that cannot be checked, the catalog's reply is trusted.
-    async fn stands(&self, change: &mut impl Change, state: &TableState) -> bool {
+    async fn is_still_committed(&self, change: &mut impl Change, state: &TableState) -> bool {
         let mut waits =
             super::backoff(Duration::from_millis(100), MAX_CHECK_WAIT).with_max_times(4).build();
         loop {
             match self.is_in_settled_version(change, state).await {
-                Ok(stands) => return stands,
+                Ok(is_committed) => return is_committed,
                 Err(_) if let Some(wait) = waits.next() => self.context.host().sleep(wait).await,
                 Err(error) => {
                     tracing::warn!(
@@ -249,13 +253,13 @@ impl Table {
         self.catalog.may_rebase() && !landed.directly_follows(base)
     }
 
-    pub(crate) async fn has_moved_on(&self) -> Result<bool> {
+    pub(crate) async fn has_newer_version(&self) -> Result<bool> {
         let mut newest = self.clone();
         newest.refresh_with_retries().await.map(|()| !newest.state.is_same_version(&self.state))
     }
 
     /// Refreshes the table, and returns whether an attempt has landed in the newest version.
-    async fn look_for(
+    async fn refresh_and_find_attempt(
         &mut self,
         change: &mut impl Change,
         progress: &mut Progress,
@@ -267,14 +271,14 @@ impl Table {
                 Err(error) => Err(error),
             };
             match landed {
-                Ok(Landed::Yes) if !self.stands(change, &self.state).await => {}
+                Ok(Landed::Yes) if !self.is_still_committed(change, &self.state).await => {}
                 Ok(landed) => {
                     progress.is_unchecked = !matches!(landed, Landed::Yes | Landed::No);
                     return Ok(landed);
                 }
                 Err(error)
                     if matches!(error.kind(), ErrorKind::Io | ErrorKind::NotFound)
-                        && retries.wait(&error, progress.is_in_doubt()).await =>
+                        && retries.wait(&error, progress.is_commit_state_unknown()).await =>
                 {
                     self.note_retry(&error);
                 }

@@ -18,18 +18,19 @@ pub(crate) struct Attempt {
 /// Returns `table` with its pending schema evolution applied, and an attempt that commits the new
 /// schema.
 pub(super) fn with_new_schema(table: &Table) -> Result<(Table, Attempt)> {
-    let (metadata, mut attempt, mut evolved) =
-        (table.metadata(), Attempt::default(), table.clone());
+    let metadata = table.metadata();
+    let mut attempt = Attempt::default();
+    let mut evolved = table.clone();
     // Another process of the same job has often made the same change first.
     let Some(evolution) =
         table.evolution.as_ref().filter(|e| !covers(metadata.schema(), &e.schema))
     else {
         return Ok((evolved, attempt));
     };
-    let (current_schema_id, last_assigned_field_id) = evolution.base;
+    let base = evolution.base;
     attempt.requirements = vec![
-        TableRequirement::CurrentSchemaIdMatch { current_schema_id },
-        TableRequirement::LastAssignedFieldIdMatch { last_assigned_field_id },
+        TableRequirement::CurrentSchemaIdMatch { current_schema_id: base.schema_id },
+        TableRequirement::LastAssignedFieldIdMatch { last_assigned_field_id: base.last_column_id },
     ];
     if !attempt
         .requirements

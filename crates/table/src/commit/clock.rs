@@ -53,7 +53,8 @@ impl Table {
         if !self.is_dated_in_future() {
             return false;
         }
-        let (now_ms, dated) = (self.context.host().now_ms(), self.metadata().last_updated_ms());
+        let now_ms = self.context.host().now_ms();
+        let dated = self.metadata().last_updated_ms();
         let dated = format_millis(dated);
         if !self.catalog.may_rebase()
             && (self.trusts_clock || self.store_shows_clock_ran_ahead(now_ms).await)
@@ -67,7 +68,7 @@ impl Table {
             self.state.metadata = Arc::new(backdated);
             return true;
         }
-        if !self.identity.has_warned_of_clock.swap(true, Ordering::Relaxed) {
+        if !self.shared.has_warned_of_clock.swap(true, Ordering::Relaxed) {
             self.context.warn(&message![
                 format!("the table is dated {dated}, which is ahead of this machine's clock, and Java engines cannot commit until then; if this clock is right, run "),
                 Remedy::FixTimes,

@@ -12,7 +12,7 @@ use calve_core::{Error, ErrorKind, Result};
 
 use super::{Attempt, Commit};
 use crate::Table;
-use crate::live::Live;
+use crate::live::LiveFiles;
 use crate::write::{GLOBAL_SPEC, PENDING_ORDER};
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub(super) struct Edit {
 }
 
 pub(super) struct Removal {
-    pub live: Arc<Live>,
+    pub live: Arc<LiveFiles>,
     pub ids: HashSet<FileId>,
     /// Whether to merge all small manifests, and not only the manifests that lose a file.
     pub merges_all: bool,
@@ -50,13 +50,13 @@ impl Edit {
             files.retain(|file| file.content != Content::EqualityDeletes);
         }
         check_deletes(table, &files, manifests)?;
-        settle_spec(table, attempt, &mut files)?;
+        assign_global_spec(table, attempt, &mut files)?;
         let added = files.into_iter().map(|file| ManifestEntry::added(snapshot_id, file));
         let mut edit = Self { added: added.collect(), ..Self::default() };
         if let Some(rewrite) = &commit.rewrite {
             rewrite.decide(table, &mut edit, snapshot_id).await?;
             check_deletes(table, edit.added.iter().map(|entry| &entry.file), manifests)?;
-            settle_order(table, attempt, rewrite.order.as_ref(), &mut edit.added)?;
+            assign_sort_order(table, attempt, rewrite.order.as_ref(), &mut edit.added)?;
         } else if let Some(overwrite) = &commit.overwrite {
             overwrite.decide(table, &mut edit).await?;
         }
@@ -141,7 +141,11 @@ fn update(table: &mut Table, attempt: &mut Attempt, update: TableUpdate) -> Resu
 }
 
 /// Assigns global equality deletes to an unpartitioned spec, which is added if the table has none.
-fn settle_spec(table: &mut Table, attempt: &mut Attempt, files: &mut [DataFile]) -> Result<()> {
+fn assign_global_spec(
+    table: &mut Table,
+    attempt: &mut Attempt,
+    files: &mut [DataFile],
+) -> Result<()> {
     let find = |table: &Table| {
         let mut specs = table.metadata().specs();
         specs.find(|spec| spec.fields().is_empty()).map(|spec| spec.spec_id())
@@ -166,7 +170,7 @@ fn settle_spec(table: &mut Table, attempt: &mut Attempt, files: &mut [DataFile])
 
 /// Sets the sort order id of sorted files, and adds that order to the table if it is missing. The
 /// table's default sort order stays as it is.
-fn settle_order(
+fn assign_sort_order(
     table: &mut Table,
     attempt: &mut Attempt,
     order: Option<&SortOrder>,

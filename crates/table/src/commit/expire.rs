@@ -16,7 +16,7 @@ use calve_core::manifest::{FileFormat, ManifestEntry, ManifestFile, Status};
 use calve_core::snapshot::is_ours;
 
 use crate::Table;
-use crate::expire::{Role, Suspects};
+use crate::expire::{DeleteCandidates, FileKind};
 
 /// What is known of the files that expired snapshots removed.
 #[derive(Default)]
@@ -59,18 +59,18 @@ impl Table {
         let continued: HashSet<i64> =
             roots.iter().flat_map(|root| lineage(root, &by_id)).map(|s| s.snapshot_id()).collect();
 
-        let mut suspects = Suspects::default();
-        self.suspect_side_files(&expired, &mut suspects).await?;
+        let mut candidates = DeleteCandidates::default();
+        self.add_side_file_candidates(&expired, &mut candidates).await?;
         if continued.len() == expired.len() {
-            self.sift_removed(&expired, &roots, kept, &mut suspects).await?;
+            self.find_removed_candidates(&expired, &roots, kept, &mut candidates).await?;
         } else {
             // A line of history ends here, as after a rollback. It has files that no snapshot
             // removed.
-            self.suspect_all(&expired, &mut suspects).await?;
+            self.add_all_candidates(&expired, &mut candidates).await?;
             let in_use = move |e: &ManifestEntry| e.is_live() || kept.contains(&e.snapshot_id);
-            self.clear_reachable(&mut suspects, in_use).await?;
+            self.mark_reachable(&mut candidates, in_use).await?;
         }
-        let unused = self.unused(suspects).await?;
+        let unused = self.find_unused(candidates).await?;
         self.files().discard(unused.into_iter().map(|(_, location)| location).collect()).await;
         Ok(())
     }
@@ -78,43 +78,45 @@ impl Table {
     /// Adds the manifests of `expired`, and the files that those snapshots removed, to
     /// `candidates`. Then marks as used the candidates that a kept snapshot has. Each expired
     /// snapshot must be an ancestor of one of `roots`.
-    async fn sift_removed(
+    async fn find_removed_candidates(
         &self,
         expired: &[Arc<Snapshot>],
         roots: &[Arc<Snapshot>],
         kept: Arc<HashSet<i64>>,
-        suspects: &mut Suspects,
+        candidates: &mut DeleteCandidates,
     ) -> Result<()> {
         let by_id: HashMap<_, _> = expired.iter().map(|s| (s.snapshot_id(), s)).collect();
-        let manifests = self.suspect_manifests(expired, suspects).await?;
+        let manifests = self.add_manifest_candidates(expired, candidates).await?;
         let removing = manifests
             .iter()
             .filter(|m| by_id.contains_key(&m.added_snapshot_id) && may_have(m, Status::Deleted));
-        let (removing, mut removed) = (Vec::from_iter(removing.cloned()), Removed::default());
+        let removing = Vec::from_iter(removing.cloned());
+        let mut removed = Removed::default();
         removed.by.extend(removing.iter().map(|manifest| manifest.added_snapshot_id));
         let note = |entry: ManifestEntry| {
             removed.added_at.insert(entry.file_sequence_number);
             removed.has_vectors |= entry.file.format == FileFormat::Puffin;
-            suspects.add(Role::Content, entry.file.path);
+            candidates.add(FileKind::Content, entry.file.path);
         };
         self.for_each_expired_entry(removing, |e| (!e.is_live()).then_some(e), note).await?;
 
         for manifest in manifests.iter().filter(|m| kept.contains(&m.added_snapshot_id)) {
-            suspects.clear(&manifest.path);
+            candidates.mark_used(&manifest.path);
         }
-        let mut witnesses = Vec::new();
+        let mut to_check = Vec::new();
         for root in roots {
             // Find out whether this root descends from every snapshot that removed files, and
             // whether another engine has committed since one of those removals.
-            let (mut removers, mut may_have_added) = (0, !is_ours(root));
+            let mut removers = 0;
+            let mut may_have_added = !is_ours(root);
             for ancestor in lineage(root, &by_id).take_while(|_| !removed.by.is_empty()) {
                 may_have_added |= removers < removed.by.len() && !is_ours(ancestor);
                 removers += usize::from(removed.by.contains(&ancestor.snapshot_id()));
             }
             let is_past_them = removers == removed.by.len();
             let since = removed.by.iter().map(|id| by_id[id].sequence_number()).min();
-            let listed = self.clear_manifests(std::slice::from_ref(root), suspects).await?;
-            witnesses.extend(listed.into_iter().filter(|manifest| {
+            let listed = self.mark_manifests_used(std::slice::from_ref(root), candidates).await?;
+            to_check.extend(listed.into_iter().filter(|manifest| {
                 !is_past_them
                     || (manifest.has_deletes && removed.has_vectors)
                     || (may_have_added && since.is_some_and(|n| manifest.sequence_number >= n))
@@ -129,11 +131,11 @@ impl Table {
         };
         let adders = Vec::from_iter(self.metadata().snapshots().filter(may_be_adder).cloned());
         let ids: HashSet<i64> = adders.iter().map(|snapshot| snapshot.snapshot_id()).collect();
-        let listed = self.clear_manifests(&adders, suspects).await?.into_iter();
-        witnesses.extend(
+        let listed = self.mark_manifests_used(&adders, candidates).await?.into_iter();
+        to_check.extend(
             listed.filter(|m| ids.contains(&m.added_snapshot_id) && may_have(m, Status::Added)),
         );
         let in_use = move |e: &ManifestEntry| e.is_live() || kept.contains(&e.snapshot_id);
-        suspects.clear_entries(self, witnesses, in_use).await
+        candidates.mark_entries_used(self, to_check, in_use).await
     }
 }

@@ -10,7 +10,7 @@ mod attempt;
 mod clock;
 mod edit;
 mod expire;
-mod listing;
+mod manifest_writer;
 mod overwrite;
 mod produce;
 mod receipts;
@@ -32,7 +32,7 @@ use produce::Batch;
 pub(crate) use produce::{BATCH_NUMBER, MAINTAINS, WRITER_ID};
 pub(crate) use receipts::Receipts;
 pub(crate) use retry::{Retries, backoff};
-pub(crate) use rewrite::{Basis, Judge, Purpose, Rewrite, Searched};
+pub(crate) use rewrite::{Basis, Purpose, Rewrite, RewriteValidator, Searched};
 pub(crate) use snapshot::Draft;
 use uuid::Uuid;
 
@@ -120,7 +120,8 @@ impl Table {
     }
 
     pub(crate) async fn commit_as_is(&mut self, commit: Commit) -> Result<Arc<Snapshot>> {
-        let (mut batch, mut progress) = (Batch::new(self, commit), Progress::default());
+        let mut batch = Batch::new(self, commit);
+        let mut progress = Progress::default();
         let result = loop {
             match self.resume(&mut batch, &mut progress).await {
                 Err(_) if batch.follows_lost_commit => match self.restore_lost().await {
@@ -134,7 +135,7 @@ impl Table {
             batch.keep_receipt(self, &progress);
             self.evolution = None;
         }
-        batch.conclude(self, result, &progress).await
+        batch.clean_up(self, result, &progress).await
     }
 
     /// Deletes files that a [`Writer`](crate::Writer) handed over, and that will not be committed.

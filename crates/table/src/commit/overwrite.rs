@@ -119,14 +119,14 @@ impl<'a> Partitions<'a> {
     }
 
     /// Returns the partition that holds all rows of `file`, if the file's own spec shows it.
-    fn of(&self, file: &DataFile) -> Result<Option<Partition>> {
+    fn partition_of(&self, file: &DataFile) -> Result<Option<Partition>> {
         Ok(self.known_values(file)?.into_iter().collect())
     }
 
     /// Whether the rows of `file` are in these partitions. Returns `None` if only some of the rows
     /// may be.
     fn holds(&self, file: &DataFile) -> Result<Option<bool>> {
-        if let Some(partition) = self.of(file)? {
+        if let Some(partition) = self.partition_of(file)? {
             return Ok(Some(self.values.contains(&partition)));
         }
         let known = self.known_values(file)?;
@@ -160,7 +160,8 @@ impl Overwrite {
                 edit.advance.insert(Advance::new(job)).step(OVERWRITE_KEY, stored, Some(next))?;
             }
         }
-        let (live, mut ids) = (table.live().await?, HashSet::new());
+        let live = table.live_files().await?;
+        let mut ids = HashSet::new();
         for file in live.data().map(|entry| &entry.file) {
             let is_replaced =
                 partitions.as_ref().map_or(Ok(Some(true)), |ours| ours.holds(file))?;
@@ -194,7 +195,8 @@ async fn check_unchanged(
         ));
     }
     for snapshot in since.into_iter().filter(|snapshot| !changes_no_rows(snapshot)) {
-        let (id, mut manifests) = (snapshot.snapshot_id(), table.manifests(snapshot).await?);
+        let id = snapshot.snapshot_id();
+        let mut manifests = table.manifests(snapshot).await?;
         manifests.retain(|manifest| manifest.added_snapshot_id == id);
         let files = table.entries(manifests, move |entry| {
             (entry.snapshot_id == id && entry.status != Status::Existing).then_some(entry.file)
@@ -225,9 +227,11 @@ async fn keep_pending(
             calve_core::stored::parse(&bytes, VERSION).map_err(|error| error.at(&path))?
         }
         None => {
-            let (mut seen, mut partitions) = (HashSet::new(), Vec::new());
-            for entry in table.live().await?.data() {
-                let partition = written.of(&entry.file)?.ok_or_else(|| other_spec(&entry.file))?;
+            let mut seen = HashSet::new();
+            let mut partitions = Vec::new();
+            for entry in table.live_files().await?.data() {
+                let partition =
+                    written.partition_of(&entry.file)?.ok_or_else(|| other_spec(&entry.file))?;
                 partitions.extend(seen.insert(partition.clone()).then_some(partition));
             }
             Pending { version: VERSION, spec_id: written.spec_id, partitions }

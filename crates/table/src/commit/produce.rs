@@ -15,7 +15,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::attempt::with_new_schema;
 use super::edit::Edit;
-use super::listing::Listing;
+use super::manifest_writer::ManifestWriter;
 use super::receipts::Receipt;
 use super::{Attempt, Change, Commit, Draft, Landed, Progress, Purpose};
 use crate::Table;
@@ -47,7 +47,7 @@ pub(super) fn find_batch(table: &Table, number: u64) -> Option<&Arc<Snapshot>> {
 }
 
 fn marks(table: &Table, number: u64) -> [(&'static str, String); 2] {
-    [(WRITER_ID, table.identity.writer_id.to_string()), (BATCH_NUMBER, number.to_string())]
+    [(WRITER_ID, table.shared.writer_id.to_string()), (BATCH_NUMBER, number.to_string())]
 }
 
 /// One commit, with the state that lasts across its attempts.
@@ -62,11 +62,11 @@ pub(super) struct Batch {
     is_restored: bool,
     /// Whether the batch must wait until an earlier commit, which the catalog lost, is restored.
     pub follows_lost_commit: bool,
-    listing: Listing,
-    attempts: Vec<Tried>,
+    manifest_writer: ManifestWriter,
+    attempts: Vec<AttemptRecord>,
 }
 
-struct Tried {
+struct AttemptRecord {
     snapshot: Snapshot,
     /// The files written for this commit that the attempt's snapshot refers to.
     uses: HashSet<String>,
@@ -75,7 +75,7 @@ struct Tried {
 
 impl Batch {
     pub fn new(table: &Table, commit: Commit) -> Self {
-        let number = table.identity.batches.fetch_add(1, Ordering::Relaxed) + 1;
+        let number = table.shared.batches.fetch_add(1, Ordering::Relaxed) + 1;
         Self::numbered(table, commit, number)
     }
 
@@ -94,7 +94,7 @@ impl Batch {
             number,
             is_restored: false,
             follows_lost_commit: false,
-            listing: Listing::new(snapshot_id, table.context.uuid()),
+            manifest_writer: ManifestWriter::new(snapshot_id, table.context.uuid()),
             attempts: Vec::new(),
         }
     }
@@ -107,13 +107,13 @@ impl Batch {
     /// compaction repeats the work.
     fn changes_rows(&self) -> bool {
         let purpose = self.commit.rewrite.as_ref().map(|rewrite| &rewrite.purpose);
-        !matches!(purpose, Some(Purpose::Compact { .. } | Purpose::Fold { .. }))
+        !matches!(purpose, Some(Purpose::Compact { .. } | Purpose::ConvertEqualityDeletes { .. }))
     }
 
     /// Remembers the batch, which has landed, in case the catalog loses it.
     pub fn keep_receipt(&self, table: &Table, progress: &Progress) {
         if self.changes_rows() {
-            let sequence_number = self.find(table).map_or(0, |own| own.sequence_number());
+            let sequence_number = self.find(table).map_or(0, |snapshot| snapshot.sequence_number());
             let version = progress.version.clone();
             let receipt = Receipt::new(table, self.number, sequence_number, version, &self.commit);
             let mut receipts = table.receipts();
@@ -125,18 +125,18 @@ impl Batch {
     }
 
     /// Deletes the files that the outcome has left unused, and returns the snapshot that landed.
-    pub async fn conclude(
+    pub async fn clean_up(
         mut self,
         table: &Table,
         outcome: Result<()>,
         progress: &Progress,
     ) -> Result<Arc<Snapshot>> {
-        let mut written = std::mem::take(&mut self.listing.written);
-        let own = self.commit.files.iter().filter(|_| !self.commit.is_borrowed);
-        written.extend(own.map(|file| file.path.clone()));
+        let mut written = std::mem::take(&mut self.manifest_writer.written);
+        let owned_files = self.commit.files.iter().filter(|_| !self.commit.is_borrowed);
+        written.extend(owned_files.map(|file| file.path.clone()));
         written.dedup();
         if let Err(error) = outcome {
-            if !progress.is_in_doubt() {
+            if !progress.is_commit_state_unknown() {
                 table.files().discard(written).await;
             }
             return Err(error);
@@ -182,7 +182,7 @@ impl Batch {
     fn files_to_check<'a>(&'a self, table: &Table, edit: &'a Edit) -> Vec<&'a DataFile> {
         let letters = self.commit.dead_letters.iter().flat_map(|letters| &letters.files);
         let is_due =
-            self.is_old(table) || (!table.is_patient && edit.added.len() <= CHECKS_AT_ONCE);
+            self.is_old(table) || (!table.retries_forever && edit.added.len() <= CHECKS_AT_ONCE);
         edit.added.iter().map(|entry| &entry.file).chain(letters).filter(|_| is_due).collect()
     }
 
@@ -205,7 +205,7 @@ impl Batch {
 
     /// Returns the table property that holds a copy of the `positions` of `snapshot`, which is a
     /// child of the head of `table`.
-    fn copy_of(
+    fn positions_property(
         &self,
         positions: &Positions,
         table: &Table,
@@ -287,19 +287,23 @@ impl Change for Batch {
         let now_ms = table.next_time_ms();
         // Check the positions first, so that a fenced batch reports that and not some other error.
         self.positions(table, &Edit::default(), now_ms)?;
-        let (id, parent, branch, mut kept) =
-            (self.snapshot_id, table.head(), table.branch(), Vec::new());
+        let id = self.snapshot_id;
+        let parent = table.head();
+        let branch = table.branch();
+        let mut kept = Vec::new();
         if let Some(parent) = parent {
             kept = table.manifests(parent).await?;
             kept.retain(ManifestFile::may_have_live_files);
         }
         let edit = Edit::new(&mut evolved, &mut attempt, &self.commit, id, &kept).await?;
-        let (table, metadata, before) = (&evolved, evolved.metadata(), kept.len());
+        let table = &evolved;
+        let metadata = evolved.metadata();
+        let before = kept.len();
         let positions = self.positions(table, &edit, now_ms)?;
         if self.is_old(table) {
-            self.listing.forget_manifests();
+            self.manifest_writer.forget_manifests();
         }
-        let mut manifests = self.listing.manifests(table, &edit, kept).await?;
+        let mut manifests = self.manifest_writer.manifests(table, &edit, kept).await?;
         let mut summary = self.summary(table, &edit, before, &manifests)?;
         let stored = positions.for_summary(metadata, branch)?;
         summary
@@ -308,7 +312,8 @@ impl Change for Batch {
 
         // No file name is used twice: a put that timed out may still land, and would overwrite a
         // newer file of that name.
-        let (number, commit_id) = (self.listing.written.len(), self.listing.commit_id);
+        let number = self.manifest_writer.written.len();
+        let commit_id = self.manifest_writer.commit_id;
         let list = format!("{}/snap-{id}-{number}-{commit_id}.avro", table.folder("metadata"));
         let parent_id = parent.map(|parent| parent.snapshot_id());
         let draft = Draft { id, parent_id, time_ms: now_ms, summary, list: &list };
@@ -316,23 +321,24 @@ impl Change for Batch {
         let files = self.files_to_check(table, &edit).into_iter();
         let checks = Vec::from_iter(files.map(|file| check_stored(table, file.path.clone())));
         let checks = futures::stream::iter(checks).buffer_unordered(CHECKS_AT_ONCE);
-        let store = self.listing.store(table, Some((list.clone(), bytes.clone())));
+        let store = self.manifest_writer.store(table, Some((list.clone(), bytes.clone())));
         let (stored_list, checked) = futures::join!(store, checks.try_collect::<()>());
         stored_list.and(checked)?;
-        if let Ok(mut last) = table.identity.last_list.lock() {
+        if let Ok(mut last) = table.shared.last_list.lock() {
             *last = Some((list.clone(), bytes));
         }
         let created = manifests.into_iter().filter(|manifest| manifest.added_snapshot_id == id);
         let files = edit.added.into_iter().map(|entry| entry.file.path);
         let uses = created.map(|manifest| manifest.path).chain(files).chain([list]).collect();
         let expires = self.due_to_expire(metadata, now_ms)?;
-        let copy = stored.map(|_| self.copy_of(&positions, table, &snapshot)).transpose()?;
+        let copy =
+            stored.map(|_| self.positions_property(&positions, table, &snapshot)).transpose()?;
         attempt.move_head(metadata, branch, snapshot.clone());
         attempt
             .updates
             .extend(copy.map(|copy| TableUpdate::SetProperties { updates: [copy].into() }));
         attempt.expire(metadata, &expires);
-        self.attempts.push(Tried { snapshot, uses, expires });
+        self.attempts.push(AttemptRecord { snapshot, uses, expires });
         Ok(attempt)
     }
 
@@ -343,18 +349,20 @@ impl Change for Batch {
         // An attempt cannot have landed and expired if its sequence number is still free, or
         // belongs to another snapshot. Format v1 has no sequence numbers, so parent ids are
         // compared, and a rollback can make those misleading.
-        let (metadata, head) = (table.metadata(), table.head());
-        let is_settled = |Tried { snapshot, .. }: &Tried| match snapshot.sequence_number() {
-            0 => {
-                let parent = snapshot.parent_snapshot_id();
-                head.map(|head| head.snapshot_id()) == parent
-                    || metadata.ancestors(head).any(|s| s.parent_snapshot_id() == parent)
-            }
-            own => {
-                metadata.next_sequence_number() <= own
-                    || metadata.snapshots().any(|s| s.sequence_number() == own)
-            }
-        };
+        let metadata = table.metadata();
+        let head = table.head();
+        let is_settled =
+            |AttemptRecord { snapshot, .. }: &AttemptRecord| match snapshot.sequence_number() {
+                0 => {
+                    let parent = snapshot.parent_snapshot_id();
+                    head.map(|head| head.snapshot_id()) == parent
+                        || metadata.ancestors(head).any(|s| s.parent_snapshot_id() == parent)
+                }
+                sequence_number => {
+                    metadata.next_sequence_number() <= sequence_number
+                        || metadata.snapshots().any(|s| s.sequence_number() == sequence_number)
+                }
+            };
         let Some(head) = head.filter(|_| !self.attempts.iter().all(is_settled)) else {
             return Ok(Landed::No);
         };

@@ -70,11 +70,13 @@ impl Receipt {
     /// Whether `table`, which lacks this commit's snapshot, provably does not descend from that
     /// snapshot.
     fn is_disproved_by(&self, table: &Table) -> bool {
-        let (metadata, own) = (table.metadata(), self.sequence_number);
-        let is_reused = own > 0
-            && (metadata.next_sequence_number() <= own
-                || metadata.snapshots().any(|other| other.sequence_number() == own));
-        is_reused || self.version.as_ref().is_some_and(|own| own.is_replaced_in(&table.state))
+        let metadata = table.metadata();
+        let sequence_number = self.sequence_number;
+        let is_reused = sequence_number > 0
+            && (metadata.next_sequence_number() <= sequence_number
+                || metadata.snapshots().any(|other| other.sequence_number() == sequence_number));
+        is_reused
+            || self.version.as_ref().is_some_and(|version| version.is_replaced_in(&table.state))
     }
 }
 
@@ -92,7 +94,7 @@ pub(crate) struct Receipts {
 impl Receipts {
     /// Adds `receipt`. If it is for a restored batch, it replaces the lost commit's receipt.
     pub(super) fn keep(&mut self, receipt: Receipt) {
-        if let Some(lost) = self.kept.iter_mut().rfind(|own| own.number == receipt.number) {
+        if let Some(lost) = self.kept.iter_mut().rfind(|kept| kept.number == receipt.number) {
             *lost = receipt;
             return;
         }

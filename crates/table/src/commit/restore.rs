@@ -43,7 +43,7 @@ impl Table {
         if self.receipts().is_empty() {
             return Ok(());
         }
-        let mut newest = Self { is_patient: false, ..self.clone() };
+        let mut newest = Self { retries_forever: false, ..self.clone() };
         let check = async {
             newest.catalog.settle(&newest.name, &newest.state).await?;
             newest.refresh().await
@@ -99,8 +99,8 @@ impl Table {
             self.receipts().remove(lost.number);
             return Ok(());
         }
-        let (mut batch, mut progress) =
-            (Batch::restored(&table, commit, lost.number), Progress::default());
+        let mut batch = Batch::restored(&table, commit, lost.number);
+        let mut progress = Progress::default();
         let result = table.resume(&mut batch, &mut progress).await;
         self.state = table.state.clone();
         if batch.follows_lost_commit {
@@ -113,7 +113,7 @@ impl Table {
                 return Ok(());
             }
         }
-        let snapshot = batch.conclude(&table, result, &progress).await?;
+        let snapshot = batch.clean_up(&table, result, &progress).await?;
         tracing::warn!(
             "the catalog lost a commit that it had accepted, so its files were added again in snapshot {}",
             snapshot.snapshot_id()
@@ -123,6 +123,6 @@ impl Table {
 
     async fn has_any_file_of(&self, commit: &Commit) -> Result<bool> {
         let paths: HashSet<&str> = commit.files.iter().map(|file| file.path.as_str()).collect();
-        Ok(self.live().await?.entries().any(|entry| paths.contains(entry.file.path.as_str())))
+        Ok(self.live_files().await?.entries().any(|entry| paths.contains(entry.file.path.as_str())))
     }
 }

@@ -6,7 +6,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use calve_core::properties::RetryPolicy;
 use calve_core::{Error, ErrorKind, Result, TableMetadata};
 
-use crate::table::LONGEST_PATIENT_WAIT;
+use crate::table::MAX_OUTAGE_WAIT;
 use crate::{Context, Table};
 
 /// The backoff after a conflict grows to at most this many times the first wait. Longer waits would
@@ -18,9 +18,9 @@ const DEFAULT_STATUS_CHECKS: u32 = 3;
 
 const MAX_DOUBLINGS: u32 = 16;
 
-/// An endless backoff that doubles from `first` up to `longest`.
-pub(crate) fn backoff(first: Duration, longest: Duration) -> ExponentialBuilder {
-    ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times()
+/// An endless backoff that doubles from `first` up to `max_delay`.
+pub(crate) fn backoff(first: Duration, max_delay: Duration) -> ExponentialBuilder {
+    ExponentialBuilder::new().with_min_delay(first).with_max_delay(max_delay).without_max_times()
 }
 
 pub(crate) struct Retries {
@@ -43,12 +43,12 @@ impl Retries {
     }
 
     /// Returns the retries for one commit to `table`. A stream retries without limit.
-    pub fn of(table: &Table) -> Result<Self> {
+    pub fn for_table(table: &Table) -> Result<Self> {
         let mut retries = Self::new(&table.context, table.metadata())?;
-        if table.is_patient {
+        if table.retries_forever {
             let policy = &mut retries.policy;
             (policy.retries, policy.status_checks) = (u32::MAX, Some(u32::MAX));
-            policy.max_wait = policy.max_wait.min(LONGEST_PATIENT_WAIT);
+            policy.max_wait = policy.max_wait.min(MAX_OUTAGE_WAIT);
             retries.deadline_ms = i64::MAX;
         }
         Ok(retries)
@@ -56,11 +56,11 @@ impl Retries {
 
     /// Backs off and returns true if the policy allows another try after `failure`.
     /// `is_commit_state_unknown` says that an earlier attempt may have landed.
-    pub async fn wait(&mut self, failure: &Error, is_in_doubt: bool) -> bool {
+    pub async fn wait(&mut self, failure: &Error, is_commit_state_unknown: bool) -> bool {
         let RetryPolicy { retries, status_checks, min_wait, max_wait, .. } = self.policy;
-        let is_outage =
-            failure.retry_after().is_some() && !(is_in_doubt && status_checks.is_some());
-        let (count, limit, longest) = match failure.kind() {
+        let is_outage = failure.retry_after().is_some()
+            && !(is_commit_state_unknown && status_checks.is_some());
+        let (count, limit, max_delay) = match failure.kind() {
             ErrorKind::Conflict => {
                 (&mut self.conflicts, retries, min_wait.saturating_mul(MAX_CONFLICT_WAIT_FACTOR))
             }
@@ -69,20 +69,22 @@ impl Retries {
                 (&mut self.status_checks, status_checks.unwrap_or(DEFAULT_STATUS_CHECKS), max_wait)
             }
         };
-        let (host, asked) = (self.context.host(), failure.retry_after().unwrap_or(Duration::ZERO));
+        let host = self.context.host();
+        let asked = failure.retry_after().unwrap_or(Duration::ZERO);
         let earliest_ms = host.now_ms().saturating_add_unsigned(asked.as_millis() as u64);
         if *count >= limit || earliest_ms >= self.deadline_ms {
             return false;
         }
-        let waits = backoff(min_wait, longest).with_jitter().with_jitter_seed(host.random() as u64);
-        let wait = waits.build().nth(MAX_DOUBLINGS.min(*count) as usize).unwrap_or(longest);
+        let waits =
+            backoff(min_wait, max_delay).with_jitter().with_jitter_seed(host.random() as u64);
+        let wait = waits.build().nth(MAX_DOUBLINGS.min(*count) as usize).unwrap_or(max_delay);
         *count += 1;
         host.sleep(wait.min(max_wait).max(asked)).await;
         true
     }
 
     /// If `result` is a transient outage and the policy allows a retry, backs off and returns true.
-    pub async fn waited_out<T>(&mut self, result: &Result<T>) -> bool {
+    pub async fn wait_if_transient<T>(&mut self, result: &Result<T>) -> bool {
         let Some(outage) = result.as_ref().err().filter(|e| e.retry_after().is_some()) else {
             return false;
         };

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::edit::{Edit, Removal};
 use crate::Table;
-use crate::live::Live;
+use crate::live::LiveFiles;
 
 /// One file group of a rewrite: the new files, and the files that they were made from.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,7 +37,7 @@ pub(crate) enum Purpose {
     Compact { merges_all: bool },
     /// The outputs are position deletes for the inputs. They replace the applied delete files,
     /// except the delete files in `kept`.
-    Fold { kept: HashSet<FileId> },
+    ConvertEqualityDeletes { kept: HashSet<FileId> },
     /// The outputs hold the rows of the inputs, except the rows that the equality deletes in `keys`
     /// match. No data file outside `searched` may hold such a row.
     Upsert { keys: Vec<ManifestEntry>, searched: HashSet<String> },
@@ -60,7 +60,7 @@ impl Searched {
     fn missed<'a>(
         &self,
         metadata: &TableMetadata,
-        live: &'a Live,
+        live: &'a LiveFiles,
         sequence_number: i64,
     ) -> Option<&'a ManifestEntry> {
         let holds_old_rows = |entry: &ManifestEntry| {
@@ -83,15 +83,15 @@ pub(crate) struct Rewrite {
 }
 
 /// A table's live files, indexed for validating rewrites.
-pub(crate) struct Judge<'a> {
+pub(crate) struct RewriteValidator<'a> {
     metadata: &'a TableMetadata,
-    live: &'a Live,
+    live: &'a LiveFiles,
     entries: HashMap<(&'a str, Option<i64>), &'a ManifestEntry>,
     index: DeleteIndex,
 }
 
-impl<'a> Judge<'a> {
-    pub fn new(metadata: &'a TableMetadata, live: &'a Live) -> Self {
+impl<'a> RewriteValidator<'a> {
+    pub fn new(metadata: &'a TableMetadata, live: &'a LiveFiles) -> Self {
         let entries = live.entries().map(|e| ((e.file.path.as_str(), e.file.content_offset), e));
         Self { metadata, live, entries: entries.collect(), index: live.index(metadata) }
     }
@@ -133,16 +133,16 @@ impl<'a> Judge<'a> {
                     unapplied.all(is_later)
                         && !(moves && self.live.deletes().any(|d| is_later(d) && is_scoped(d)))
                 }
-                Purpose::Fold { .. } => {
+                Purpose::ConvertEqualityDeletes { .. } => {
                     let covered: HashSet<&str> =
                         inputs.iter().map(|e| e.file.path.as_str()).collect();
                     let mut others =
                         self.live.data().filter(|e| !covered.contains(e.file.path.as_str()));
-                    let is_folded = |d: &ManifestEntry| {
+                    let is_converted = |d: &ManifestEntry| {
                         d.file.content == Content::EqualityDeletes && is_applied(d)
                     };
                     unapplied.all(is_later)
-                        && !others.any(|e| self.index.applying(e).any(is_folded))
+                        && !others.any(|e| self.index.applying(e).any(is_converted))
                 }
                 Purpose::Upsert { keys, searched } => {
                     let keys = DeleteIndex::new(self.metadata, keys.iter().cloned());
@@ -161,10 +161,12 @@ impl Rewrite {
         edit: &mut Edit,
         snapshot_id: i64,
     ) -> Result<()> {
-        let (metadata, live, mut ids) = (table.metadata(), table.live().await?, HashSet::new());
-        let judge = Judge::new(metadata, &live);
+        let metadata = table.metadata();
+        let live = table.live_files().await?;
+        let mut ids = HashSet::new();
+        let validator = RewriteValidator::new(metadata, &live);
         for basis in &self.parts {
-            if !judge.allows(&self.purpose, basis) {
+            if !validator.allows(&self.purpose, basis) {
                 return Err(Error::new(
                     ErrorKind::Conflict,
                     "another writer changed the files that were being rewritten",
@@ -173,10 +175,10 @@ impl Rewrite {
             let mut outputs = Vec::from_iter(
                 basis.outputs.iter().map(|f| ManifestEntry::added(snapshot_id, f.clone())),
             );
-            let delete = |(path, at): &FileId| &judge.entries[&(path.as_str(), *at)].file;
+            let delete = |(path, at): &FileId| &validator.entries[&(path.as_str(), *at)].file;
             let is_of_one_file = |id: &&FileId| delete(id).only_deletes_from().is_some();
             match &self.purpose {
-                Purpose::Fold { kept } => {
+                Purpose::ConvertEqualityDeletes { kept } => {
                     let is_replaced = |id: &&FileId| {
                         delete(id).content == Content::EqualityDeletes || is_of_one_file(id)
                     };
@@ -184,8 +186,9 @@ impl Rewrite {
                     ids.extend(replaced.filter(|id| !kept.contains(id)).cloned());
                 }
                 Purpose::Rows { removed, searched } => {
-                    let missed =
-                        |own: &Searched| own.missed(metadata, &live, basis.sequence_number);
+                    let missed = |searched: &Searched| {
+                        searched.missed(metadata, &live, basis.sequence_number)
+                    };
                     if let Some(entry) = searched.as_ref().and_then(missed) {
                         let id = entry.snapshot_id;
                         let why =
@@ -206,14 +209,14 @@ impl Rewrite {
         }
         match self.purpose {
             Purpose::Compact { .. } => edit.operation = Some(Operation::Replace),
-            Purpose::Fold { .. } => {
+            Purpose::ConvertEqualityDeletes { .. } => {
                 (edit.operation, edit.marks) = (Some(Operation::Overwrite), vec![FOLDS_DELETES])
             }
             Purpose::Upsert { .. } | Purpose::Rows { .. } if ids.is_empty() => return Ok(()),
             Purpose::Upsert { .. } | Purpose::Rows { .. } => {}
         }
         let merges_all = matches!(self.purpose, Purpose::Compact { merges_all: true });
-        drop(judge);
+        drop(validator);
         edit.removal = Some(Removal { live, ids, merges_all });
         Ok(())
     }

@@ -8,14 +8,14 @@ use calve_core::{Error, ErrorKind, Result};
 use futures::stream::{self, StreamExt, TryStreamExt};
 
 use super::{CompactReport, RewriteResult};
-use crate::commit::{Basis, Judge, Purpose, Rewrite};
+use crate::commit::{Basis, Purpose, Rewrite, RewriteValidator};
 use crate::{Commit, Table};
 
 /// What ran the tasks.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Runner {
     /// A stream's background maintenance, which rewrites only the manifests that lose a file.
-    Upkeep,
+    Maintenance,
     Compaction,
     /// Other processes. A task may have run on a machine with another disk, or so long ago that
     /// its files were removed as orphans.
@@ -49,8 +49,9 @@ impl Table {
         runner: Runner,
         report: &mut CompactReport,
     ) -> Result<Round> {
-        let purpose = Purpose::Compact { merges_all: runner != Runner::Upkeep };
-        let (mut round, mut conflict) = (Round::default(), None);
+        let purpose = Purpose::Compact { merges_all: runner != Runner::Maintenance };
+        let mut round = Round::default();
+        let mut conflict = None;
         if results.iter().any(|result| result.order != results[0].order) {
             return Err(Error::invalid(
                 "the results are sorted in different orders, so they are not of one plan",
@@ -58,20 +59,23 @@ impl Table {
         }
         while !results.is_empty() {
             self.refresh_with_retries().await?;
-            let (live, before, mut taken) = (self.live().await?, results.len(), HashSet::new());
-            let judge = Judge::new(self.metadata(), &live);
-            let judged =
-                Vec::from_iter(results.drain(..).map(|r| (judge.allows(&purpose, &r.basis), r)));
+            let live = self.live_files().await?;
+            let before = results.len();
+            let mut taken = HashSet::new();
+            let validator = RewriteValidator::new(self.metadata(), &live);
+            let validated = Vec::from_iter(
+                results.drain(..).map(|r| (validator.allows(&purpose, &r.basis), r)),
+            );
             if runner == Runner::Others && conflict.is_none() {
-                let allowed = judged.iter().filter(|(is_allowed, _)| *is_allowed);
+                let allowed = validated.iter().filter(|(is_allowed, _)| *is_allowed);
                 let outputs = allowed.flat_map(|(_, result)| &result.basis.outputs);
                 let checks = Vec::from_iter(outputs.map(|file| self.check_stored(file)));
                 stream::iter(checks).buffer_unordered(16).try_collect::<()>().await?;
             }
-            for (is_allowed, result) in judged {
+            for (is_allowed, result) in validated {
                 let inputs = || result.basis.inputs.iter().map(|(path, _)| path);
                 if inputs().any(|path| taken.contains(path))
-                    || result.basis.outputs.iter().any(|f| judge.is_live(&f.path))
+                    || result.basis.outputs.iter().any(|f| validator.is_live(&f.path))
                 {
                     report.repeated_tasks += 1;
                 } else if is_allowed {
@@ -82,7 +86,7 @@ impl Table {
                     round.overtaken.push(result.basis);
                 }
             }
-            drop(judge);
+            drop(validator);
             // If no result was at fault, the conflict has another cause.
             conflict.take().filter(|_| results.len() == before).map_or(Ok(()), Err)?;
             let Some(first) = results.first() else { break };

@@ -11,8 +11,8 @@ use crate::scan::Selection;
 use crate::write::{Target, Upload};
 
 /// A row group with fewer rows and fewer bytes than these would make a file slow to scan.
-const LEAST_ROWS: u64 = 100_000;
-const LEAST_BYTES: u64 = 8 << 20;
+const MIN_ROWS: u64 = 100_000;
+const MIN_BYTES: u64 = 8 << 20;
 
 /// The maximum size of one fetch.
 const PART_BYTES: u64 = 8 << 20;
@@ -28,13 +28,13 @@ pub(super) fn has_large_row_groups(file: &DataFile) -> bool {
     let groups = file.split_offsets.len() as u64;
     file.format == FileFormat::Parquet
         && groups > 0
-        && (file.record_count / groups >= LEAST_ROWS || file.size / groups >= LEAST_BYTES)
+        && (file.record_count / groups >= MIN_ROWS || file.size / groups >= MIN_BYTES)
 }
 
 impl Table {
     /// Removes from `rows` the files that can be copied, and returns a copier for them if there are
     /// any.
-    pub(super) async fn copier(
+    pub(super) async fn take_copyable(
         &self,
         target: &Target,
         task: &RewriteTask,
@@ -50,13 +50,14 @@ impl Table {
         {
             return Ok(None);
         }
-        let (splicer, mut pieces) = (Splicer::new(&target.schema, &target.properties)?, Vec::new());
+        let splicer = Splicer::new(&target.schema, &target.properties)?;
+        let mut pieces = Vec::new();
         for (file, selection) in
             task.inputs.iter().map(|entry| &entry.file).zip(std::mem::take(rows))
         {
             let is_whole = selection.positions.is_empty() && !is_too_large(file, target.file_bytes);
             let piece = if is_whole && has_large_row_groups(file) {
-                self.piece(&splicer, file).await?
+                self.read_piece(&splicer, file).await?
             } else {
                 None
             };
@@ -68,7 +69,7 @@ impl Table {
         Ok((!pieces.is_empty()).then(|| Copier { splicer, pieces, target: target.clone() }))
     }
 
-    async fn piece(&self, splicer: &Splicer, file: &DataFile) -> Result<Option<Piece>> {
+    async fn read_piece(&self, splicer: &Splicer, file: &DataFile) -> Result<Option<Piece>> {
         let tail = |len: u64| self.fetch(&file.path, file.size.saturating_sub(len)..file.size);
         let len = footer_len(&tail(8).await?).map_err(|error| error.at(&file.path))?;
         Ok(splicer.piece(file, &tail(len).await?))
@@ -84,12 +85,12 @@ impl Copier {
         table: &Table,
         mut written: Vec<DataFile>,
     ) -> Result<Vec<DataFile>> {
-        let mut spent = Vec::new();
-        let joined = self.join_all(table, &mut written, &mut spent).await;
+        let mut unused = Vec::new();
+        let joined = self.join_all(table, &mut written, &mut unused).await;
         if joined.is_err() {
-            spent.append(&mut written);
+            unused.append(&mut written);
         }
-        table.discard(spent).await;
+        table.discard(unused).await;
         joined.map(|()| written)
     }
 
@@ -97,14 +98,14 @@ impl Copier {
         &mut self,
         table: &Table,
         outputs: &mut Vec<DataFile>,
-        spent: &mut Vec<DataFile>,
+        unused: &mut Vec<DataFile>,
     ) -> Result<()> {
         let target_bytes = self.target.file_bytes;
         if let Some(last) = outputs.last().filter(|file| is_small(file, target_bytes))
-            && let Some(piece) = table.piece(&self.splicer, last).await?
+            && let Some(piece) = table.read_piece(&self.splicer, last).await?
         {
             self.pieces.push(piece);
-            spent.extend(outputs.pop());
+            unused.extend(outputs.pop());
         }
         let mut left = &self.pieces[..];
         while !left.is_empty() {

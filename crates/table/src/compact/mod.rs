@@ -4,12 +4,12 @@
 //! meanwhile is *overtaken*: it is not committed, and is planned again.
 
 mod commit;
+mod convert_deletes;
 mod copy;
 mod copy_on_write;
-mod fold;
+mod maintenance;
 mod plan;
 mod run;
-mod upkeep;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ use crate::{Commit, Table};
 const COMMIT_EVERY_MS: i64 = 2000;
 
 /// How many rounds in a row may be overtaken with nothing committed.
-const MOST_REDOS: usize = 10;
+const MAX_RETRIES: usize = 10;
 
 /// What to compact, and into what.
 #[derive(Clone, Debug, Default)]
@@ -68,11 +68,11 @@ pub struct CompactReport {
 
 impl CompactReport {
     fn count(&mut self, snapshot: Arc<Snapshot>) {
-        let said = |name| summary_count(&snapshot, name);
-        self.removed_files += said("deleted-data-files");
-        self.added_files += said("added-data-files");
-        self.added_bytes += said("added-files-size");
-        self.removed_delete_files += said("removed-delete-files");
+        let count = |name| summary_count(&snapshot, name);
+        self.removed_files += count("deleted-data-files");
+        self.added_files += count("added-data-files");
+        self.added_bytes += count("added-files-size");
+        self.removed_delete_files += count("removed-delete-files");
         self.snapshot = Some(snapshot);
     }
 }
@@ -82,15 +82,17 @@ impl Table {
     /// files that no longer apply, and merges small manifests. It commits as it goes.
     pub async fn compact(&mut self, options: &CompactOptions) -> Result<CompactReport> {
         self.check_writable()?;
-        let (mut report, mut redos) = (CompactReport::default(), 0);
-        let mut known = HashSet::from_iter(self.live().await?.data().map(|e| e.file.path.clone()));
+        let mut report = CompactReport::default();
+        let mut retries = 0;
+        let mut known =
+            HashSet::from_iter(self.live_files().await?.data().map(|e| e.file.path.clone()));
         let mut tasks = self.plan_rewrites(options, &Choice::All).await?;
         for is_later in std::iter::once(false).chain(std::iter::repeat(true)) {
             let planned: usize = tasks.iter().map(RewriteTask::file_count).sum();
             let Round { committed, overtaken } =
                 self.run_round(tasks, Runner::Compaction, &mut report).await?;
-            redos = if committed.is_some() { 0 } else { redos + 1 };
-            if redos > MOST_REDOS {
+            retries = if committed.is_some() { 0 } else { retries + 1 };
+            if retries > MAX_RETRIES {
                 return Err(Error::new(
                     ErrorKind::Conflict,
                     "other writers kept changing the files that were being compacted",
@@ -131,9 +133,11 @@ impl Table {
         runner: Runner,
         report: &mut CompactReport,
     ) -> Result<Round> {
-        let (mut round, reader, is_halted) =
-            (Round::default(), self.clone(), AtomicBool::new(false));
-        let (host, memory) = (reader.context.host(), reader.context.memory());
+        let mut round = Round::default();
+        let reader = self.clone();
+        let is_halted = AtomicBool::new(false);
+        let host = reader.context.host();
+        let memory = reader.context.memory();
         let at_once = tasks.len().clamp(1, host.parallelism().min(2));
         let worker = reader.with_share(memory / at_once as u64);
         for portion in run::portions(tasks, memory) {
@@ -143,7 +147,8 @@ impl Table {
             }
             let selections = reader.select_rows(&portion).await?;
             let work = portion.iter().zip(selections).map(|(task, rows)| {
-                let (worker, is_halted) = (&worker, &is_halted);
+                let worker = &worker;
+                let is_halted = &is_halted;
                 async move {
                     if is_halted.load(Ordering::Relaxed) {
                         return (task, None);
@@ -152,7 +157,9 @@ impl Table {
                 }
             });
             let mut results = stream::iter(Vec::from_iter(work)).buffer_unordered(at_once).fuse();
-            let (mut finished, mut failure, mut since_ms) = (Vec::new(), None, host.now_ms());
+            let mut finished = Vec::new();
+            let mut failure = None;
+            let mut since_ms = host.now_ms();
             while !results.is_terminated() {
                 match results.next().await {
                     Some((_, Some(Ok(result)))) => finished.push(result),

@@ -12,14 +12,14 @@ use calve_core::{Error, Result, Setting};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{CompactOptions, copy, upkeep};
+use super::{CompactOptions, copy, maintenance};
 use crate::Table;
 
 /// A task reads about this many times the target size, unless it must sort a whole partition.
 const TARGETS_PER_TASK: u64 = 4;
 
 /// The minimum input of a task, so that a small target size still gets tasks worth starting.
-const LEAST_TASK_BYTES: u64 = 64 << 20;
+const MIN_TASK_BYTES: u64 = 64 << 20;
 
 const VERSION: u32 = 1;
 
@@ -102,7 +102,8 @@ pub(super) fn is_too_large(file: &DataFile, target_bytes: u64) -> bool {
 /// Splits `files` into runs of about `bytes`. A short last run joins the run before it.
 fn runs(files: Vec<&ManifestEntry>, bytes: u64) -> Vec<Vec<&ManifestEntry>> {
     let mut left: u64 = files.iter().map(|entry| entry.file.size).sum();
-    let (mut runs, mut size) = (Vec::<Vec<_>>::new(), 0);
+    let mut runs = Vec::<Vec<_>>::new();
+    let mut size = 0;
     for entry in files {
         match runs.last_mut() {
             Some(run) if size < bytes || run.len() < 2 || left < bytes / 2 => run.push(entry),
@@ -131,7 +132,7 @@ impl Table {
     }
 
     pub(super) async fn needs_tidying(&self) -> Result<bool> {
-        let live = self.live().await?;
+        let live = self.live_files().await?;
         let index = live.index(self.metadata());
         let needed: HashSet<_> = live
             .data()
@@ -146,7 +147,8 @@ impl Table {
         options: &CompactOptions,
         choice: &Choice<'_>,
     ) -> Result<Vec<RewriteTask>> {
-        let (metadata, live) = (self.metadata(), self.live().await?);
+        let metadata = self.metadata();
+        let live = self.live_files().await?;
         let target_bytes = options
             .target_bytes
             .map_or_else(|| metadata.properties().target_file_bytes(), Ok)?
@@ -159,15 +161,18 @@ impl Table {
         let order_id = order_id.map(|known| known.order_id as i32);
         let filter =
             options.filter.as_ref().map(|predicate| Filter::bind(predicate, metadata.schema()));
-        let (filter, index) = (filter.transpose()?.unwrap_or_default(), live.index(metadata));
+        let filter = filter.transpose()?.unwrap_or_default();
+        let index = live.index(metadata);
 
         // Files of old partition specs form one group, whose rows may go to any partition.
-        let (mut groups, mut places, mut by_spec) =
-            (Vec::<Vec<_>>::new(), HashMap::new(), HashMap::new());
+        let mut groups = Vec::<Vec<_>>::new();
+        let mut places = HashMap::new();
+        let mut by_spec = HashMap::new();
         let mut all = Vec::from_iter(live.data());
         all.sort_by_key(|entry| entry.sequence_number);
         for entry in all {
-            let (file, spec) = (&entry.file, metadata.spec_by_id(entry.file.spec_id)?);
+            let file = &entry.file;
+            let spec = metadata.spec_by_id(entry.file.spec_id)?;
             let partitions = by_spec.entry(file.spec_id).or_insert_with(|| filter.project(spec));
             let is_chosen =
                 !matches!(choice, Choice::Again { known, .. } if !known.contains(&file.path));
@@ -193,7 +198,7 @@ impl Table {
         for mut files in groups {
             if let Choice::Due = choice {
                 files.retain(|entry| entry.file.spec_id == metadata.spec().spec_id());
-                files = upkeep::due_files(files, &index, target_bytes);
+                files = maintenance::due_files(files, &index, target_bytes);
             } else if files.iter().any(|e| is_stale(e))
                 || files.iter().filter(|e| is_small(&e.file, target_bytes)).count() > 1
             {
@@ -203,11 +208,11 @@ impl Table {
             } else {
                 continue;
             }
-            let task_bytes = target_bytes.saturating_mul(TARGETS_PER_TASK).max(LEAST_TASK_BYTES);
+            let task_bytes = target_bytes.saturating_mul(TARGETS_PER_TASK).max(MIN_TASK_BYTES);
             for run in runs(files, if order.is_some() { u64::MAX } else { task_bytes }) {
                 tasks.push(RewriteTask {
                     order: order.clone(),
-                    ..self.task(&run, &index, target_bytes)?
+                    ..self.new_rewrite_task(&run, &index, target_bytes)?
                 });
             }
         }
@@ -215,7 +220,7 @@ impl Table {
     }
 
     /// Builds the task that rewrites `inputs`, which are live at the head of the branch.
-    pub(crate) fn task(
+    pub(crate) fn new_rewrite_task(
         &self,
         inputs: &[&ManifestEntry],
         index: &DeleteIndex,
@@ -233,11 +238,11 @@ impl Table {
             }
             entry
         };
-        let own =
+        let in_current_spec =
             inputs.first().filter(|entry| entry.file.spec_id == self.metadata().spec().spec_id());
         Ok(RewriteTask {
             origin: self.origin(),
-            partition: own
+            partition: in_current_spec
                 .map(|entry| partition_label(self.metadata(), &entry.file))
                 .transpose()?
                 .unwrap_or_default(),

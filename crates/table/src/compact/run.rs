@@ -27,15 +27,16 @@ pub struct RewriteResult {
 
 /// Splits `tasks` into portions whose deleted positions, at one bit per row, fit in `memory`.
 pub(super) fn portions(tasks: Vec<RewriteTask>, memory: u64) -> Vec<Vec<RewriteTask>> {
-    let (mut portions, mut rows) = (Vec::<Vec<_>>::new(), 0);
+    let mut portions = Vec::<Vec<_>>::new();
+    let mut rows = 0;
     for task in tasks {
-        let own: u64 = task.inputs.iter().map(|entry| entry.file.record_count).sum();
-        rows += own;
+        let task_rows: u64 = task.inputs.iter().map(|entry| entry.file.record_count).sum();
+        rows += task_rows;
         match portions.last_mut() {
             Some(portion) if rows <= memory / 2 => portion.push(task),
             _ => {
                 portions.push(vec![task]);
-                rows = own;
+                rows = task_rows;
             }
         }
     }
@@ -93,16 +94,16 @@ impl Table {
         if task.inputs.iter().any(|entry| entry.file.first_row_id.is_some()) {
             target.schema = Arc::new(with_lineage(&target.schema)?);
         }
-        let copier = self.copier(&target, task, &mut rows).await?;
+        let copier = self.take_copyable(&target, task, &mut rows).await?;
         rows.retain(|rows| rows.positions.len() < rows.file.record_count);
         // A handle that retries forever stores each file in one request, and so would end each file
         // after its first row group.
-        let hasty = Self { is_patient: false, ..self.clone() };
-        let mut writer = Writer::new(&hasty, target.clone())?;
-        let written = self.pump(&target, rows, &mut writer).await;
+        let multipart = Self { retries_forever: false, ..self.clone() };
+        let mut writer = Writer::new(&multipart, target.clone())?;
+        let written = self.copy_rows(&target, rows, &mut writer).await;
         writer.abort().await;
         let outputs = match copier {
-            Some(copier) => copier.finish(&hasty, written?).await?,
+            Some(copier) => copier.finish(&multipart, written?).await?,
             None => written?,
         };
         Ok(RewriteResult {
@@ -112,7 +113,7 @@ impl Table {
         })
     }
 
-    async fn pump(
+    async fn copy_rows(
         &self,
         target: &Target,
         rows: Vec<Selection>,

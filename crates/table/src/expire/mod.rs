@@ -5,10 +5,10 @@
 //! is killed leaves its journal to the next run. A journal never causes a deletion by itself: it
 //! only names candidates for deletion.
 
+mod candidates;
 mod orphans;
 mod purge;
 mod reach;
-mod suspects;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,10 +16,10 @@ use std::sync::Arc;
 use calve_core::expire::{Expiry, Limits};
 use calve_core::manifest::ManifestEntry;
 use calve_core::{Error, ErrorKind, Result, TableMetadata};
+pub(crate) use candidates::{DeleteCandidates, FileKind};
 use futures::{StreamExt, TryStreamExt};
 pub use orphans::{ORPHAN_AGE, SAFE_ORPHAN_AGE};
 pub(crate) use reach::SIDE_FOLDER;
-pub(crate) use suspects::{Role, Suspects};
 
 use crate::Table;
 use crate::commit::{Attempt, Change, Landed};
@@ -51,7 +51,8 @@ struct Expiring {
 
 impl Change for Expiring {
     async fn attempt(&mut self, table: &Table) -> Result<Attempt> {
-        let (metadata, mut attempt) = (table.metadata(), Attempt::default());
+        let metadata = table.metadata();
+        let mut attempt = Attempt::default();
         table.check_deletable()?;
         self.expiry = Expiry::plan(metadata, self.limits, table.context.host().now_ms())?;
         metadata.refs().keys().for_each(|name| attempt.require_unmoved(metadata, name));
@@ -68,7 +69,8 @@ impl Change for Expiring {
     }
 
     async fn landed(&self, table: &Table) -> Result<Landed> {
-        let (metadata, Expiry { refs, snapshots, .. }) = (table.metadata(), &self.expiry);
+        let metadata = table.metadata();
+        let Expiry { refs, snapshots, .. } = &self.expiry;
         let is_done = refs.iter().all(|name| !metadata.refs().contains_key(name))
             && snapshots.iter().all(|id| metadata.snapshot(*id).is_none());
         Ok(if is_done { Landed::Yes } else { Landed::No })
@@ -91,13 +93,13 @@ impl Table {
         }
         // The journals are read before the table is refreshed, so that no journal holds a snapshot
         // that is merely newer than the loaded table.
-        let (journals, mut earlier) = self.journals().await?;
+        let (journals, mut earlier) = self.read_journals().await?;
         earlier.append(&mut expiring.unsaved);
         self.refresh().await?;
         self.check_deletable()?;
-        let unused = self.left_by(earlier).await?;
-        for some in unused.chunk_by(|a, b| a.0 == b.0) {
-            self.delete_all(some.iter().map(|(_, location)| location.clone()).collect()).await?;
+        let unused = self.find_unreachable(earlier).await?;
+        for chunk in unused.chunk_by(|a, b| a.0 == b.0) {
+            self.delete_all(chunk.iter().map(|(_, location)| location.clone()).collect()).await?;
         }
         self.delete_all(journals).await?;
         Ok(report(expiring.expiry, unused))
@@ -106,13 +108,14 @@ impl Table {
     /// Returns what [`expire`](Self::expire) would remove. Nothing is changed.
     pub async fn plan_expiry(&self, limits: Limits) -> Result<ExpireReport> {
         self.check_deletable()?;
-        let ((_, mut earlier), mut after) = (self.journals().await?, self.clone());
+        let (_, mut earlier) = self.read_journals().await?;
+        let mut after = self.clone();
         after.refresh().await?;
         let before = after.metadata().clone();
         let expiry = Expiry::plan(&before, limits, self.context.host().now_ms())?;
         after.state.metadata = Arc::new(before.updated(&expiry.updates(&before)?, None, 0)?);
         earlier.push(before);
-        Ok(report(expiry, after.left_by(earlier).await?))
+        Ok(report(expiry, after.find_unreachable(earlier).await?))
     }
 
     /// Warns that no file was deleted after an expiry that may have been rebased. A catalog that
@@ -145,7 +148,7 @@ impl Table {
     }
 
     /// Returns the locations of this table's journals, and the metadata versions in them.
-    async fn journals(&self) -> Result<(Vec<String>, Vec<Arc<TableMetadata>>)> {
+    async fn read_journals(&self) -> Result<(Vec<String>, Vec<Arc<TableMetadata>>)> {
         let (mut locations, mut versions) = (Vec::new(), Vec::new());
         let listed = self.files().list_all(&self.journal_folder()).await?.into_iter();
         for (location, _) in listed.filter(|(location, _)| location.ends_with(".json.gz")) {
@@ -164,37 +167,48 @@ impl Table {
     }
 
     /// Returns the files that are reachable from the `earlier` versions, and not from this version.
-    async fn left_by(&self, earlier: Vec<Arc<TableMetadata>>) -> Result<Vec<(Role, String)>> {
+    async fn find_unreachable(
+        &self,
+        earlier: Vec<Arc<TableMetadata>>,
+    ) -> Result<Vec<(FileKind, String)>> {
         let mut seen: HashSet<i64> = self.metadata().snapshots().map(|s| s.snapshot_id()).collect();
-        let (mut suspects, mut expired) = (Suspects::default(), Vec::new());
+        let mut candidates = DeleteCandidates::default();
+        let mut expired = Vec::new();
         for metadata in earlier {
             let gone = metadata.snapshots().filter(|snapshot| seen.insert(snapshot.snapshot_id()));
-            let (gone, mut then) = (Vec::from_iter(gone.cloned()), self.clone());
-            metadata.statistics_files()?.into_iter().for_each(|f| suspects.add(Role::Content, f));
+            let gone = Vec::from_iter(gone.cloned());
+            let mut then = self.clone();
+            metadata
+                .statistics_files()?
+                .into_iter()
+                .for_each(|f| candidates.add(FileKind::Content, f));
             then.state.metadata = metadata;
-            then.suspect_all(&gone, &mut suspects).await?;
+            then.add_all_candidates(&gone, &mut candidates).await?;
             expired.extend(gone);
         }
         if expired.is_empty() {
             return Ok(Vec::new());
         }
-        self.suspect_side_files(&expired, &mut suspects).await?;
-        self.clear_reachable(&mut suspects, ManifestEntry::is_live).await?;
-        self.unused(suspects).await
+        self.add_side_file_candidates(&expired, &mut candidates).await?;
+        self.mark_reachable(&mut candidates, ManifestEntry::is_live).await?;
+        self.find_unused(candidates).await
     }
 
     /// Returns the candidates that are certainly not in use.
-    pub(crate) async fn unused(&self, suspects: Suspects) -> Result<Vec<(Role, String)>> {
-        let verdict = suspects.verdict(self.files()).await?;
-        if let [(suspect, used), ..] = &verdict.unsure[..] {
-            let count = verdict.unsure.len();
-            tracing::warn!("kept {count} files that may be in use: {suspect:?} may be {used:?}");
+    pub(crate) async fn find_unused(
+        &self,
+        candidates: DeleteCandidates,
+    ) -> Result<Vec<(FileKind, String)>> {
+        let classified = candidates.classify(self.files()).await?;
+        if let [(candidate, used), ..] = &classified.ambiguous[..] {
+            let count = classified.ambiguous.len();
+            tracing::warn!("kept {count} files that may be in use: {candidate:?} may be {used:?}");
         }
-        Ok(verdict.unused)
+        Ok(classified.unused)
     }
 }
 
-fn report(expiry: Expiry, unused: Vec<(Role, String)>) -> ExpireReport {
+fn report(expiry: Expiry, unused: Vec<(FileKind, String)>) -> ExpireReport {
     let files = unused.into_iter().map(|(_, location)| location).collect();
     ExpireReport { refs: expiry.refs, snapshots: expiry.snapshots, files }
 }

@@ -12,9 +12,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 
 use super::reach::SIDE_FOLDER;
-use super::{Role, Suspects};
+use super::{DeleteCandidates, FileKind};
 use crate::Table;
-use crate::catalog::{STUB_LIFE_MS, number_of};
+use crate::catalog::{STUB_LIFE_MS, hadoop_version};
 
 /// The default age at which an unreferenced file counts as an orphan.
 pub const ORPHAN_AGE: Duration = Duration::from_secs(3 * 86_400);
@@ -24,7 +24,7 @@ pub const ORPHAN_AGE: Duration = Duration::from_secs(3 * 86_400);
 pub const SAFE_ORPHAN_AGE: Duration = Duration::from_secs(86_400);
 
 /// How long a table is watched for a stream that was not stopped.
-const WATCH: Duration = Duration::from_secs(2);
+const WRITER_WATCH_TIME: Duration = Duration::from_secs(2);
 
 const HINT: &str = "version-hint.text";
 
@@ -39,8 +39,8 @@ fn is_hidden(path: &str) -> bool {
     path.split('/').any(|part| part.starts_with(['.', '_']) && !part.contains('='))
 }
 
-fn refusal(suspect: &str, used: &str) -> Error {
-    Error::unsupported(format!("{suspect} may be the same file as {used}, which the table uses"))
+fn refusal(candidate: &str, used: &str) -> Error {
+    Error::unsupported(format!("{candidate} may be the same file as {used}, which the table uses"))
         .with_hint("Nothing was deleted. If they are two files, delete the first by hand.")
 }
 
@@ -51,7 +51,7 @@ impl Table {
         let before = self.metadata().last_updated_ms();
         let orphans = self.find_orphans(older_than).await?;
         if older_than < SAFE_ORPHAN_AGE && !orphans.is_empty() {
-            self.context.host().sleep(WATCH).await;
+            self.context.host().sleep(WRITER_WATCH_TIME).await;
             self.refresh().await?;
             if self.metadata().last_updated_ms() != before {
                 let message = "a writer is running, and files this young may be its own";
@@ -61,7 +61,7 @@ impl Table {
             }
         }
         let (versions, others): (Vec<_>, Vec<_>) =
-            orphans.iter().cloned().partition(|location| number_of(location).is_some());
+            orphans.iter().cloned().partition(|location| hadoop_version(location).is_some());
         self.delete_all(others).await?;
         // Numbered metadata files go one at a time, oldest first: a gap in the numbers could let a
         // stalled writer fork the table.
@@ -78,10 +78,11 @@ impl Table {
         self.check_deletable()?;
         let now_ms = self.context.host().now_ms();
         let age_ms = |meta: &ObjectMeta| (now_ms - meta.last_modified.timestamp_millis()).max(0);
-        let listing = self.own_files().await?;
+        let listing = self.list_table_files().await?;
         self.refresh().await?;
         self.check_deletable()?;
-        let (metadata, mut suspects) = (self.metadata(), Suspects::default());
+        let metadata = self.metadata();
+        let mut candidates = DeleteCandidates::default();
         let side_folder = format!("{}/{SIDE_FOLDER}", metadata.location());
         let old = listing.iter().filter(|(_, meta)| age_ms(meta) as u128 >= older_than.as_millis());
         let (mut side, others): (Vec<_>, Vec<_>) =
@@ -92,27 +93,27 @@ impl Table {
         let may_be_pending =
             |location: &str| self.holds_dead_letters() && is_inside(location, &self.folder("data"));
         for location in side.into_iter().chain(others).filter(|l| !may_be_pending(l)) {
-            suspects.add(Role::Content, location);
+            candidates.add(FileKind::Content, location);
         }
         let log = metadata.metadata_log().iter().map(|entry| entry.metadata_file.as_str());
         let known = HashSet::from_iter(log.chain(self.metadata_location()));
-        known.iter().for_each(|location: &&str| suspects.clear(location));
-        self.clear_reachable(&mut suspects, ManifestEntry::is_live).await?;
-        let verdict = suspects.verdict(self.files()).await?;
-        if let [(suspect, used), ..] = &verdict.unsure[..] {
-            return Err(refusal(suspect, used));
+        known.iter().for_each(|location: &&str| candidates.mark_used(location));
+        self.mark_reachable(&mut candidates, ManifestEntry::is_live).await?;
+        let classified = candidates.classify(self.files()).await?;
+        if let [(candidate, used), ..] = &classified.ambiguous[..] {
+            return Err(refusal(candidate, used));
         }
-        let unused: HashSet<String> = verdict.unused.into_iter().map(|(_, file)| file).collect();
+        let unused: HashSet<String> = classified.unused.into_iter().map(|(_, file)| file).collect();
         check_links(&listing, &unused)?;
         if !unused.is_empty() {
-            self.check_alone(&listing, &known).await?;
+            self.check_folder_not_shared(&listing, &known).await?;
         }
 
         // Numbered metadata files are taken oldest first, and only while they are older than
         // `STUB_LIFE_MS`, whatever `older_than` is.
         let (mut versions, others): (Vec<_>, Vec<_>) =
-            listing.iter().partition(|(location, _)| number_of(location).is_some());
-        versions.sort_by_key(|(location, _)| number_of(location));
+            listing.iter().partition(|(location, _)| hadoop_version(location).is_some());
+        versions.sort_by_key(|(location, _)| hadoop_version(location));
         let versions = versions.into_iter().take_while(|(location, meta)| {
             unused.contains(location) && age_ms(meta) > STUB_LIFE_MS
         });
@@ -123,17 +124,21 @@ impl Table {
     /// Fails if another table has metadata files in this table's folder. That happens when a
     /// catalog renames a table and then creates a new table with the old name. The `known` files
     /// belong to this table, and are not read.
-    async fn check_alone(&self, listing: &Listing, known: &HashSet<&str>) -> Result<()> {
+    async fn check_folder_not_shared(
+        &self,
+        listing: &Listing,
+        known: &HashSet<&str>,
+    ) -> Result<()> {
         let others = listing.iter().filter(|(location, meta)| {
             meta.size > 0
                 && location.contains(".metadata.json")
                 && !known.contains(location.as_str())
         });
-        let check = |(location, _): &(String, ObjectMeta)| self.check_own_version(location.clone());
+        let check = |(location, _): &(String, ObjectMeta)| self.check_same_table(location.clone());
         stream::iter(Vec::from_iter(others.map(check))).buffer_unordered(8).try_collect().await
     }
 
-    async fn check_own_version(&self, location: String) -> Result<()> {
+    async fn check_same_table(&self, location: String) -> Result<()> {
         let version = match self.files().get(&location).await {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             other => TableMetadata::from_bytes(&other?),
@@ -151,20 +156,21 @@ impl Table {
 
     /// Lists the files in the folders that the table writes to, except the files of tables nested
     /// there. A folder outside the table's location may be shared, and is left out.
-    async fn own_files(&self) -> Result<Listing> {
+    async fn list_table_files(&self) -> Result<Listing> {
         let root = self.metadata().location();
         let standard = ["data", "metadata", SIDE_FOLDER].map(|name| format!("{root}/{name}"));
-        let own_metadata = [standard[1].clone(), self.folder("metadata")];
+        let metadata_folders = [standard[1].clone(), self.folder("metadata")];
         let mut folders = [&standard[..], &[self.folder("data"), self.folder("metadata")]].concat();
         folders.sort();
         folders.dedup();
-        let (mut listing, mut nested, mut within) =
-            (Listing::new(), HashSet::new(), HashMap::new());
+        let mut listing = Listing::new();
+        let mut nested = HashSet::new();
+        let mut within = HashMap::new();
         for folder in folders.iter().filter(|folder| is_inside(folder, root)) {
             for (location, meta) in self.files().list_all(folder).await? {
                 let (parent, name) = location.rsplit_once('/').unwrap_or_default();
                 let marks_a_table = name == HINT || name.contains(".metadata.json");
-                if marks_a_table && own_metadata.iter().all(|own| own != parent) {
+                if marks_a_table && metadata_folders.iter().all(|folder| folder != parent) {
                     nested.insert(parent.strip_suffix("/metadata").unwrap_or(parent).to_owned());
                 }
                 let is_own = *within
@@ -184,16 +190,17 @@ impl Table {
 
 /// Fails if an unused file has the same ETag, size and time as a file that stays, as a link does.
 fn check_links(listing: &Listing, unused: &HashSet<String>) -> Result<()> {
-    let (mut suspects, mut others) = (Vec::new(), HashMap::new());
+    let mut candidates = Vec::new();
+    let mut others = HashMap::new();
     for (location, meta) in listing.iter().filter(|(_, meta)| meta.e_tag.is_some() && meta.size > 0)
     {
         let identity = (&meta.e_tag, meta.size, meta.last_modified);
         if unused.contains(location) {
-            suspects.push((identity, location));
+            candidates.push((identity, location));
         } else {
             others.insert(identity, location);
         }
     }
-    let link = suspects.iter().find_map(|(identity, file)| Some((file, others.get(identity)?)));
-    link.map_or(Ok(()), |(suspect, used)| Err(refusal(suspect, used)))
+    let link = candidates.iter().find_map(|(identity, file)| Some((file, others.get(identity)?)));
+    link.map_or(Ok(()), |(candidate, used)| Err(refusal(candidate, used)))
 }

@@ -3,7 +3,7 @@
 use calve_core::Result;
 
 use super::SIDE_FOLDER;
-use super::suspects::Suspects;
+use super::candidates::DeleteCandidates;
 use crate::Table;
 
 impl Table {
@@ -18,16 +18,19 @@ impl Table {
 
     async fn all_files(&self) -> Result<Vec<String>> {
         self.check_deletable()?;
-        let (metadata, mut suspects) = (self.metadata(), Suspects::default());
-        self.suspect_all(&Vec::from_iter(metadata.snapshots().cloned()), &mut suspects).await?;
+        let metadata = self.metadata();
+        let mut candidates = DeleteCandidates::default();
+        self.add_all_candidates(&Vec::from_iter(metadata.snapshots().cloned()), &mut candidates)
+            .await?;
         let mut all =
-            Vec::from_iter(self.unused(suspects).await?.into_iter().map(|(_, file)| file));
-        let own = self.files().list_all(&format!("{}/{SIDE_FOLDER}", metadata.location())).await?;
+            Vec::from_iter(self.find_unused(candidates).await?.into_iter().map(|(_, file)| file));
+        let side_files =
+            self.files().list_all(&format!("{}/{SIDE_FOLDER}", metadata.location())).await?;
         // After a rename, a new table of the old name shares this folder.
-        let own = Vec::from_iter(own.into_iter().map(|(file, _)| file));
-        let mut others = own.clone();
+        let side_files = Vec::from_iter(side_files.into_iter().map(|(file, _)| file));
+        let mut others = side_files.clone();
         self.retain_unnamed(&mut others)?;
-        all.extend(own.into_iter().filter(|file| !others.contains(file)));
+        all.extend(side_files.into_iter().filter(|file| !others.contains(file)));
         all.extend(metadata.statistics_files()?);
         all.extend(metadata.metadata_log().iter().map(|entry| entry.metadata_file.clone()));
         all.extend(self.metadata_location().map(str::to_owned));

@@ -11,7 +11,7 @@ use calve_core::{ErrorKind, Result, TableMetadata};
 use futures::StreamExt;
 use futures::future::try_join_all;
 
-use super::suspects::{Role, Suspects};
+use super::candidates::{DeleteCandidates, FileKind};
 use crate::Table;
 
 /// How many manifest lists are fetched at once.
@@ -22,7 +22,7 @@ pub(crate) const SIDE_FOLDER: &str = "_calve";
 
 /// Treats a missing or corrupt file as empty. A file of an expired snapshot may be gone already.
 /// The files that a corrupt file named are left as orphans.
-fn or_nothing<T>(read: Result<Vec<T>>) -> Result<Vec<T>> {
+fn empty_if_gone<T>(read: Result<Vec<T>>) -> Result<Vec<T>> {
     match read {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Corrupt) => {
             Ok(Vec::new())
@@ -62,12 +62,13 @@ impl Table {
     }
 
     /// Adds to `candidates` the side files that only the positions of `expired` name.
-    pub(crate) async fn suspect_side_files(
+    pub(crate) async fn add_side_file_candidates(
         &self,
         expired: &[Arc<Snapshot>],
-        suspects: &mut Suspects,
+        candidates: &mut DeleteCandidates,
     ) -> Result<()> {
-        let (metadata, words) = (self.metadata(), words(expired.iter())?);
+        let metadata = self.metadata();
+        let words = words(expired.iter())?;
         if words.is_empty() {
             return Ok(());
         }
@@ -76,26 +77,26 @@ impl Table {
         let mut named = Vec::from_iter(listed.into_iter().map(|(location, _)| location));
         named.retain(|location| is_named(&words, metadata, location));
         self.retain_unnamed(&mut named)?;
-        named.into_iter().for_each(|location| suspects.add(Role::Content, location));
+        named.into_iter().for_each(|location| candidates.add(FileKind::Content, location));
         Ok(())
     }
 
     /// Adds the manifest lists and the manifests of `expired` to `candidates`. Returns the
     /// manifests.
-    pub(crate) async fn suspect_manifests(
+    pub(crate) async fn add_manifest_candidates(
         &self,
         expired: &[Arc<Snapshot>],
-        suspects: &mut Suspects,
+        candidates: &mut DeleteCandidates,
     ) -> Result<Vec<ManifestFile>> {
         let mut manifests = BTreeMap::new();
-        for some in expired.chunks(LISTS_AT_ONCE) {
-            let read = async |at: usize| or_nothing(self.manifests(&some[at]).await);
-            let lists = try_join_all(Vec::from_iter((0..some.len()).map(read))).await?;
+        for chunk in expired.chunks(LISTS_AT_ONCE) {
+            let read = async |at: usize| empty_if_gone(self.manifests(&chunk[at]).await);
+            let lists = try_join_all(Vec::from_iter((0..chunk.len()).map(read))).await?;
             manifests.extend(lists.into_iter().flatten().map(|m| (m.path.clone(), m)));
         }
         let lists = expired.iter().map(|s| s.manifest_list()).filter(|list| !list.is_empty());
-        lists.for_each(|list| suspects.add(Role::List, list.to_owned()));
-        manifests.keys().for_each(|path| suspects.add(Role::Manifest, path.clone()));
+        lists.for_each(|list| candidates.add(FileKind::List, list.to_owned()));
+        manifests.keys().for_each(|path| candidates.add(FileKind::Manifest, path.clone()));
         Ok(manifests.into_values().collect())
     }
 
@@ -109,36 +110,36 @@ impl Table {
         let read = |manifest| self.entries(vec![manifest], keep);
         let mut all = futures::stream::iter(manifests).map(read).buffered(LISTS_AT_ONCE);
         while let Some(entries) = all.next().await {
-            or_nothing(entries)?.into_iter().for_each(&mut visit);
+            empty_if_gone(entries)?.into_iter().for_each(&mut visit);
         }
         Ok(())
     }
 
     /// Adds to `candidates` every file that the `expired` snapshots have or had.
-    pub(crate) async fn suspect_all(
+    pub(crate) async fn add_all_candidates(
         &self,
         expired: &[Arc<Snapshot>],
-        suspects: &mut Suspects,
+        candidates: &mut DeleteCandidates,
     ) -> Result<()> {
-        let manifests = self.suspect_manifests(expired, suspects).await?;
-        let add = |path| suspects.add(Role::Content, path);
+        let manifests = self.add_manifest_candidates(expired, candidates).await?;
+        let add = |path| candidates.add(FileKind::Content, path);
         self.for_each_expired_entry(manifests, |entry| Some(entry.file.path), add).await
     }
 
     /// Marks the manifest lists and the manifests of `snapshots` as used. Returns the manifests.
-    pub(crate) async fn clear_manifests(
+    pub(crate) async fn mark_manifests_used(
         &self,
         snapshots: &[Arc<Snapshot>],
-        suspects: &mut Suspects,
+        candidates: &mut DeleteCandidates,
     ) -> Result<Vec<ManifestFile>> {
         let mut manifests = BTreeMap::new();
-        for some in snapshots.chunks(LISTS_AT_ONCE) {
+        for chunk in snapshots.chunks(LISTS_AT_ONCE) {
             let lists =
-                try_join_all(Vec::from_iter(some.iter().map(|s| self.manifests(s)))).await?;
+                try_join_all(Vec::from_iter(chunk.iter().map(|s| self.manifests(s)))).await?;
             manifests.extend(lists.into_iter().flatten().map(|m| (m.path.clone(), m)));
         }
-        snapshots.iter().for_each(|snapshot| suspects.clear(snapshot.manifest_list()));
-        manifests.keys().for_each(|path| suspects.clear(path));
+        snapshots.iter().for_each(|snapshot| candidates.mark_used(snapshot.manifest_list()));
+        manifests.keys().for_each(|path| candidates.mark_used(path));
         Ok(manifests.into_values().collect())
     }
 
@@ -147,28 +148,30 @@ impl Table {
     /// A running stream may expire the snapshots that are being read. Then the walk continues in
     /// the newer version, and skips the snapshots already read. A file that is missing for any
     /// other reason is an error.
-    pub(crate) async fn clear_reachable(
+    pub(crate) async fn mark_reachable(
         &self,
-        suspects: &mut Suspects,
+        candidates: &mut DeleteCandidates,
         in_use: impl Fn(&ManifestEntry) -> bool + Clone + Send + Sync + 'static,
     ) -> Result<()> {
-        let (mut table, mut done) = (self.clone(), HashSet::new());
+        let mut table = self.clone();
+        let mut done = HashSet::new();
         loop {
             let metadata = table.metadata().clone();
-            metadata.statistics_files()?.iter().for_each(|path| suspects.clear(path));
+            metadata.statistics_files()?.iter().for_each(|path| candidates.mark_used(path));
             let left = metadata.snapshots().rev().filter(|s| !done.contains(&s.snapshot_id()));
-            let (left, mut outcome) = (Vec::from_iter(left.cloned()), Ok(()));
-            for some in left.chunks(LISTS_AT_ONCE) {
-                outcome = match table.clear_manifests(some, suspects).await {
+            let left = Vec::from_iter(left.cloned());
+            let mut outcome = Ok(());
+            for chunk in left.chunks(LISTS_AT_ONCE) {
+                outcome = match table.mark_manifests_used(chunk, candidates).await {
                     Ok(manifests) => {
-                        suspects.clear_entries(&table, manifests, in_use.clone()).await
+                        candidates.mark_entries_used(&table, manifests, in_use.clone()).await
                     }
                     Err(error) => Err(error),
                 };
                 if outcome.is_err() {
                     break;
                 }
-                done.extend(some.iter().map(|snapshot| snapshot.snapshot_id()));
+                done.extend(chunk.iter().map(|snapshot| snapshot.snapshot_id()));
             }
             if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
                 return outcome;

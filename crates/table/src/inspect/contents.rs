@@ -93,13 +93,13 @@ impl Contents {
     /// The numbers of the delete files that apply to a data file, or of the data files that a
     /// delete file applies to.
     pub fn related(&self, number: usize) -> Result<Vec<usize>> {
-        let own = &self.entry(number)?.file;
+        let file = &self.entry(number)?.file;
         let applying =
             foldhash::HashSet::from_iter(self.deletes_of(number)?.iter().map(|d| d.id()));
-        let is_related = |other: &ManifestEntry| match (own.content, other.file.content) {
+        let is_related = |other: &ManifestEntry| match (file.content, other.file.content) {
             (Content::Data, Content::Data) => false,
             (Content::Data, _) => applying.contains(&other.file.id()),
-            (_, Content::Data) => self.deletes.applying(other).any(|d| d.file.path == own.path),
+            (_, Content::Data) => self.deletes.applying(other).any(|d| d.file.path == file.path),
             _ => false,
         };
         Ok((0..self.entries.len()).filter(|at| is_related(&self.entries[*at])).collect())

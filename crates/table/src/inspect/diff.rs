@@ -10,7 +10,7 @@ use calve_core::syntax::format_type;
 use calve_core::{Result, TableMetadata};
 use serde::{Deserialize, Serialize};
 
-use super::files::{bare, describe_file, manifests_at};
+use super::files::{describe_file, manifests_at, strip_metrics};
 use super::{FileInfo, SnapshotId};
 use crate::{At, Table};
 
@@ -102,14 +102,16 @@ pub async fn diff(table: &Table, from: Option<&At>, to: &At) -> Result<Differenc
     };
     let new_manifests = manifests_at(table, to).await?;
     let mut damage = Vec::new();
-    let old =
-        table.readable_entries(unshared(&old_manifests, &new_manifests), bare, &mut damage).await;
-    let new =
-        table.readable_entries(unshared(&new_manifests, &old_manifests), bare, &mut damage).await;
+    let old = table
+        .readable_entries(unshared(&old_manifests, &new_manifests), strip_metrics, &mut damage)
+        .await;
+    let new = table
+        .readable_entries(unshared(&new_manifests, &old_manifests), strip_metrics, &mut damage)
+        .await;
     let only = |ours: &[ManifestEntry], theirs: &[ManifestEntry]| -> Result<Vec<FileInfo>> {
         let theirs = HashSet::<_>::from_iter(theirs.iter().map(|entry| entry.file.id()));
-        let own = ours.iter().filter(|entry| !theirs.contains(&entry.file.id()));
-        own.map(|entry| describe_file(table.metadata(), &schema, entry)).collect()
+        let unshared = ours.iter().filter(|entry| !theirs.contains(&entry.file.id()));
+        unshared.map(|entry| describe_file(table.metadata(), &schema, entry)).collect()
     };
     let (added_files, removed_files) = (only(&new, &old)?, only(&old, &new)?);
     let mut partitions = BTreeMap::<_, PartitionChange>::new();
@@ -137,8 +139,8 @@ pub async fn diff(table: &Table, from: Option<&At>, to: &At) -> Result<Differenc
 /// Returns the manifests in `ours` that are not in `theirs`, oldest first.
 fn unshared(ours: &[ManifestFile], theirs: &[ManifestFile]) -> Vec<ManifestFile> {
     let shared = HashSet::<_>::from_iter(theirs.iter().map(|manifest| &manifest.path));
-    let own = ours.iter().rev().filter(|manifest| !shared.contains(&manifest.path));
-    own.cloned().collect()
+    let unshared = ours.iter().rev().filter(|manifest| !shared.contains(&manifest.path));
+    unshared.cloned().collect()
 }
 
 /// A name and a description for each field id or property key.
@@ -169,10 +171,14 @@ fn columns(schema: &Schema) -> Described<i32> {
 /// Returns the table properties that a snapshot was committed with. For the head of a branch,
 /// returns the current properties.
 async fn properties_at(table: &Table, at: &At) -> Result<Option<Described<String>>> {
-    let (current, describe) = (table.metadata(), |metadata: &TableMetadata| {
-        let own = metadata.properties().iter().filter(|(key, _)| !key.starts_with(POSITIONS_KEY));
-        own.map(|(key, value)| (key.to_owned(), (key.to_owned(), value.to_owned()))).collect()
-    });
+    let current = table.metadata();
+    let describe = |metadata: &TableMetadata| {
+        let properties =
+            metadata.properties().iter().filter(|(key, _)| !key.starts_with(POSITIONS_KEY));
+        properties
+            .map(|(key, value)| (key.to_owned(), (key.to_owned(), value.to_owned())))
+            .collect()
+    };
     let is_now = match at {
         At::Ref(name) => current.refs().get(name).is_some_and(|head| head.is_branch()),
         other => matches!(other, At::Current),

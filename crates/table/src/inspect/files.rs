@@ -138,7 +138,7 @@ pub(super) async fn manifests_at(table: &Table, at: &At) -> Result<Vec<ManifestF
 }
 
 /// `entry` without its metrics, if it is live.
-pub(super) fn bare(mut entry: ManifestEntry) -> Option<ManifestEntry> {
+pub(super) fn strip_metrics(mut entry: ManifestEntry) -> Option<ManifestEntry> {
     entry.file.metrics = Metrics::default();
     entry.is_live().then_some(entry)
 }
@@ -148,7 +148,7 @@ pub(super) async fn live_files(
     table: &Table,
     manifests: Vec<ManifestFile>,
 ) -> Result<Vec<DataFile>> {
-    table.entries(manifests, |entry| Some(bare(entry)?.file)).await
+    table.entries(manifests, |entry| Some(strip_metrics(entry)?.file)).await
 }
 
 pub(super) fn describe_manifest(metadata: &TableMetadata, manifest: &ManifestFile) -> ManifestInfo {
@@ -251,8 +251,8 @@ pub(super) fn describe_file(
 
 fn columns(metrics: &Metrics, schema: &Schema) -> BTreeMap<String, ColumnInfo> {
     let column = |id| {
-        let (name, ty) =
-            (schema.name_by_field_id(id)?, schema.field_by_id(id)?.field_type.as_primitive_type()?);
+        let name = schema.name_by_field_id(id)?;
+        let ty = schema.field_by_id(id)?.field_type.as_primitive_type()?;
         let found = Some(metrics.column(id)).filter(|found| *found != Default::default())?;
         let bound = |bytes: Option<Vec<u8>>| {
             Some(format_value(&calve_core::Value::from_bytes(&bytes?, ty)?, ty))

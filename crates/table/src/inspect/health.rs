@@ -73,14 +73,16 @@ pub enum Repair {
 
 /// What is wrong with the table and its main branch. A healthy table has no findings.
 pub async fn health(table: &Table) -> Result<Vec<Finding>> {
-    let (metadata, now_ms) = (table.metadata(), table.context.host().now_ms());
+    let metadata = table.metadata();
+    let now_ms = table.context.host().now_ms();
     let manifests = manifests_at(table, &At::Current).await?;
     let files = live_files(table, manifests.clone()).await?;
     let compact = table.writer().is_ok().then_some(Repair::Compact);
     let may_expire = table.check_deletable().is_ok();
     let bytes = metadata.to_bytes(false)?.len();
     let is_large = bytes > METADATA_BYTES;
-    let shrink = if is_large && may_expire { shrinking(metadata, bytes, now_ms)? } else { None };
+    let shrink =
+        if is_large && may_expire { snapshots_to_keep(metadata, bytes, now_ms)? } else { None };
     let checks = [
         (Check::SmallFiles, small_files(metadata, &files)?, compact),
         (Check::DeleteLoad, delete_load(&files), compact),
@@ -142,7 +144,7 @@ fn overdue(metadata: &TableMetadata, now_ms: i64) -> Result<Option<String>> {
 }
 
 /// A number of snapshots to keep that would make the metadata small enough, if there is one.
-fn shrinking(metadata: &TableMetadata, bytes: usize, now_ms: i64) -> Result<Option<usize>> {
+fn snapshots_to_keep(metadata: &TableMetadata, bytes: usize, now_ms: i64) -> Result<Option<usize>> {
     let each = bytes / metadata.snapshots().count().max(1);
     for keep in [(METADATA_BYTES / 2 / each.max(1)).max(1), 1] {
         let mut limits = Limits::default();

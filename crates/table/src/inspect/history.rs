@@ -140,7 +140,8 @@ pub fn refs(table: &Table) -> Vec<RefInfo> {
 pub fn schemas(table: &Table) -> Vec<SchemaInfo> {
     let metadata = table.metadata();
     let describe = |schema: &Schema| {
-        let (schema_id, fields) = (schema.schema_id(), schema.as_struct().fields());
+        let schema_id = schema.schema_id();
+        let fields = schema.as_struct().fields();
         let unsupported = metadata.unsupported_columns(schema_id).iter();
         let columns = std::iter::once(format_schema(schema))
             .chain(unsupported.map(|(name, ty)| format!("{name} {ty}")));

@@ -47,7 +47,7 @@ fn may_remove(snapshot: &Snapshot) -> bool {
 }
 
 /// The snapshots that must be read, oldest first.
-fn witnesses(table: &Table) -> Vec<Arc<Snapshot>> {
+fn snapshots_to_read(table: &Table) -> Vec<Arc<Snapshot>> {
     let metadata = table.metadata();
     let parents =
         HashSet::<i64>::from_iter(metadata.snapshots().flat_map(|s| s.parent_snapshot_id()));
@@ -64,14 +64,16 @@ fn witnesses(table: &Table) -> Vec<Arc<Snapshot>> {
 
 /// The history of the file whose location is `path`, or ends in a slash and `path`.
 pub async fn file_history(table: &Table, path: &str) -> Result<FileHistory> {
-    let (witnesses, path) = (witnesses(table), Arc::<str>::from(path));
-    let reads = Vec::from_iter(witnesses.iter().map(|snapshot| table.manifests(snapshot)));
+    let snapshots_to_read = snapshots_to_read(table);
+    let path = Arc::<str>::from(path);
+    let reads = Vec::from_iter(snapshots_to_read.iter().map(|snapshot| table.manifests(snapshot)));
     let mut lists = futures::stream::iter(reads).buffered(CONCURRENCY);
-    let (mut read, mut holders) =
-        (HashMap::<String, Option<Vec<ManifestEntry>>>::new(), HashSet::new());
+    let mut read = HashMap::<String, Option<Vec<ManifestEntry>>>::new();
+    let mut holders = HashSet::new();
     let mut history = FileHistory::default();
-    for snapshot in &witnesses {
-        let (id, listed) = (snapshot.snapshot_id(), lists.next().await.unwrap_or(Ok(Vec::new())));
+    for snapshot in &snapshots_to_read {
+        let id = snapshot.snapshot_id();
+        let listed = lists.next().await.unwrap_or(Ok(Vec::new()));
         let is_listed = listed.is_ok();
         let manifests = or_damage(listed, &mut history.damage);
         let search = |manifest: &calve_core::manifest::ManifestFile| {

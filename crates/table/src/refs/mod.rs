@@ -50,18 +50,20 @@ pub struct RefRetention {
 }
 
 impl RefRetention {
-    fn over(&self, name: &str, old: &SnapshotRetention) -> Result<SnapshotRetention> {
+    fn apply_to(&self, name: &str, old: &SnapshotRetention) -> Result<SnapshotRetention> {
         let millis = |age: Duration| i64::try_from(age.as_millis()).unwrap_or(i64::MAX);
-        let least = self.min_snapshots.map(|count| i32::try_from(count).unwrap_or(i32::MAX));
-        let (snapshot_ms, ref_ms) = (self.max_snapshot_age.map(millis), self.max_age.map(millis));
-        if [least.map(i64::from), snapshot_ms, ref_ms].contains(&Some(0)) {
+        let min_snapshots =
+            self.min_snapshots.map(|count| i32::try_from(count).unwrap_or(i32::MAX));
+        let snapshot_ms = self.max_snapshot_age.map(millis);
+        let ref_ms = self.max_age.map(millis);
+        if [min_snapshots.map(i64::from), snapshot_ms, ref_ms].contains(&Some(0)) {
             return Err(Error::invalid("the retention of a ref cannot be zero"));
         }
         if name == MAIN_BRANCH && ref_ms.is_some() {
             return Err(Error::invalid("the main branch never expires, so it has no age limit"));
         }
         match *old {
-            SnapshotRetention::Tag { .. } if least.is_some() || snapshot_ms.is_some() => {
+            SnapshotRetention::Tag { .. } if min_snapshots.is_some() || snapshot_ms.is_some() => {
                 Err(Error::invalid("a tag keeps its one snapshot, and no history"))
             }
             SnapshotRetention::Tag { max_ref_age_ms } => {
@@ -72,7 +74,7 @@ impl RefRetention {
                 max_snapshot_age_ms,
                 max_ref_age_ms,
             } => Ok(SnapshotRetention::branch(
-                least.or(min_snapshots_to_keep),
+                min_snapshots.or(min_snapshots_to_keep),
                 snapshot_ms.or(max_snapshot_age_ms),
                 ref_ms.or(max_ref_age_ms),
             )),
@@ -96,7 +98,7 @@ impl Table {
             RefKind::Branch => SnapshotRetention::branch(None, None, None),
             RefKind::Tag => SnapshotRetention::Tag { max_ref_age_ms: None },
         };
-        let retention = retention.over(name, &unset)?;
+        let retention = retention.apply_to(name, &unset)?;
         self.change_ref(name, |table| {
             if let Some(taken) = table.metadata().refs().get(name).map(RefKind::of) {
                 let message = format!("the table already has a {taken} {name:?}");
@@ -117,7 +119,7 @@ impl Table {
         retention: &RefRetention,
     ) -> Result<()> {
         self.change_ref(name, |table| {
-            let retention = retention.over(name, &table.existing(kind, name)?.retention)?;
+            let retention = retention.apply_to(name, &table.find_ref(kind, name)?.retention)?;
             Ok(Some(SnapshotReference::new(table.snapshot_at(at)?.snapshot_id(), retention)))
         })
         .await
@@ -130,7 +132,7 @@ impl Table {
         name: &str,
         retention: &RefRetention,
     ) -> Result<()> {
-        self.existing(kind, name)?;
+        self.find_ref(kind, name)?;
         self.replace_ref(kind, name, &At::Ref(name.to_owned()), retention).await
     }
 
@@ -139,7 +141,7 @@ impl Table {
         if name == MAIN_BRANCH {
             return Err(Error::invalid("the main branch cannot be dropped"));
         }
-        self.change_ref(name, |table| table.existing(kind, name).map(|_| None)).await
+        self.change_ref(name, |table| table.find_ref(kind, name).map(|_| None)).await
     }
 
     /// Moves `branch` to the ref `to`, which must descend from the branch's head. A branch that
@@ -149,13 +151,13 @@ impl Table {
             return Err(Error::invalid("a branch needs a name"));
         }
         self.change_ref(branch, |table| {
-            let (metadata, id) =
-                (table.metadata(), table.snapshot_at(&At::Ref(to.to_owned()))?.snapshot_id());
+            let metadata = table.metadata();
+            let id = table.snapshot_at(&At::Ref(to.to_owned()))?.snapshot_id();
             if !metadata.refs().contains_key(branch) {
                 let unset = SnapshotRetention::branch(None, None, None);
                 return Ok(Some(SnapshotReference::new(id, unset)));
             }
-            let old = table.existing(RefKind::Branch, branch)?;
+            let old = table.find_ref(RefKind::Branch, branch)?;
             if !is_ancestor(metadata, old.snapshot_id, id) {
                 let message =
                     format!("the head of {branch:?} is not in the kept history of {to:?}");
@@ -170,11 +172,13 @@ impl Table {
         .await
     }
 
-    fn existing(&self, kind: RefKind, name: &str) -> Result<&SnapshotReference> {
+    fn find_ref(&self, kind: RefKind, name: &str) -> Result<&SnapshotReference> {
         let missing = |message: String| Err(Error::new(ErrorKind::NotFound, message));
         match self.metadata().refs().get(name).map(|found| (found, RefKind::of(found))) {
-            Some((found, its)) if its == kind => Ok(found),
-            Some((_, its)) => missing(format!("{name:?} is a {its}, and not a {kind}")),
+            Some((found, found_kind)) if found_kind == kind => Ok(found),
+            Some((_, found_kind)) => {
+                missing(format!("{name:?} is a {found_kind}, and not a {kind}"))
+            }
             None => missing(format!("the table has no {kind} {name:?}")),
         }
     }

@@ -37,8 +37,9 @@ impl Table {
     /// Job positions are rolled back too, so jobs load their records again, unless `keep_positions`
     /// is set.
     pub async fn roll_back(&mut self, to: &At, keep_positions: bool) -> Result<Arc<Snapshot>> {
-        let (metadata, branch) = (self.metadata(), self.branch());
-        self.existing(RefKind::Branch, branch)?;
+        let metadata = self.metadata();
+        let branch = self.branch();
+        self.find_ref(RefKind::Branch, branch)?;
         let target = match to {
             // Only the main branch has a snapshot log.
             At::Time(time_ms) if branch != MAIN_BRANCH => {
@@ -72,8 +73,9 @@ impl Table {
 
 impl Rollback {
     /// Writes a child snapshot of the target, with the target's files and with `positions`.
-    async fn child(&mut self, table: &Table, positions: &Positions) -> Result<Snapshot> {
-        let (metadata, id) = (table.metadata(), self.snapshot_id);
+    async fn write_child(&mut self, table: &Table, positions: &Positions) -> Result<Snapshot> {
+        let metadata = table.metadata();
+        let id = self.snapshot_id;
         let mut manifests = table.manifests(&self.target).await?;
         manifests.retain(ManifestFile::may_have_live_files);
         let mut summary =
@@ -83,7 +85,8 @@ impl Rollback {
         let stored = positions.for_summary(metadata, table.branch())?;
         facts.extend(stored.map(|json| (POSITIONS_KEY.to_owned(), json)));
         let list = format!("{}/snap-{id}-{}.avro", table.folder("metadata"), table.context.uuid());
-        let (parent_id, time_ms) = (Some(self.target.snapshot_id()), table.next_time_ms());
+        let parent_id = Some(self.target.snapshot_id());
+        let time_ms = table.next_time_ms();
         let draft = Draft { id, parent_id, time_ms, summary, list: &list };
         let (snapshot, bytes) = draft.finish(table, &mut manifests)?;
         self.lists.push(list.clone());
@@ -94,15 +97,17 @@ impl Rollback {
 
 impl Change for Rollback {
     async fn attempt(&mut self, table: &Table) -> Result<Attempt> {
-        let (metadata, branch, id) = (table.metadata(), table.branch(), self.target.snapshot_id());
-        let head = table.existing(RefKind::Branch, branch)?;
+        let metadata = table.metadata();
+        let branch = table.branch();
+        let id = self.target.snapshot_id();
+        let head = table.find_ref(RefKind::Branch, branch)?;
         if !is_ancestor(metadata, id, head.snapshot_id) {
             let message = format!("snapshot {id} is not in the kept history of branch {branch:?}");
             return Err(Error::new(ErrorKind::Conflict, message)
                 .with_advice(message![Remedy::ReplaceBranch, " moves a branch to any snapshot."]));
         }
-        let (now, then) =
-            (Positions::of(metadata, branch)?, Positions::at(metadata, &self.target)?);
+        let now = Positions::of(metadata, branch)?;
+        let then = Positions::at(metadata, &self.target)?;
         let mut kept = then.clone();
         // A dead-letter table never takes a batch again, because the batch's files may have expired
         // by then.
@@ -115,7 +120,7 @@ impl Change for Rollback {
             return Ok(attempt);
         }
         kept.adopt_dead_letters(&now);
-        let snapshot = self.child(table, &kept).await?;
+        let snapshot = self.write_child(table, &kept).await?;
         let copy = kept.for_property(&snapshot, branch, now.rolled_back(metadata, branch))?;
         let mut attempt = Attempt::default();
         attempt.move_head(metadata, branch, snapshot);

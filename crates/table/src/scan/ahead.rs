@@ -19,7 +19,8 @@ where
     T: Send + 'static,
     F: Future<Output = BoxStream<'static, Result<T>>> + Unpin,
 {
-    let (mut parts, mut waiting) = (parts.fuse(), VecDeque::<MaybeDone<F>>::new());
+    let mut parts = parts.fuse();
+    let mut waiting = VecDeque::<MaybeDone<F>>::new();
     let mut current = stream::empty().boxed().fuse();
     stream::poll_fn(move |cx| {
         loop {

@@ -32,7 +32,8 @@ pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// Transforms each batch of one file, given the position of the batch's first row. It runs on the
 /// host's threads, in any order. Results with no rows are left out.
-pub(super) type Shape = Box<dyn Fn(u64, RecordBatch) -> Result<Option<RecordBatch>> + Send + Sync>;
+pub(super) type BatchTransform =
+    Box<dyn Fn(u64, RecordBatch) -> Result<Option<RecordBatch>> + Send + Sync>;
 
 /// A read of some columns from a series of files.
 pub(super) struct Blocks {
@@ -52,7 +53,7 @@ pub(super) struct Blocks {
 struct OpenFile {
     path: String,
     reader: FileReader,
-    shape: Shape,
+    transform: BatchTransform,
     tail: Tail,
 }
 
@@ -119,7 +120,7 @@ pub fn undecodable_file() -> Option<String> {
 
 /// Turns a panic in `job` into an error. A decoder can panic on damaged pages, and a host need not
 /// survive a job that panics.
-fn guarded<T>(path: String, job: impl FnOnce() -> Result<T>) -> impl FnOnce() -> Result<T> {
+fn catch_panics<T>(path: String, job: impl FnOnce() -> Result<T>) -> impl FnOnce() -> Result<T> {
     || {
         #[cfg(panic = "abort")]
         DECODING.set(Some(path.clone()));
@@ -163,13 +164,15 @@ impl Blocks {
         Self { slice_bytes: 0, is_inline: true, ..self }
     }
 
-    pub fn read(self, files: BoxStream<'static, Result<(DataFile, Shape)>>) -> Batches {
-        let (ahead, blocks) = (self.ahead, Arc::new(self));
-        let (opening, context) = (blocks.clone(), &blocks.table.context);
+    pub fn read(self, files: BoxStream<'static, Result<(DataFile, BatchTransform)>>) -> Batches {
+        let ahead = self.ahead;
+        let blocks = Arc::new(self);
+        let opening = blocks.clone();
+        let context = &blocks.table.context;
         let fetched = context.pool().share(context.memory() / 2);
         let pages = context.pool().share(blocks.limits.page_bytes);
         let opened = files
-            .map_ok(move |(file, shape)| opening.clone().open(file, shape))
+            .map_ok(move |(file, transform)| opening.clone().open(file, transform))
             .try_buffered(if ahead == 1 { 1 } else { FOOTERS_AHEAD })
             .map_ok(|blocks| stream::iter(blocks.into_iter().map(Ok)))
             .try_flatten();
@@ -177,7 +180,7 @@ impl Blocks {
             let blocks = blocks.clone();
             let first = async move { Ok((blocks.start(block?).await?, blocks)) };
             let all = first.map(|first| match first {
-                Ok((slice, blocks)) => blocks.rest(slice),
+                Ok((slice, blocks)) => blocks.stream_block(slice),
                 Err(error) => stream::iter([Err(error)]).boxed(),
             });
             all.boxed()
@@ -188,7 +191,7 @@ impl Blocks {
     async fn open(
         self: Arc<Self>,
         file: DataFile,
-        shape: Shape,
+        transform: BatchTransform,
     ) -> Result<Vec<(Arc<OpenFile>, usize)>> {
         let file = Arc::new(file);
         let (mut reader, tail) = match self.read_tail(&file).await {
@@ -197,13 +200,14 @@ impl Blocks {
             }
             other => other?,
         };
-        let (blocks, path) = (reader.blocks(&self.filter), file.path.clone());
+        let blocks = reader.blocks(&self.filter);
+        let path = file.path.clone();
         let footers = reader.footer_ranges();
         if !footers.is_empty() && !blocks.is_empty() {
             let bytes = self.table.with_retries(|| self.table.files().get_ranges(&path, &footers));
             reader.add_footers(bytes.await?).map_err(|error| error.at(&path))?;
         }
-        let open = Arc::new(OpenFile { path, reader, shape, tail });
+        let open = Arc::new(OpenFile { path, reader, transform, tail });
         Ok(blocks.into_iter().map(|block| (open.clone(), block)).collect())
     }
 
@@ -233,14 +237,14 @@ impl Blocks {
             let tail = self.table.fetch(&file.path, start..file.size).await?;
             let (bytes, entry, projection) = (tail.clone(), file.clone(), self.projection.clone());
             let open = move || FileReader::open(bytes, &entry, &projection);
-            let mut opened = self.table.context.run(guarded(file.path.clone(), open)).await?;
+            let mut opened = self.table.context.run(catch_panics(file.path.clone(), open)).await?;
             len = loop {
                 match opened {
                     Opened::NeedsTail(more) => break more,
                     Opened::Ready(reader) => return Ok((reader, (start, tail))),
                     Opened::Scanning(scan) => {
                         let bytes = self.table.fetch(&file.path, scan.range()).await?;
-                        let resume = guarded(file.path.clone(), move || scan.resume(&bytes));
+                        let resume = catch_panics(file.path.clone(), move || scan.resume(&bytes));
                         opened = self.table.context.run(resume).await?;
                     }
                 }
@@ -264,11 +268,11 @@ impl Blocks {
         let reader = reader.map_err(|error| error.at(&file.path))?;
         let _memory = [fetched, turn.reserve(reader.page_bytes()).await];
         let position = file.reader.positions(block).start;
-        Ok(self.slice(Rest { file, reader, position, needs: Vec::new(), _memory }))
+        Ok(self.start_slice(Rest { file, reader, position, needs: Vec::new(), _memory }))
     }
 
     /// Starts on the next slice of a block, after fetching what the block needs for it.
-    fn slice(self: &Arc<Self>, mut rest: Rest) -> Slice {
+    fn start_slice(self: &Arc<Self>, mut rest: Rest) -> Slice {
         let (sender, batches) = mpsc::unbounded();
         if rest.needs.is_empty() {
             return Slice { batches, job: self.decode(rest, sender) };
@@ -288,10 +292,10 @@ impl Blocks {
         mut rest: Rest,
         sender: mpsc::UnboundedSender<RecordBatch>,
     ) -> BoxFuture<'static, Result<Option<Rest>>> {
-        let most = self.slice_bytes;
-        let job = guarded(rest.file.path.clone(), move || {
+        let max_bytes = self.slice_bytes;
+        let job = catch_panics(rest.file.path.clone(), move || {
             let mut bytes = 0;
-            while bytes <= most && !sender.is_closed() {
+            while bytes <= max_bytes && !sender.is_closed() {
                 let batch = match rest.reader.step()? {
                     Step::Rows(batch) => batch,
                     Step::Needs(needs) => return Ok(Some(Rest { needs, ..rest })),
@@ -299,7 +303,9 @@ impl Blocks {
                 };
                 let first = rest.position;
                 rest.position += batch.num_rows() as u64;
-                if let Some(batch) = (rest.file.shape)(first, batch)?.filter(|b| b.num_rows() > 0) {
+                if let Some(batch) =
+                    (rest.file.transform)(first, batch)?.filter(|b| b.num_rows() > 0)
+                {
                     bytes += batch.get_array_memory_size();
                     let _ = sender.unbounded_send(batch);
                 }
@@ -314,7 +320,7 @@ impl Blocks {
 
     /// Streams the batches of a block, from its first slice on. Each slice is decoded while the
     /// caller consumes the rest of the previous slice.
-    fn rest(self: Arc<Self>, first: Slice) -> Batches {
+    fn stream_block(self: Arc<Self>, first: Slice) -> Batches {
         let step = move |slice: Option<Slice>| {
             let blocks = self.clone();
             async move {
@@ -327,7 +333,7 @@ impl Blocks {
                         return Ok(Some((one.map(Ok), Some(Slice { batches, job }))));
                     }
                 };
-                let next = more.map(|rest| blocks.slice(rest));
+                let next = more.map(|rest| blocks.start_slice(rest));
                 Ok(Some((batches.right_stream().map(Ok), next)))
             }
         };

@@ -33,9 +33,16 @@ struct Record<'a> {
 fn records(mut piece: &[u8]) -> impl Iterator<Item = Record<'_>> {
     std::iter::from_fn(move || {
         let len = piece.try_get_u32_le().ok()? as usize;
-        let (file, position) = (piece.get_u32_le() as usize, piece.get_u64_le());
+        let file = piece.get_u32_le() as usize;
+        let position = piece.get_u64_le();
         Some(Record { key: piece.split_off(..len)?, file, position })
     })
+}
+
+/// The data sequence number of each file, indexed by the number that its records carry.
+pub(super) struct SequenceNumbers {
+    pub delete_files: Vec<i64>,
+    pub data_files: Vec<i64>,
 }
 
 /// The keys of one side of the join: the delete files or the data files.
@@ -92,13 +99,11 @@ impl Buckets {
 
     /// Calls `found` with the data file and the position of each row in one bucket of `rows` that a
     /// later delete in `self` matches. Both sides must have been [flushed](Self::flush).
-    /// `deleted_at` holds the sequence numbers of the delete files, and `written_at` those of the
-    /// data files.
     pub fn match_bucket(
         &self,
         rows: &Self,
         bucket: usize,
-        [deleted_at, written_at]: &[Vec<i64>; 2],
+        SequenceNumbers { delete_files, data_files }: &SequenceNumbers,
         memory: usize,
         mut found: impl FnMut(&[(usize, u64)]),
     ) -> Result<()> {
@@ -109,12 +114,13 @@ impl Buckets {
             let mut keys = EncodedKeys::default();
             while let Some(place) = pieces.next_if(|_| keys.memory_with(0) <= memory) {
                 let piece = self.spill.read(place)?;
-                records(&piece).for_each(|record| keys.insert(record.key, deleted_at[record.file]));
+                records(&piece)
+                    .for_each(|record| keys.insert(record.key, delete_files[record.file]));
             }
             for place in &rows.written[bucket] {
                 let piece = rows.spill.read(place)?;
                 let deleted = records(&piece)
-                    .filter(|row| keys.get(row.key).is_some_and(|at| *at > written_at[row.file]));
+                    .filter(|row| keys.get(row.key).is_some_and(|at| *at > data_files[row.file]));
                 found(&Vec::from_iter(deleted.map(|row| (row.file, row.position))));
             }
         }

@@ -21,8 +21,8 @@ use calve_core::sort::SortKeyer;
 use calve_core::{Error, Result};
 use futures::stream::{self, StreamExt, TryStreamExt};
 
-use super::blocks::{Batches, Blocks, Shape};
-use super::buckets::Buckets;
+use super::blocks::{BatchTransform, Batches, Blocks};
+use super::buckets::{Buckets, SequenceNumbers};
 use crate::Table;
 
 /// How many deletion vectors are fetched at once.
@@ -42,9 +42,9 @@ const MAX_BUCKETS: u64 = 8192;
 
 /// The deleted positions of each task, while jobs on many threads add to them.
 #[derive(Clone)]
-struct Found(Arc<[Mutex<Positions>]>);
+struct DeletedPositions(Arc<[Mutex<Positions>]>);
 
-impl Found {
+impl DeletedPositions {
     fn with<T>(&self, task: usize, change: impl FnOnce(&mut Positions) -> T) -> T {
         change(&mut lock(&self.0[task]))
     }
@@ -63,7 +63,7 @@ impl Found {
 impl Table {
     /// The positions of the deleted rows of each of `tasks`.
     pub(crate) async fn deleted_rows(&self, tasks: &[ScanTask]) -> Result<Vec<Positions>> {
-        let found = Found(tasks.iter().map(|_| Mutex::default()).collect());
+        let found = DeletedPositions(tasks.iter().map(|_| Mutex::default()).collect());
         if tasks.iter().any(ScanTask::has_deletes) {
             self.find_positions(tasks, &found).await?;
             self.find_keys(tasks, &found).await?;
@@ -81,14 +81,15 @@ impl Table {
         &self,
         schema: &Schema,
         filter: Filter,
-        files: Vec<(DataFile, Shape)>,
+        files: Vec<(DataFile, BatchTransform)>,
     ) -> Result<Batches> {
         Ok(Blocks::new(self, schema, filter)?.read(stream::iter(files).map(Ok).boxed()))
     }
 
-    async fn find_positions(&self, tasks: &[ScanTask], found: &Found) -> Result<()> {
+    async fn find_positions(&self, tasks: &[ScanTask], found: &DeletedPositions) -> Result<()> {
         let location = self.metadata().location();
-        let (mut vectors, mut files) = (Vec::new(), BTreeMap::new());
+        let mut vectors = Vec::new();
+        let mut files = BTreeMap::new();
         for (at, task) in tasks.iter().enumerate() {
             for delete in task.position_deletes.iter().map(|entry| &entry.file) {
                 if delete.format == FileFormat::Puffin {
@@ -109,14 +110,19 @@ impl Table {
             .await
     }
 
-    async fn find_vector(&self, vector: &DataFile, task: usize, found: &Found) -> Result<()> {
+    async fn find_vector(
+        &self,
+        vector: &DataFile,
+        task: usize,
+        found: &DeletedPositions,
+    ) -> Result<()> {
         let blob = self.fetch(&vector.path, vector.vector_range()?).await?;
         let positions = read_vector(&blob, vector.record_count).map_err(|e| e.at(&vector.path))?;
         found.with(task, |all| *all |= positions);
         Ok(())
     }
 
-    async fn find_keys(&self, tasks: &[ScanTask], found: &Found) -> Result<()> {
+    async fn find_keys(&self, tasks: &[ScanTask], found: &DeletedPositions) -> Result<()> {
         let mut groups = BTreeMap::new();
         for (at, task) in tasks.iter().enumerate() {
             for group in &task.equality_deletes {
@@ -137,7 +143,7 @@ impl Table {
         &self,
         group: &EqualityDeletes,
         tasks: &[(usize, &ScanTask)],
-        found: &Found,
+        found: &DeletedPositions,
     ) -> Result<()> {
         let schemas = [self.schema()].into_iter().chain(self.metadata().schemas_newest_first());
         let schema = key_schema(schemas, &group.field_ids)?;
@@ -149,11 +155,13 @@ impl Table {
         );
         let mut batches = reader.read_all(&schema, Filter::default(), files)?;
         let count = deletes.iter().map(|d| d.file.record_count).fold(0, u64::saturating_add);
-        let (mut keys, mut loaded) = (KeySet::new(&schema, &group.field_ids)?, 0);
+        let mut keys = KeySet::new(&schema, &group.field_ids)?;
+        let mut loaded = 0;
         while let Some(batch) = batches.try_next().await? {
             if keys.memory_with(batch.num_rows()) as u64 > self.context.memory() / 2 {
                 if count / MAX_PASSES > loaded {
-                    let (keyer, bytes) = (keys.keyer().clone(), keys.encoded_memory(count));
+                    let keyer = keys.keyer().clone();
+                    let bytes = keys.encoded_memory(count);
                     drop((keys, batches));
                     return self.apply_spilled(&schema, keyer, bytes, deletes, tasks, found).await;
                 }
@@ -176,13 +184,13 @@ impl Table {
         schema: &Schema,
         mut keys: KeySet,
         tasks: &[(usize, &ScanTask)],
-        found: &Found,
+        found: &DeletedPositions,
     ) -> Result<()> {
         let (within, keys) = self.context.run(|| Ok((keys.seal(), Arc::new(keys)))).await?;
         let files = tasks.iter().filter(|(_, task)| keys.applies_to(task.sequence_number));
         let files = Vec::from_iter(files.map(|(at, task)| {
-            let shape = collect_matches(keys.clone(), task.sequence_number, *at, found.clone());
-            (task.file.clone(), shape)
+            let transform = collect_matches(keys.clone(), task.sequence_number, *at, found.clone());
+            (task.file.clone(), transform)
         }));
         self.read_all(schema, within, files)?.try_for_each(async |_| Ok(())).await
     }
@@ -195,7 +203,7 @@ impl Table {
         bytes: u64,
         deletes: &[ManifestEntry],
         tasks: &[(usize, &ScanTask)],
-        found: &Found,
+        found: &DeletedPositions,
     ) -> Result<()> {
         let memory = self.context.memory() / 2;
         let count =
@@ -205,21 +213,30 @@ impl Table {
         let keys = self.fill_buckets(schema, &keyer, count, files).await?;
         let files = Vec::from_iter(tasks.iter().map(|(_, task)| &task.file));
         let rows = self.fill_buckets(schema, &keyer, count, files).await?;
-        let ages = Arc::new([
-            Vec::from_iter(deletes.iter().map(|delete| delete.sequence_number)),
-            Vec::from_iter(tasks.iter().map(|(_, task)| task.sequence_number)),
-        ]);
-        let places = Arc::<[usize]>::from_iter(tasks.iter().map(|(at, _)| *at));
+        let sequence_numbers = Arc::new(SequenceNumbers {
+            delete_files: Vec::from_iter(deletes.iter().map(|delete| delete.sequence_number)),
+            data_files: Vec::from_iter(tasks.iter().map(|(_, task)| task.sequence_number)),
+        });
+        let task_indexes = Arc::<[usize]>::from_iter(tasks.iter().map(|(at, _)| *at));
         for bucket in 0..count {
-            let (keys, rows, ages) = (keys.clone(), rows.clone(), ages.clone());
-            let (places, found) = (places.clone(), found.clone());
+            let (keys, rows, sequence_numbers) =
+                (keys.clone(), rows.clone(), sequence_numbers.clone());
+            let (task_indexes, found) = (task_indexes.clone(), found.clone());
             let note = move |matches: &[(usize, u64)]| {
                 for run in matches.chunk_by(|a, b| a.0 == b.0) {
-                    found.with(places[run[0].0], |all| all.extend(run.iter().map(|(_, at)| *at)));
+                    found.with(task_indexes[run[0].0], |all| {
+                        all.extend(run.iter().map(|(_, at)| *at))
+                    });
                 }
             };
             let job = move || {
-                lock(&keys).match_bucket(&lock(&rows), bucket, &ages, memory as usize, note)
+                lock(&keys).match_bucket(
+                    &lock(&rows),
+                    bucket,
+                    &sequence_numbers,
+                    memory as usize,
+                    note,
+                )
             };
             self.context.run(job).await?;
         }
@@ -239,11 +256,12 @@ impl Table {
         let buckets = Arc::new(Mutex::new(buckets));
         let files = Vec::from_iter(files.into_iter().enumerate().map(|(at, file)| {
             let (keyer, buckets) = (keyer.clone(), buckets.clone());
-            let deal = move |first: u64, batch: RecordBatch| {
-                let (keys, end) = (keyer.keys(&batch)?, first + batch.num_rows() as u64);
+            let partition = move |first: u64, batch: RecordBatch| {
+                let keys = keyer.keys(&batch)?;
+                let end = first + batch.num_rows() as u64;
                 lock(&buckets).add(&keys, at, first..end).map(|()| None)
             };
-            (file.clone(), Box::new(deal) as Shape)
+            (file.clone(), Box::new(partition) as BatchTransform)
         }));
         let batches = self.with_share(memory).read_all(schema, Filter::default(), files)?;
         batches.try_for_each(async |_| Ok(())).await?;
@@ -261,7 +279,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Adds the rows of a position delete file to `found`. `named` maps each data file's path to its
 /// tasks.
-fn collect_positions(location: String, named: HashMap<String, Vec<usize>>, found: Found) -> Shape {
+fn collect_positions(
+    location: String,
+    named: HashMap<String, Vec<usize>>,
+    found: DeletedPositions,
+) -> BatchTransform {
     Box::new(move |_, batch| {
         let paths = batch.column(0).as_string::<i32>();
         let positions = batch.column(1).as_primitive::<Int64Type>().values();
@@ -279,7 +301,7 @@ fn collect_positions(location: String, named: HashMap<String, Vec<usize>>, found
 }
 
 /// Adds a last column that holds `sequence_number`.
-fn with_sequence_number(sequence_number: i64) -> Shape {
+fn with_sequence_number(sequence_number: i64) -> BatchTransform {
     Box::new(move |_, batch| {
         let numbers = Arc::new(Int64Array::from_value(sequence_number, batch.num_rows()));
         let columns = batch.columns().iter().cloned().chain([numbers as _]);
@@ -289,7 +311,12 @@ fn with_sequence_number(sequence_number: i64) -> Shape {
     })
 }
 
-fn collect_matches(keys: Arc<KeySet>, sequence_number: i64, task: usize, found: Found) -> Shape {
+fn collect_matches(
+    keys: Arc<KeySet>,
+    sequence_number: i64,
+    task: usize,
+    found: DeletedPositions,
+) -> BatchTransform {
     Box::new(move |first, batch| {
         let rows = keys.matches(&batch, sequence_number)?;
         found.add(task, rows.into_iter().map(|row| first + u64::from(row)));

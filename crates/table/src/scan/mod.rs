@@ -49,13 +49,14 @@ pub struct Scan {
     /// Whether the filter only skips files and blocks.
     only_prunes: bool,
     /// Whether the result ends in the columns `_task` and `_pos`.
-    has_places: bool,
+    has_row_positions: bool,
     is_inline: bool,
 }
 
 impl Scan {
     pub(crate) fn new(table: Table) -> Self {
-        let (snapshot, schema) = (table.head().cloned(), table.metadata().schema().clone());
+        let snapshot = table.head().cloned();
+        let schema = table.metadata().schema().clone();
         Self {
             table,
             snapshot,
@@ -65,7 +66,7 @@ impl Scan {
             limit: None,
             is_incremental: false,
             only_prunes: false,
-            has_places: false,
+            has_row_positions: false,
             is_inline: false,
         }
     }
@@ -76,7 +77,11 @@ impl Scan {
         Ok(Self { snapshot, schema, ..Self::new(self.table) })
     }
 
-    pub(crate) fn of(self, snapshot: Option<Arc<Snapshot>>, is_incremental: bool) -> Self {
+    pub(crate) fn with_snapshot(
+        self,
+        snapshot: Option<Arc<Snapshot>>,
+        is_incremental: bool,
+    ) -> Self {
         Self { snapshot, is_incremental, ..self }
     }
 
@@ -119,8 +124,8 @@ impl Scan {
     }
 
     /// Adds the columns `_task` and `_pos`: each row's task index and its position in the file.
-    pub(crate) fn with_places(self) -> Self {
-        Self { has_places: true, ..self }
+    pub(crate) fn with_row_positions(self) -> Self {
+        Self { has_row_positions: true, ..self }
     }
 
     /// Makes this one of `readers` scans that share the memory, each of which decodes on the thread
@@ -197,12 +202,16 @@ impl Scan {
 
     /// The id of the snapshot whose added files are read, if the scan is incremental.
     fn adder(&self) -> Option<i64> {
-        self.snapshot.as_ref().filter(|_| self.is_incremental).map(|own| own.snapshot_id())
+        self.snapshot
+            .as_ref()
+            .filter(|_| self.is_incremental)
+            .map(|snapshot| snapshot.snapshot_id())
     }
 
     async fn plan_with(&self, damage: Option<&mut Vec<Error>>) -> Result<Vec<ScanTask>> {
         let Some(snapshot) = &self.snapshot else { return Ok(Vec::new()) };
-        let (mut manifests, mut by_spec) = (Vec::new(), HashMap::new());
+        let mut manifests = Vec::new();
+        let mut by_spec = HashMap::new();
         let adder = self.adder();
         let all = self.table.manifests(snapshot).await?;
         if self.is_incremental {
@@ -224,7 +233,8 @@ impl Scan {
         // The metrics of a delete file may cover columns that are not equality fields, so they are
         // not used for pruning.
         let if_wanted = move |entry: ManifestEntry| {
-            let ((rows, by_spec), file) = (&*filters, &entry.file);
+            let (rows, by_spec) = &*filters;
+            let file = &entry.file;
             let is_wanted = entry.is_live()
                 && adder.is_none_or(|id| entry.snapshot_id == id)
                 && by_spec[&file.spec_id].may_match(&file.partition)

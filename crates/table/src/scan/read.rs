@@ -14,7 +14,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::Scan;
-use super::blocks::{Batches, Blocks, Shape};
+use super::blocks::{BatchTransform, Batches, Blocks};
 
 /// A limit below this is taken as a sign that little needs to be read.
 const FEW_ROWS: u64 = 10_000;
@@ -42,7 +42,8 @@ impl Selection {
         if !self.is_kept && self.positions.is_empty() {
             return None;
         }
-        let (mut mask, mut listed) = (BooleanBufferBuilder::new(rows), self.positions.iter());
+        let mut mask = BooleanBufferBuilder::new(rows);
+        let mut listed = self.positions.iter();
         mask.append_n(rows, !self.is_kept);
         listed.advance_to(first);
         for position in listed.take_while(|position| *position < first + rows as u64) {
@@ -81,18 +82,20 @@ impl Scan {
     /// Splits `tasks` so that the deleted positions of each portion fit in memory. A scan with a
     /// limit starts with one file, since it may need no more.
     pub(crate) fn portions(&self, tasks: Vec<ScanTask>) -> Vec<Vec<ScanTask>> {
-        let most_rows = self.table.context.memory();
-        let (mut portions, mut rows, mut allowed) = (Vec::<Vec<_>>::new(), 0_u64, 0);
+        let max_rows = self.table.context.memory();
+        let mut portions = Vec::<Vec<_>>::new();
+        let mut rows = 0_u64;
+        let mut allowed = 0;
         for task in tasks {
-            let own = if task.has_deletes() { task.file.record_count } else { 0 };
-            rows = rows.saturating_add(own);
+            let task_rows = if task.has_deletes() { task.file.record_count } else { 0 };
+            rows = rows.saturating_add(task_rows);
             match portions.last_mut() {
-                Some(portion) if own == 0 || rows <= allowed => portion.push(task),
+                Some(portion) if task_rows == 0 || rows <= allowed => portion.push(task),
                 _ => {
-                    allowed = self.limit.map_or(most_rows, |_| {
-                        rows.saturating_sub(own).saturating_mul(8).min(most_rows)
+                    allowed = self.limit.map_or(max_rows, |_| {
+                        rows.saturating_sub(task_rows).saturating_mul(8).min(max_rows)
                     });
-                    rows = own;
+                    rows = task_rows;
                     portions.push(vec![task]);
                 }
             }
@@ -130,13 +133,13 @@ impl Scan {
             blocks = blocks.inline();
         }
         let reading = Arc::new(Reading { filter: tested, schema, result_columns });
-        let mut tasks = self.has_places.then_some(0..);
+        let mut tasks = self.has_row_positions.then_some(0..);
         let files = all.map_ok(move |selection| {
             let (reading, file) = (reading.clone(), selection.file.clone());
             let task = tasks.as_mut().and_then(Iterator::next);
-            let shape =
+            let transform =
                 move |first, batch| reading.select(&selection, task, first, batch).map(Some);
-            (file, Box::new(shape) as Shape)
+            (file, Box::new(transform) as BatchTransform)
         });
         Ok(limited(blocks.read(files.boxed()), self.limit.unwrap_or(u64::MAX)))
     }
@@ -176,14 +179,14 @@ impl Reading {
             result = result.project(&self.result_columns).map_err(Error::internal)?;
         }
         if let Some(task) = task {
-            result = with_places(result, task, first as i64)?;
+            result = with_row_positions(result, task, first as i64)?;
         }
         let Some(mask) = mask else { return Ok(result) };
         arrow_select::filter::filter_record_batch(&result, &mask).map_err(Error::internal)
     }
 }
 
-fn with_places(batch: RecordBatch, task: i64, first: i64) -> Result<RecordBatch> {
+fn with_row_positions(batch: RecordBatch, task: i64, first: i64) -> Result<RecordBatch> {
     let (schema, mut columns, rows) = batch.into_parts();
     let places = ["_task", "_pos"].map(|name| Arc::new(Field::new(name, DataType::Int64, false)));
     let schema = arrow_schema::Schema::new([schema.fields(), &places[..]].concat());

@@ -26,7 +26,7 @@ use calve_core::schema::arrow_schema;
 use calve_core::sort::SortKeyer;
 use calve_core::{Error, Result};
 use futures::{Stream, StreamExt, TryStreamExt};
-use open::{OpenFiles, Share};
+use open::{OpenFiles, RowSlice};
 pub use prepare::{Prepared, Preparer};
 use sorter::{Sorted, Sorter};
 pub(crate) use target::{GLOBAL_SPEC, PENDING_ORDER, Target};
@@ -78,7 +78,7 @@ impl Writer {
     }
 
     /// Turns a new writer into an upsert writer.
-    pub(crate) fn keyed(mut self) -> Result<Self> {
+    pub(crate) fn into_upsert_writer(mut self) -> Result<Self> {
         let metadata = self.table.metadata();
         if metadata.format_version() == FormatVersion::V1 {
             return Err(Error::invalid("a table of format version 1 cannot take upserts")
@@ -110,9 +110,11 @@ impl Writer {
         &mut self,
         batches: impl Stream<Item = Result<RecordBatch>>,
     ) -> Result<u64> {
-        let (mut batches, mut rows) = (std::pin::pin!(batches.fuse()), 0);
+        let mut batches = std::pin::pin!(batches.fuse());
+        let mut rows = 0;
         while !batches.is_done() {
-            let (mut window, mut bytes) = (Vec::new(), 0);
+            let mut window = Vec::new();
+            let mut bytes = 0;
             while bytes < WINDOW_BYTES.min(self.table.context.memory() / 16)
                 && let Some(batch) = batches.try_next().await?
             {
@@ -157,7 +159,7 @@ impl Writer {
         for prepared in batches.into_iter().map(Arc::new) {
             let mut left_over = Vec::new();
             for (group, (partition, rows)) in prepared.groups.iter().enumerate() {
-                if sorts_all || !self.open.offer(partition, Share::new(&prepared, group)) {
+                if sorts_all || !self.open.offer(partition, RowSlice::new(&prepared, group)) {
                     left_over.extend_from_slice(rows);
                 }
             }
@@ -179,7 +181,8 @@ impl Writer {
         let (equalities, superseded) = resolved?;
         self.open.adopt(equalities);
         closed?;
-        let (numbered, superseded) = (self.open.take_numbers(), Arc::new(superseded));
+        let numbered = self.open.take_numbers();
+        let superseded = Arc::new(superseded);
         self.close(Some(superseded.clone())).await?;
         let find = move || {
             let each = numbered
@@ -195,7 +198,8 @@ impl Writer {
     /// Closes the open files, and writes the rows in the sorter, except the rows in `superseded`.
     async fn close(&mut self, superseded: Option<Arc<Positions>>) -> Result<()> {
         self.open.close_all().await?;
-        let (context, preparer) = (&self.table.context, Preparer { key: None, ..self.preparer() });
+        let context = &self.table.context;
+        let preparer = Preparer { key: None, ..self.preparer() };
         let start = |mut sorted: Sorted| {
             let (preparer, superseded) = (preparer.clone(), superseded.clone());
             context.run(move || {
@@ -212,7 +216,7 @@ impl Writer {
             for (group, (partition, _)) in prepared.groups.iter().enumerate() {
                 // Partitions arrive in order, so when there is no room, all open partitions are
                 // complete.
-                while !self.open.offer(partition, Share::new(&prepared, group)) {
+                while !self.open.offer(partition, RowSlice::new(&prepared, group)) {
                     self.open.encode(self.budget / 2).await?;
                     self.open.close_all().await?;
                 }
@@ -237,8 +241,8 @@ impl Writer {
         self.open.take_over(&mut earlier.open);
         ours.next_row = std::mem::take(&mut theirs.next_row);
         let key = ours.schema();
-        carry(&self.table, &mut theirs.log, &mut ours.log, &key).await?;
-        carry(&self.table, &mut earlier.sorter, &mut self.sorter, &self.preparer.schema).await
+        move_rows(&self.table, &mut theirs.log, &mut ours.log, &key).await?;
+        move_rows(&self.table, &mut earlier.sorter, &mut self.sorter, &self.preparer.schema).await
     }
 
     /// Deletes every file that [`finish`](Self::finish) has not returned.
@@ -252,7 +256,8 @@ impl Writer {
 
 /// Takes the given rows of a batch, with their row numbers if the batch is part of an upsert.
 fn rows_of(prepared: &Prepared, rows: Vec<u32>) -> Result<RecordBatch> {
-    let (mut batch, count) = (prepared.batch.clone(), prepared.batch.num_rows());
+    let mut batch = prepared.batch.clone();
+    let count = prepared.batch.num_rows();
     if let Some(first) = prepared.first_number {
         let numbers = UInt64Array::from_iter_values(first..first + count as u64);
         batch = upsert::with_numbers(&batch, Arc::new(numbers))?;
@@ -264,7 +269,7 @@ fn rows_of(prepared: &Prepared, rows: Vec<u32>) -> Result<RecordBatch> {
 }
 
 /// Moves numbered rows from one sorter to another, whose columns are those of `schema`.
-async fn carry(
+async fn move_rows(
     table: &Table,
     from: &mut Sorter,
     to: &mut Sorter,

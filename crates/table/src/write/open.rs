@@ -19,29 +19,29 @@ use super::{Prepared, Target};
 use crate::{Reservation, Table};
 
 /// The maximum number of open files. Each may hold a file handle.
-const MOST_OPEN: usize = 64;
+const MAX_OPEN_FILES: usize = 64;
 
 /// The minimum memory that makes an open column worth having.
-const LEAST_PER_COLUMN: usize = 24 << 10;
+const MIN_BYTES_PER_COLUMN: usize = 24 << 10;
 
 /// Some rows of one partition of one batch.
 #[derive(Clone)]
-pub(super) struct Share {
+pub(super) struct RowSlice {
     batch: Arc<Prepared>,
     group: usize,
     range: Range<usize>,
 }
 
-impl Share {
+impl RowSlice {
     pub fn new(batch: &Arc<Prepared>, group: usize) -> Self {
         Self { batch: batch.clone(), group, range: 0..batch.groups.rows(group).len() }
     }
 }
 
 /// An open partition.
-struct Lane {
+struct OpenPartition {
     partition: Partition,
-    offered: VecDeque<Share>,
+    offered: VecDeque<RowSlice>,
     file: Option<OpenFile>,
 }
 
@@ -68,10 +68,10 @@ pub(super) struct OpenFiles {
     table: Table,
     layout: Arc<FileLayout>,
     /// The template for the manifest entry of each file.
-    like: DataFile,
+    template: DataFile,
     target_bytes: u64,
     capacity: usize,
-    lanes: Vec<Lane>,
+    partitions: Vec<OpenPartition>,
     positions: foldhash::HashMap<Partition, usize>,
     /// The path of every file started since the last `take_files`, whether finished or not.
     begun: Vec<String>,
@@ -99,15 +99,15 @@ impl OpenFiles {
         let layout = FileLayout::new(&target.schema, &target.order, &target.properties)?;
         // Where a store takes no parts, each file is held whole however many are open.
         let part = table.files().locate(&table.folder("data"))?.min_part_size;
-        let per_file = (layout.leaf_count() * LEAST_PER_COLUMN)
+        let per_file = (layout.leaf_count() * MIN_BYTES_PER_COLUMN)
             .saturating_add(if part == usize::MAX { 0 } else { part });
         Ok(Self {
             table: table.clone(),
             layout: Arc::new(layout),
-            like: target.entry,
+            template: target.entry,
             target_bytes: target.file_bytes,
-            capacity: (budget / per_file.max(1)).clamp(1, MOST_OPEN),
-            lanes: Vec::new(),
+            capacity: (budget / per_file.max(1)).clamp(1, MAX_OPEN_FILES),
+            partitions: Vec::new(),
             positions: Default::default(),
             begun: Vec::new(),
             finished: Vec::new(),
@@ -118,27 +118,27 @@ impl OpenFiles {
 
     /// Queues rows for their partition's file. Returns false if the partition has no open file, and
     /// there is no room for another.
-    pub fn offer(&mut self, partition: &Partition, share: Share) -> bool {
-        let at = self.positions.get(partition).copied().unwrap_or(self.lanes.len());
+    pub fn offer(&mut self, partition: &Partition, slice: RowSlice) -> bool {
+        let at = self.positions.get(partition).copied().unwrap_or(self.partitions.len());
         if at == self.capacity {
             return false;
         }
-        if at == self.lanes.len() {
+        if at == self.partitions.len() {
             self.positions.insert(partition.clone(), at);
-            self.lanes.push(Lane {
+            self.partitions.push(OpenPartition {
                 partition: partition.clone(),
                 offered: VecDeque::new(),
                 file: None,
             });
         }
-        self.lanes[at].offered.push_back(share);
+        self.partitions[at].offered.push_back(slice);
         true
     }
 
     /// Encodes all offered rows, and leaves at most about `budget` bytes in memory, or less if the
     /// memory pool is short.
     pub async fn encode(&mut self, budget: usize) -> Result<()> {
-        while self.lanes.iter().any(|lane| !lane.offered.is_empty()) {
+        while self.partitions.iter().any(|open_partition| !open_partition.offered.is_empty()) {
             let budget = self.memory.allowance(budget);
             self.encode_some(budget).await?;
             let steps = self.next_steps(budget);
@@ -149,13 +149,13 @@ impl OpenFiles {
 
     /// Encodes into each file as many of its offered rows as it has room for.
     async fn encode_some(&mut self, budget: usize) -> Result<()> {
-        let mut shares = Vec::with_capacity(self.lanes.len());
-        for at in 0..self.lanes.len() {
-            if self.lanes[at].file.is_none() && !self.lanes[at].offered.is_empty() {
-                self.lanes[at].file = Some(self.begin(self.lanes[at].partition.clone())?);
+        let mut slices = Vec::with_capacity(self.partitions.len());
+        for at in 0..self.partitions.len() {
+            if self.partitions[at].file.is_none() && !self.partitions[at].offered.is_empty() {
+                self.partitions[at].file = Some(self.begin(self.partitions[at].partition.clone())?);
             }
-            shares.push(Arc::<[Share]>::from(
-                self.lanes[at].take(self.target_bytes, self.layout.row_group_bytes()),
+            slices.push(Arc::<[RowSlice]>::from(
+                self.partitions[at].take(self.target_bytes, self.layout.row_group_bytes()),
             ));
         }
         let leaves = self.layout.leaf_count();
@@ -163,24 +163,25 @@ impl OpenFiles {
         // fraction of a small target size.
         let smallest = usize::try_from(self.target_bytes.min(self.layout.row_group_bytes()))
             .unwrap_or(usize::MAX);
-        let allowance = ((budget / 2 / self.lanes.len()).min(smallest / 2) / leaves).max(2 << 10);
+        let allowance =
+            ((budget / 2 / self.partitions.len()).min(smallest / 2) / leaves).max(2 << 10);
 
-        let mut work = Vec::with_capacity(self.lanes.len() * leaves);
-        for (at, (lane, shares)) in
-            self.lanes.iter_mut().zip(shares).enumerate().filter(|(_, (_, s))| !s.is_empty())
+        let mut work = Vec::with_capacity(self.partitions.len() * leaves);
+        for (at, (open_partition, slices)) in
+            self.partitions.iter_mut().zip(slices).enumerate().filter(|(_, (_, s))| !s.is_empty())
         {
-            let encoders = lane.file.iter_mut().flat_map(|file| file.encoders.drain(..));
+            let encoders = open_partition.file.iter_mut().flat_map(|file| file.encoders.drain(..));
             work.extend(
-                encoders.enumerate().map(|(leaf, encoder)| (leaf, at, encoder, shares.clone())),
+                encoders.enumerate().map(|(leaf, encoder)| (leaf, at, encoder, slices.clone())),
             );
         }
         // A job encodes one column for many partitions, while that column is in the CPU cache.
         work.sort_by_key(|(leaf, ..)| *leaf);
-        let jobs = self.share_out(work).map(|mut job| {
+        let jobs = self.split_into_jobs(work).map(|mut job| {
             self.table.context.run(move || {
                 let mut scratch = Scratch::default();
-                for (leaf, _, encoder, shares) in &mut job {
-                    for Share { batch, group, range } in shares.iter() {
+                for (leaf, _, encoder, slices) in &mut job {
+                    for RowSlice { batch, group, range } in slices.iter() {
                         let rows = &batch.groups.rows(*group)[range.clone()];
                         encoder.append(&batch.leaves[*leaf], rows, allowance, &mut scratch)?;
                     }
@@ -189,14 +190,14 @@ impl OpenFiles {
             })
         });
         for (_, at, encoder, _) in try_join_all(Vec::from_iter(jobs)).await?.into_iter().flatten() {
-            if let Some(file) = &mut self.lanes[at].file {
+            if let Some(file) = &mut self.partitions[at].file {
                 file.encoders.push(encoder);
             }
         }
         Ok(())
     }
 
-    fn share_out<T>(&self, work: Vec<T>) -> impl Iterator<Item = Vec<T>> + use<T> {
+    fn split_into_jobs<T>(&self, work: Vec<T>) -> impl Iterator<Item = Vec<T>> + use<T> {
         let size = work.len().div_ceil(4 * self.table.context.host().parallelism());
         let mut work = work.into_iter();
         std::iter::from_fn(move || {
@@ -205,21 +206,24 @@ impl OpenFiles {
     }
 
     fn begin(&mut self, partition: Partition) -> Result<OpenFile> {
-        let entry = self.table.new_file(&self.like, partition, self.layout.extension())?;
+        let entry = self.table.new_file(&self.template, partition, self.layout.extension())?;
         self.begun.push(entry.path.clone());
         let upload = Upload::new(self.table.files(), entry.path.clone())?;
-        let (assembler, encoders) =
-            (FileAssembler::new(self.layout.clone()), self.layout.encoders());
+        let assembler = FileAssembler::new(self.layout.clone());
+        let encoders = self.layout.encoders();
         Ok(OpenFile { entry, upload, assembler, encoders, rows: 0, numbers: Positions::new() })
     }
 
     /// Chooses each file's next step. Full row groups end, and then the largest other row groups
     /// end until the rest fit in `budget`.
     fn next_steps(&self, budget: usize) -> Vec<Step> {
-        let mut steps = vec![Step::Continue; self.lanes.len()];
+        let mut steps = vec![Step::Continue; self.partitions.len()];
         let mut growing = Vec::new();
-        for (at, file) in
-            self.lanes.iter().enumerate().filter_map(|(at, lane)| Some((at, lane.file.as_ref()?)))
+        for (at, file) in self
+            .partitions
+            .iter()
+            .enumerate()
+            .filter_map(|(at, open_partition)| Some((at, open_partition.file.as_ref()?)))
         {
             let size = file.row_group_size();
             if file.assembler.size() + size >= self.target_bytes
@@ -243,12 +247,15 @@ impl OpenFiles {
     }
 
     async fn take_steps(&mut self, steps: &[Step]) -> Result<()> {
-        let mut lanes = std::mem::take(&mut self.lanes);
-        let due = lanes.iter_mut().zip(steps).filter(|(_, step)| **step != Step::Continue);
+        let mut partitions = std::mem::take(&mut self.partitions);
+        let due = partitions.iter_mut().zip(steps).filter(|(_, step)| **step != Step::Continue);
         // All steps run to their end even if one fails, so that no write continues unobserved.
-        let results = join_all(due.map(|(lane, step)| self.take_step(&mut lane.file, *step))).await;
-        self.lanes = lanes;
-        let open = self.lanes.iter().filter_map(|lane| lane.file.as_ref());
+        let results = join_all(
+            due.map(|(open_partition, step)| self.take_step(&mut open_partition.file, *step)),
+        )
+        .await;
+        self.partitions = partitions;
+        let open = self.partitions.iter().filter_map(|open_partition| open_partition.file.as_ref());
         self.memory.resize(open.map(|file| file.memory() as u64).sum());
         for closed in results {
             let Some(OpenFile { entry, numbers, .. }) = closed? else { continue };
@@ -265,7 +272,8 @@ impl OpenFiles {
         if file.rows > 0 {
             let encoders = std::mem::replace(&mut file.encoders, self.layout.encoders());
             let is_large = encoders.iter().map(ColumnEncoder::memory).sum::<usize>() > 1 << 20;
-            let jobs = if is_large { self.share_out(encoders).collect() } else { vec![encoders] };
+            let jobs =
+                if is_large { self.split_into_jobs(encoders).collect() } else { vec![encoders] };
             let jobs = jobs.into_iter().map(|job| {
                 self.table.context.run(move || {
                     let mut scratch = Scratch::default();
@@ -280,7 +288,7 @@ impl OpenFiles {
         // Sizes before compression are estimates, so a file that is nearly full counts as full. A
         // handle that retries forever stores each file in one request, which can be repeated.
         let is_full = file.assembler.size() >= self.target_bytes - self.target_bytes / 8;
-        if step != Step::Close && !is_full && !self.table.is_patient {
+        if step != Step::Close && !is_full && !self.table.retries_forever {
             return file.upload.send().await.map(|()| None);
         }
         let assembler =
@@ -291,18 +299,23 @@ impl OpenFiles {
     }
 
     pub async fn close_all(&mut self) -> Result<()> {
-        self.close_first(self.lanes.len()).await
+        self.close_first(self.partitions.len()).await
     }
 
     /// Closes every file except the file of the partition that appeared last.
     pub async fn close_all_but_last(&mut self) -> Result<()> {
-        self.close_first(self.lanes.len().saturating_sub(1)).await
+        self.close_first(self.partitions.len().saturating_sub(1)).await
     }
 
     async fn close_first(&mut self, count: usize) -> Result<()> {
         self.take_steps(&vec![Step::Close; count]).await?;
-        self.lanes.drain(..count);
-        self.positions = self.lanes.iter().map(|lane| lane.partition.clone()).zip(0..).collect();
+        self.partitions.drain(..count);
+        self.positions = self
+            .partitions
+            .iter()
+            .map(|open_partition| open_partition.partition.clone())
+            .zip(0..)
+            .collect();
         Ok(())
     }
 
@@ -319,7 +332,10 @@ impl OpenFiles {
 
     /// About how much memory an upsert's row numbers take.
     pub fn numbers_memory(&self) -> usize {
-        let open = self.lanes.iter().filter_map(|lane| Some(&lane.file.as_ref()?.numbers));
+        let open = self
+            .partitions
+            .iter()
+            .filter_map(|open_partition| Some(&open_partition.file.as_ref()?.numbers));
         open.chain(self.numbered.iter().map(|(_, rows)| rows)).map(Positions::serialized_size).sum()
     }
 
@@ -333,14 +349,19 @@ impl OpenFiles {
     }
 
     pub async fn abort(self) {
-        join_all(self.lanes.into_iter().filter_map(|lane| Some(lane.file?.upload.abort()))).await;
+        join_all(
+            self.partitions
+                .into_iter()
+                .filter_map(|open_partition| Some(open_partition.file?.upload.abort())),
+        )
+        .await;
         self.table.files().discard(self.begun).await;
     }
 }
 
-impl Lane {
+impl OpenPartition {
     /// Takes about as many of the offered rows as fill the file or its row group.
-    fn take(&mut self, target_bytes: u64, row_group_bytes: u64) -> Vec<Share> {
+    fn take(&mut self, target_bytes: u64, row_group_bytes: u64) -> Vec<RowSlice> {
         let Some((file, first)) = self.file.as_mut().zip(self.offered.front()) else {
             return Vec::new();
         };
@@ -353,18 +374,18 @@ impl Lane {
             size.checked_div(file.rows).unwrap_or((first.batch.size / first.batch.rows()) as u64);
         let mut wanted = usize::try_from(room / (row_bytes + 1)).unwrap_or(usize::MAX).max(64);
         let mut taken = Vec::new();
-        while let (1.., Some(share)) = (wanted, self.offered.front_mut()) {
-            let count = share.range.len().min(wanted);
-            taken.push(Share {
-                range: share.range.start..share.range.start + count,
-                ..share.clone()
+        while let (1.., Some(slice)) = (wanted, self.offered.front_mut()) {
+            let count = slice.range.len().min(wanted);
+            taken.push(RowSlice {
+                range: slice.range.start..slice.range.start + count,
+                ..slice.clone()
             });
-            if let Some(first) = share.batch.first_number {
-                let rows = &share.batch.groups.rows(share.group)[share.range.start..][..count];
+            if let Some(first) = slice.batch.first_number {
+                let rows = &slice.batch.groups.rows(slice.group)[slice.range.start..][..count];
                 file.numbers.extend(rows.iter().map(|row| first + u64::from(*row)));
             }
-            share.range.start += count;
-            if share.range.is_empty() {
+            slice.range.start += count;
+            if slice.range.is_empty() {
                 self.offered.pop_front();
             }
             file.rows += count as u64;

@@ -28,10 +28,10 @@ impl Table {
         if deletes.is_empty() {
             return Ok(Vec::new());
         }
-        let mut like = DataFile::default();
-        like.content = Content::PositionDeletes;
+        let mut template = DataFile::default();
+        template.content = Content::PositionDeletes;
         if self.metadata().format_version() >= FormatVersion::V3 {
-            let path = self.new_file(&like, Vec::new(), "puffin")?.path;
+            let path = self.new_file(&template, Vec::new(), "puffin")?.path;
             let (bytes, entries) = write_vectors(&path, &deletes)?;
             return self
                 .with_retries(|| self.files().put(&path, bytes.clone()))
@@ -42,10 +42,10 @@ impl Table {
         let properties = self.metadata().properties().for_deletes();
         let layout = Arc::new(FileLayout::new(&schema, &SortOrder::unsorted_order(), &properties)?);
         let write = |(data, positions): (DataFile, Positions)| {
-            let (layout, mut like) = (layout.clone(), like.clone());
+            let (layout, mut template) = (layout.clone(), template.clone());
             async move {
-                (like.spec_id, like.referenced_data_file) = (data.spec_id, Some(data.path));
-                let entry = self.new_file(&like, data.partition, layout.extension())?;
+                (template.spec_id, template.referenced_data_file) = (data.spec_id, Some(data.path));
+                let entry = self.new_file(&template, data.partition, layout.extension())?;
                 let (bytes, entry) =
                     self.context.run(move || encode(layout, entry, &positions)).await?;
                 self.with_retries(|| self.files().put(&entry.path, bytes.clone()))
@@ -71,12 +71,11 @@ fn encode(
     mut entry: DataFile,
     positions: &Positions,
 ) -> Result<(Bytes, DataFile)> {
-    let (schema, path) = (
-        arrow_schema(&position_schema()?)?,
-        entry.referenced_data_file.clone().unwrap_or_default(),
-    );
-    let (mut encoders, mut scratch, mut left) =
-        (layout.encoders(), Scratch::default(), positions.iter().peekable());
+    let schema = arrow_schema(&position_schema()?)?;
+    let path = entry.referenced_data_file.clone().unwrap_or_default();
+    let mut encoders = layout.encoders();
+    let mut scratch = Scratch::default();
+    let mut left = positions.iter().peekable();
     while left.peek().is_some() {
         let numbers = Int64Array::from_iter_values(Vec::from_iter(
             left.by_ref().take(BATCH_ROWS).map(|at| at as i64),

@@ -83,14 +83,16 @@ impl Sorter {
     }
 
     async fn spill(&mut self) -> Result<()> {
-        let (settings, held) = (self.settings.clone(), self.take_held());
+        let settings = self.settings.clone();
+        let held = self.take_held();
         let run =
             self.settings.context.run(move || settings.write_run(settings.sort(held)?)).await?;
         self.runs.push((0, run));
         while let Some([first, .., last]) = self.runs.last_chunk::<FAN_IN>()
             && first.0 == last.0
         {
-            let (tier, settings) = (first.0 + 1, self.settings.clone());
+            let tier = first.0 + 1;
+            let settings = self.settings.clone();
             let runs = self.runs.split_off(self.runs.len() - FAN_IN);
             let run = self
                 .settings
@@ -112,8 +114,9 @@ impl Sorter {
         if !self.runs.is_empty() && !self.held.is_empty() {
             self.spill().await?;
         }
-        let (settings, held, runs) =
-            (self.settings.clone(), self.take_held(), std::mem::take(&mut self.runs));
+        let settings = self.settings.clone();
+        let held = self.take_held();
+        let runs = std::mem::take(&mut self.runs);
         let sort = move || if runs.is_empty() { settings.sort(held) } else { settings.merge(runs) };
         self.settings.context.run(sort).await.map(Sorted)
     }
@@ -131,7 +134,7 @@ impl Iterator for Sorted {
 /// their prefixes. No key is a prefix of another key, so keys of up to 16 bytes with equal prefixes
 /// are equal.
 #[inline]
-fn head(key: &[u8]) -> u128 {
+fn key_prefix(key: &[u8]) -> u128 {
     let mut bytes = [0; 16];
     let len = key.len().min(16);
     bytes[..len].copy_from_slice(&key[..len]);
@@ -155,7 +158,9 @@ impl Settings {
             batches.iter().map(|batch| self.keyer.keys(batch)).collect::<Result<Vec<_>>>()?;
         let mut order = Vec::with_capacity(batches.iter().map(RecordBatch::num_rows).sum());
         for (at, (batch, keys)) in (0_u32..).zip(batches.iter().zip(&keys)) {
-            order.extend((0..batch.num_rows()).map(|row| (head(keys.get(row)), at, row as u32)));
+            order.extend(
+                (0..batch.num_rows()).map(|row| (key_prefix(keys.get(row)), at, row as u32)),
+            );
         }
         order.sort_unstable();
         let whole = |(_, at, row): &(u128, u32, u32)| keys[*at as usize].get(*row as usize);
@@ -165,10 +170,11 @@ impl Settings {
             }
         }
         let mut order = Vec::from_iter(order.into_iter().map(|(_, at, row)| (at, row))).into_iter();
-        let (sizes, batch_bytes) =
-            (Vec::from_iter(batches.iter().map(row_sizes)), self.batch_bytes);
+        let sizes = Vec::from_iter(batches.iter().map(row_sizes));
+        let batch_bytes = self.batch_bytes;
         Ok(Box::new(std::iter::from_fn(move || {
-            let (mut rows, mut bytes) = (Vec::new(), 0);
+            let mut rows = Vec::new();
+            let mut bytes = 0;
             while bytes <= batch_bytes
                 && let Some((at, row)) = order.next()
             {
@@ -252,7 +258,8 @@ impl Merge {
     }
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let (mut rows, mut bytes) = (Vec::new(), 0);
+        let mut rows = Vec::new();
+        let mut bytes = 0;
         while let Some(at) = self.queue.pop_if(|_| bytes <= self.settings.batch_bytes) {
             let cursor = &mut self.cursors[at];
             rows.push((cursor.source, cursor.row));

@@ -31,7 +31,8 @@ pub(crate) struct Target {
 impl Target {
     /// The target for data files in the table's schema, partition spec and sort order.
     pub fn rows(table: &Table) -> Result<Self> {
-        let (metadata, mut entry) = (table.metadata(), DataFile::default());
+        let metadata = table.metadata();
+        let mut entry = DataFile::default();
         entry.spec_id = metadata.spec().spec_id();
         entry.sort_order_id = Some(metadata.sort_order().order_id as i32);
         Ok(Self {
@@ -50,7 +51,8 @@ impl Target {
     /// if the table has only ever had one partition spec, and the key includes all its source
     /// columns.
     pub fn keys(table: &Table) -> Result<Self> {
-        let (metadata, mut entry) = (table.metadata(), DataFile::default());
+        let metadata = table.metadata();
+        let mut entry = DataFile::default();
         let mut ids = Vec::from_iter(table.schema().identifier_field_ids());
         ids.sort_unstable();
         if ids.is_empty() {
@@ -65,8 +67,8 @@ impl Target {
         }
         let schema = Arc::new(key_schema([table.schema()].into_iter(), &ids)?);
         (entry.content, entry.equality_ids) = (Content::EqualityDeletes, ids);
-        let (order, properties) =
-            (SortOrder::unsorted_order().into(), metadata.properties().for_deletes());
+        let order = SortOrder::unsorted_order().into();
+        let properties = metadata.properties().for_deletes();
         Ok(Self {
             schema,
             spec,
@@ -79,15 +81,15 @@ impl Target {
 }
 
 impl Table {
-    /// Returns a copy of the template `like` for a new file in `partition`, with a unique name that
+    /// Returns a copy of the template `template` for a new file in `partition`, with a unique name that
     /// ends in `extension`.
     pub(crate) fn new_file(
         &self,
-        like: &DataFile,
+        template: &DataFile,
         partition: Partition,
         extension: &str,
     ) -> Result<DataFile> {
-        let mut file = like.clone();
+        let mut file = template.clone();
         file.partition = partition;
         let mut path = self.folder("data");
         if !file.partition.is_empty() {

@@ -52,8 +52,8 @@ impl Upload {
     /// Sends the rest. The file is durable when this returns.
     pub async fn complete(&mut self, table: &Table) -> Result<()> {
         let rest = PutPayload::from_iter(self.waiting.drain(..));
-        let (Place { store, path, .. }, failed) =
-            (&self.place, |error| store_error(&self.location, &error));
+        let Place { store, path, .. } = &self.place;
+        let failed = |error| store_error(&self.location, &error);
         if let Some(parts) = &mut self.parts {
             parts.get_mut().put_part(rest).await.map_err(failed)?;
             parts.get_mut().complete().await.map_err(failed)?;

@@ -68,9 +68,9 @@ impl Keys {
         rows: &RecordBatch,
         deleted: Option<(&RecordBatch, &[bool])>,
     ) -> Result<Self> {
-        let own = conform(rows, schema, Matching::Id)?;
+        let row_keys = conform(rows, schema, Matching::Id)?;
         let Some((deleted, is_delete)) = deleted else {
-            return Ok(Self { batch: own, is_delete: Vec::new() });
+            return Ok(Self { batch: row_keys, is_delete: Vec::new() });
         };
         let mut counts = [0, 0];
         let order = Vec::from_iter(is_delete.iter().map(|is_delete| {
@@ -84,10 +84,11 @@ impl Keys {
             ));
         }
         if deleted.num_rows() == 0 {
-            return Ok(Self { batch: own, is_delete: Vec::new() });
+            return Ok(Self { batch: row_keys, is_delete: Vec::new() });
         }
         let deleted = conform(deleted, schema, Matching::KnownName)?;
-        let batch = arrow_select::interleave::interleave_record_batch(&[&own, &deleted], &order);
+        let batch =
+            arrow_select::interleave::interleave_record_batch(&[&row_keys, &deleted], &order);
         Ok(Self { batch: batch.map_err(Error::internal)?, is_delete: is_delete.to_vec() })
     }
 }
@@ -169,16 +170,17 @@ impl Runs {
     fn next_distinct(mut self) -> impl FnOnce() -> Result<(Option<super::Prepared>, Self)> {
         move || {
             let Some(mut batch) = self.sorted.next().transpose()? else { return Ok((None, self)) };
-            let (keys, numbers) = (self.keyer.keys(&batch)?, take_numbers(&mut batch));
+            let keys = self.keyer.keys(&batch)?;
+            let numbers = take_numbers(&mut batch);
             let numbers = numbers.as_primitive::<UInt64Type>();
             let mut last = (&self.last.0[..], self.last.1);
             let is_first = Vec::from_iter((0..batch.num_rows()).map(|row| {
-                let own = (keys.get(row), numbers.is_valid(row).then(|| numbers.value(row)));
-                let (key, number) = std::mem::replace(&mut last, own);
-                if let Some(number) = number.filter(|_| key == own.0) {
+                let current = (keys.get(row), numbers.is_valid(row).then(|| numbers.value(row)));
+                let (key, number) = std::mem::replace(&mut last, current);
+                if let Some(number) = number.filter(|_| key == current.0) {
                     self.superseded.insert(number);
                 }
-                key != own.0
+                key != current.0
             }));
             self.last = (last.0.to_vec(), last.1);
             let distinct =
@@ -191,8 +193,9 @@ impl Runs {
 /// Returns the file positions of the `superseded` rows, in a file whose rows have the row numbers
 /// `numbers`.
 pub(super) fn positions_of(numbers: &Positions, superseded: &Positions) -> Positions {
-    let (hits, mut all, mut positions) =
-        (numbers & superseded, numbers.iter().zip(0..), Positions::new());
+    let hits = numbers & superseded;
+    let mut all = numbers.iter().zip(0..);
+    let mut positions = Positions::new();
     positions.extend(hits.iter().filter_map(|hit| Some(all.find(|(number, _)| *number == hit)?.1)));
     positions
 }

@@ -206,7 +206,7 @@ fn a_filter_on_row_ids_sees_those_that_are_inherited() {
 }
 
 #[test]
-fn upkeep_falls_to_one_of_many_streams_and_passes_on_when_it_stops() {
+fn maintenance_falls_to_one_of_many_streams_and_passes_on_when_it_stops() {
     async fn take_turns(streams: &mut [Table]) -> Vec<usize> {
         let mut keepers = Vec::new();
         for turn in 0..4 {

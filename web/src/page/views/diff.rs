@@ -8,7 +8,7 @@ use crate::page::format;
 use crate::page::list::{column, given, list, numbers};
 use crate::page::parts::*;
 use crate::page::route::Route;
-use crate::protocol::{DiffSummary, Heavy, Pair, RowsOf};
+use crate::protocol::{DiffSummary, FilesQuestion, Pair, RowsOf};
 
 /// Draws one total of what was added and of what was removed, as in `+12 −3`.
 fn both(
@@ -51,12 +51,17 @@ fn changes(all: &[Changed]) -> AnyView {
 fn partitions(pair: Pair) -> AnyView {
     let headers =
         [column("Partition", 10.0, 1)].into_iter().chain(PARTS.map(|title| numbers(title, 11.0)));
-    list("partition", Heavy::DiffPartitions(pair), headers.collect(), |change: PartitionChange| {
-        [text(&format::partition(&change.partition))]
-            .into_iter()
-            .chain(amounts(&change.added, &change.removed))
-            .collect()
-    })
+    list(
+        "partition",
+        FilesQuestion::DiffPartitions(pair),
+        headers.collect(),
+        |change: PartitionChange| {
+            [text(&format::partition(&change.partition))]
+                .into_iter()
+                .chain(amounts(&change.added, &change.removed))
+                .collect()
+        },
+    )
 }
 
 fn files(pair: Pair, from: Option<SnapshotId>, to: Option<SnapshotId>) -> AnyView {
@@ -68,18 +73,23 @@ fn files(pair: Pair, from: Option<SnapshotId>, to: Option<SnapshotId>) -> AnyVie
         numbers("Rows", 7.0),
         numbers("Size", 6.5),
     ];
-    list("file", Heavy::DiffFiles(pair), headers, move |(file, is_added): (FileInfo, bool)| {
-        let (class, word, holder) =
-            if is_added { ("badge good", "added", to) } else { ("badge bad", "removed", from) };
-        vec![
-            styled(class, word),
-            file_link(&holder.map(|id| id.to_string()).unwrap_or_default(), &file.file_path),
-            text(format::content(file.content)),
-            text(&format::partition(&file.partition)),
-            number(file.record_count),
-            bytes(file.file_size_in_bytes),
-        ]
-    })
+    list(
+        "file",
+        FilesQuestion::DiffFiles(pair),
+        headers,
+        move |(file, is_added): (FileInfo, bool)| {
+            let (class, word, holder) =
+                if is_added { ("badge good", "added", to) } else { ("badge bad", "removed", from) };
+            vec![
+                styled(class, word),
+                file_link(&holder.map(|id| id.to_string()).unwrap_or_default(), &file.file_path),
+                text(format::content(file.content)),
+                text(&format::partition(&file.partition)),
+                number(file.record_count),
+                bytes(file.file_size_in_bytes),
+            ]
+        },
+    )
 }
 
 pub fn view(route: &Route, to: String) -> Vec<AnyView> {
@@ -88,7 +98,7 @@ pub fn view(route: &Route, to: String) -> Vec<AnyView> {
     let pair = Pair { to: if from.is_empty() { to } else { route.get("snapshot") }, from };
     let is_empty = pair.from.is_empty() && pair.to.is_empty();
     let compare = || {
-        answer(Heavy::Diff(pair.clone()), move |found: DiffSummary| {
+        answer(FilesQuestion::Diff(pair.clone()), move |found: DiffSummary| {
             let end =
                 |id: Option<SnapshotId>| id.map_or_else(|| text("an empty table"), snapshot_link);
             let unknown = || empty("Not known, since the metadata file of that time is gone");

@@ -7,7 +7,7 @@ use crate::page::format;
 use crate::page::list::{column, list};
 use crate::page::parts::*;
 use crate::page::route::{self, Route};
-use crate::protocol::Heavy;
+use crate::protocol::FilesQuestion;
 
 fn share(read: u64, skipped: u64) -> AnyView {
     let whole = format!("of {}", format::number(read + skipped));
@@ -15,7 +15,8 @@ fn share(read: u64, skipped: u64) -> AnyView {
 }
 
 pub fn view(route: &Route) -> Vec<AnyView> {
-    let (at, filter) = (route.get("snapshot"), route.get("filter"));
+    let at = route.get("snapshot");
+    let filter = route.get("filter");
     let mut sections = vec![
         heading(
             "Explain a filter",
@@ -29,15 +30,15 @@ pub fn view(route: &Route) -> Vec<AnyView> {
         return sections;
     }
     sections.push(answer(
-        Heavy::Explain { at: at.clone(), filter: filter.clone() },
+        FilesQuestion::Explain { at: at.clone(), filter: filter.clone() },
         move |found: Explanation| {
             let headers = vec![
                 column("Outcome", 6.5, 0),
                 column("Manifest or file", 18.0, 1),
                 column("Why", 22.0, 1),
             ];
-            let (question, at) =
-                (Heavy::Verdicts { at: at.clone(), filter: filter.clone() }, at.clone());
+            let question = FilesQuestion::Verdicts { at: at.clone(), filter: filter.clone() };
+            let at = at.clone();
             let steps = list(
                 "step",
                 question,

@@ -8,7 +8,7 @@ use super::snapshot::{files, left_out};
 use crate::page::format;
 use crate::page::list::{column, given, list, numbers};
 use crate::page::parts::*;
-use crate::protocol::{Chunk, Heavy};
+use crate::protocol::{Chunk, FilesQuestion};
 
 fn history(found: FileHistory) -> AnyView {
     let several = |parts: Vec<AnyView>, none| {
@@ -58,7 +58,7 @@ fn metrics(file: &FileInfo) -> AnyView {
     })
 }
 
-fn row_groups(question: Heavy) -> AnyView {
+fn row_groups(question: FilesQuestion) -> AnyView {
     let headers = vec![
         numbers("Group", 4.5),
         numbers("Rows", 6.0),
@@ -70,9 +70,9 @@ fn row_groups(question: Heavy) -> AnyView {
         numbers("Unpacked", 6.5),
         column("Stored as", 12.0, 2),
     ];
-    list("column chunk", question, headers, |(group, rows, chunk): Chunk| {
+    list("column chunk", question, headers, |Chunk { row_group, rows, column: chunk }| {
         vec![
-            number(group),
+            number(row_group),
             number(rows),
             text(&chunk.name),
             maybe(chunk.lower.as_deref(), code),
@@ -112,9 +112,9 @@ fn about(file: &FileInfo) -> AnyView {
 pub fn view(path: String, at: String) -> Vec<AnyView> {
     let damage = super::snapshot::damage(at.clone());
     let top = heading("File", format::file_name(&path), vec![]);
-    let question = Heavy::File { at: at.clone(), path: path.clone() };
-    let own = answer(question.clone(), |file| about(&file));
-    let past = answer(Heavy::FileHistory { path: path.clone() }, history);
+    let question = FilesQuestion::File { at: at.clone(), path: path.clone() };
+    let entry = answer(question.clone(), |file| about(&file));
+    let past = answer(FilesQuestion::FileHistory { path: path.clone() }, history);
     let details = if_answered(question, move |file: FileInfo| {
         let related = if file.content == Content::Data {
             "Deletes that apply to it"
@@ -125,13 +125,16 @@ pub fn view(path: String, at: String) -> Vec<AnyView> {
             card("Column metrics", vec![metrics(&file)]),
             card(
                 related,
-                vec![files(Heavy::Related { at: at.clone(), path: path.clone() }, at.clone())],
+                vec![files(
+                    FilesQuestion::Related { at: at.clone(), path: path.clone() },
+                    at.clone(),
+                )],
             ),
         ];
         if file.file_format == FileFormat::Parquet {
             sections.push(card(
                 "Row groups",
-                vec![row_groups(Heavy::RowGroups { at: at.clone(), path: path.clone() })],
+                vec![row_groups(FilesQuestion::RowGroups { at: at.clone(), path: path.clone() })],
             ));
         }
         group("stack", sections)
@@ -139,7 +142,7 @@ pub fn view(path: String, at: String) -> Vec<AnyView> {
     vec![
         top,
         damage,
-        group("halves", vec![card("Entry", vec![own]), card("History", vec![past])]),
+        group("halves", vec![card("Entry", vec![entry]), card("History", vec![past])]),
         details,
     ]
 }

@@ -5,10 +5,10 @@ use leptos::prelude::*;
 use crate::page::list::{column, list};
 use crate::page::parts::{answer, card, empty, form, group, heading, link, loading, styled};
 use crate::page::{app, open, route, shell};
-use crate::protocol::{FOLDER, Light, Page, SAMPLE};
+use crate::protocol::{FOLDER, MetadataQuestion, Page, SAMPLE};
 
 fn tables(is_folder: bool) -> AnyView {
-    answer(Light::Tables, move |names: Page<String>| match &names.items[..] {
+    answer(MetadataQuestion::Tables, move |names: Page<String>| match &names.items[..] {
         [] if is_folder => {
             empty("That folder holds no table. A table is a folder with `metadata` in it.")
         }
@@ -17,9 +17,12 @@ fn tables(is_folder: bool) -> AnyView {
             queue_microtask(move || only.redirect());
             loading()
         }
-        _ => list("table", Light::Tables, vec![column("Name", 12.0, 1)], |name: String| {
-            vec![link("", &route::table(&name), &shell::table_name(&name))]
-        }),
+        _ => list(
+            "table",
+            MetadataQuestion::Tables,
+            vec![column("Name", 12.0, 1)],
+            |name: String| vec![link("", &route::table(&name), &shell::table_name(&name))],
+        ),
     })
 }
 

@@ -35,5 +35,5 @@ pub fn current() -> AnyView {
         "table" => table::view(&head),
         other => vec![parts::empty(&format!("There is no view called {other}"))],
     });
-    parts::anew(parts::group("stack", sections))
+    parts::remount(parts::group("stack", sections))
 }

@@ -8,7 +8,7 @@ use crate::page::list::{column, list, numbers};
 use crate::page::parts::*;
 use crate::page::route::{self, Route};
 use crate::page::{chart, format, treemap};
-use crate::protocol::{Heavy, Layout, Preview};
+use crate::protocol::{FilesQuestion, Layout, Preview};
 
 fn findings(all: Vec<Finding>) -> AnyView {
     if all.is_empty() {
@@ -32,7 +32,7 @@ fn partitions(at: String) -> AnyView {
         numbers("Mean file", 7.0),
         numbers("Delete files", 7.0),
     ];
-    list("partition", Heavy::Partitions { at }, headers, |found: PartitionInfo| {
+    list("partition", FilesQuestion::Partitions { at }, headers, |found: PartitionInfo| {
         let own_files = route::to("snapshot")
             .with("search", calve_table::inspect::format_partition(&found.partition));
         vec![
@@ -47,13 +47,13 @@ fn partitions(at: String) -> AnyView {
 }
 
 fn compaction(size: String) -> AnyView {
-    answer(Heavy::Compaction { size: size.clone() }, move |preview: Preview| {
+    answer(FilesQuestion::Compaction { size: size.clone() }, move |preview: Preview| {
         let target = format::bytes(preview.target_bytes);
         if preview.tasks == 0 {
             return empty(&format!("At {target}, a compaction would rewrite no data file"));
         }
-        let (files, amount) =
-            (format::counted(preview.files, "data file"), format::bytes(preview.bytes));
+        let files = format::counted(preview.files, "data file");
+        let amount = format::bytes(preview.bytes);
         let words = format!(
             "At {target}, {files} of {amount} would become about {}.",
             format::number(preview.files_after)
@@ -65,8 +65,11 @@ fn compaction(size: String) -> AnyView {
             numbers("Delete files", 7.0),
             numbers("Files after", 7.0),
         ];
-        let tasks =
-            list("task", Heavy::Rewrites { size: size.clone() }, headers, |task: RewriteInfo| {
+        let tasks = list(
+            "task",
+            FilesQuestion::Rewrites { size: size.clone() },
+            headers,
+            |task: RewriteInfo| {
                 let partition =
                     maybe(Some(task.partition.as_str()).filter(|name| !name.is_empty()), text);
                 vec![
@@ -76,13 +79,14 @@ fn compaction(size: String) -> AnyView {
                     number(task.delete_files),
                     number(task.files_after),
                 ]
-            });
+            },
+        );
         group("", vec![styled("verdict", &words), tasks])
     })
 }
 
 pub fn view(route: &Route, at: String) -> Vec<AnyView> {
-    let spread = if_answered(Heavy::Layout { at: at.clone() }, |layout: Layout| {
+    let spread = if_answered(FilesQuestion::Layout { at: at.clone() }, |layout: Layout| {
         if layout.tiles.is_empty() {
             return ().into_any();
         }
@@ -104,7 +108,7 @@ pub fn view(route: &Route, at: String) -> Vec<AnyView> {
         ),
         damage(at.clone()),
         spread,
-        card("Health now", vec![answer(Heavy::Health, findings)]),
+        card("Health now", vec![answer(FilesQuestion::Health, findings)]),
         card("Partitions", vec![partitions(at)]),
         card("What a compaction would do now", vec![size, compaction(route.get("size"))]),
     ]

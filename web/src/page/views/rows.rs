@@ -9,13 +9,13 @@ use crate::page::list::{Header, column, list, numbers};
 use crate::page::parts::{FILTER, SNAPSHOT, answer, card, form, group, heading, styled, text};
 use crate::page::route::{self, Route};
 use crate::page::{app, client, format, shell};
-use crate::protocol::{Column, Failure, Heavy, Row, RowsOf};
+use crate::protocol::{Column, Failure, FilesQuestion, Row, RowsOf};
 
 fn save(file: JsValue) -> Result<(), JsValue> {
-    let (anchor, url) =
-        (document().create_element("a")?, Url::create_object_url_with_blob(file.unchecked_ref())?);
-    let (anchor, table) =
-        (anchor.unchecked_into::<HtmlAnchorElement>(), route::here().get("table"));
+    let anchor = document().create_element("a")?;
+    let url = Url::create_object_url_with_blob(file.unchecked_ref())?;
+    let anchor = anchor.unchecked_into::<HtmlAnchorElement>();
+    let table = route::here().get("table");
     anchor.set_href(&url);
     anchor.set_download(&format!("{}.csv", format::file_name(&shell::table_name(&table))));
     anchor.click();
@@ -26,7 +26,7 @@ fn download(of: RowsOf) -> AnyView {
     let is_busy = RwSignal::new(false);
     let start = move |_| {
         is_busy.set(true);
-        let request = client::request(Heavy::Download(of.clone()));
+        let request = client::request(FilesQuestion::Download(of.clone()));
         spawn_local(async move {
             let saved =
                 client::exchange(request, JsValue::UNDEFINED).await.and_then(|(count, file)| {
@@ -51,7 +51,7 @@ fn header(Column { name, ty, is_number, .. }: Column) -> Header {
 
 /// Draws a grid of rows. In a diff, the `_change_type` column goes first.
 pub fn grid(of: RowsOf) -> AnyView {
-    answer(Heavy::Columns(of.clone()), move |mut columns: Vec<Column>| {
+    answer(FilesQuestion::Columns(of.clone()), move |mut columns: Vec<Column>| {
         let change = columns.iter().rposition(|column| column.name == "_change_type");
         let change = change.filter(|_| matches!(of, RowsOf::Diff(_)));
         change.inspect(|at| columns[..=*at].rotate_right(1));
@@ -68,8 +68,12 @@ pub fn grid(of: RowsOf) -> AnyView {
             }
             Row::Damage(why) => vec![styled("bad", &format!("Rows are missing here: {why}"))],
         };
-        let rows =
-            list("row", Heavy::Rows(of.clone()), columns.into_iter().map(header).collect(), row);
+        let rows = list(
+            "row",
+            FilesQuestion::Rows(of.clone()),
+            columns.into_iter().map(header).collect(),
+            row,
+        );
         group("rows", vec![download(of.clone()), rows])
     })
 }

@@ -8,10 +8,10 @@ use crate::page::list::{column, given, list, numbers, pairs};
 use crate::page::parts::*;
 use crate::page::route::{self, Route};
 use crate::page::{app, format};
-use crate::protocol::{Failure, Heavy, Light, ListedFile, Write};
+use crate::protocol::{Failure, FilesQuestion, ListedFile, MetadataQuestion, Write};
 
 /// Lists the files that `question` returns.
-pub fn files(question: Heavy, at: String) -> AnyView {
+pub fn files(question: FilesQuestion, at: String) -> AnyView {
     let headers = vec![
         column("File", 18.0, 3),
         column("Holds", 9.0, 0),
@@ -46,33 +46,38 @@ fn manifests(at: String) -> AnyView {
         numbers("Removed", 6.0),
         numbers("Size", 6.5),
     ];
-    list("manifest", Heavy::Manifests { at: at.clone() }, headers, move |manifest: ManifestInfo| {
-        let own_files = route::to("").with("snapshot", &at).with("manifest", &manifest.path);
-        let bounds = Vec::from_iter(
-            manifest.partition_bounds.iter().map(|(name, range)| format!("{name}: {range}")),
-        );
-        vec![
-            link("code", &own_files, format::file_name(&manifest.path)),
-            text(if matches!(manifest.content, ManifestContent::Data) {
-                "data"
-            } else {
-                "deletes"
-            }),
-            manifest.damage.map_or_else(
-                || text(&bounds.join("; ")),
-                |why| styled("bad", &format!("Unreadable: {why}")),
-            ),
-            maybe(manifest.added_files_count, number),
-            maybe(manifest.existing_files_count, number),
-            maybe(manifest.deleted_files_count, number),
-            bytes(manifest.length),
-        ]
-    })
+    list(
+        "manifest",
+        FilesQuestion::Manifests { at: at.clone() },
+        headers,
+        move |manifest: ManifestInfo| {
+            let own_files = route::to("").with("snapshot", &at).with("manifest", &manifest.path);
+            let bounds = Vec::from_iter(
+                manifest.partition_bounds.iter().map(|(name, range)| format!("{name}: {range}")),
+            );
+            vec![
+                link("code", &own_files, format::file_name(&manifest.path)),
+                text(if matches!(manifest.content, ManifestContent::Data) {
+                    "data"
+                } else {
+                    "deletes"
+                }),
+                manifest.damage.map_or_else(
+                    || text(&bounds.join("; ")),
+                    |why| styled("bad", &format!("Unreadable: {why}")),
+                ),
+                maybe(manifest.added_files_count, number),
+                maybe(manifest.existing_files_count, number),
+                maybe(manifest.deleted_files_count, number),
+                bytes(manifest.length),
+            ]
+        },
+    )
 }
 
 /// Says which manifests' files are missing from the view.
 pub fn damage(at: String) -> AnyView {
-    if_answered(Heavy::Damage { at }, |errors: Vec<String>| left_out(&errors))
+    if_answered(FilesQuestion::Damage { at }, |errors: Vec<String>| left_out(&errors))
 }
 
 /// Warns that some manifests cannot be read, unless `errors` is empty.
@@ -86,8 +91,8 @@ pub fn left_out(errors: &[String]) -> AnyView {
 }
 
 fn about(snapshot: &SnapshotInfo, can_write: bool) -> Vec<AnyView> {
-    let (id, total) =
-        (snapshot.snapshot_id, |key: &str| snapshot.summary.get(key)?.parse::<u64>().ok());
+    let id = snapshot.snapshot_id;
+    let total = |key: &str| snapshot.summary.get(key)?.parse::<u64>().ok();
     let mut actions = vec![
         link("button", &route::to("diff"), "What it changed"),
         link("button", &route::to("rows").with("snapshot", id.to_string()), "Its rows"),
@@ -103,7 +108,7 @@ fn about(snapshot: &SnapshotInfo, can_write: bool) -> Vec<AnyView> {
         actions.push(button("", "Roll back to it", propose));
     }
     let refs = snapshot.refs.iter().map(|name| styled("badge ref", name));
-    let own = facts(vec![
+    let details = facts(vec![
         (
             "Id",
             group(
@@ -127,7 +132,7 @@ fn about(snapshot: &SnapshotInfo, can_write: bool) -> Vec<AnyView> {
             ("Delete files", maybe(total("total-delete-files"), number)),
             ("Size", maybe(total("total-files-size"), bytes)),
         ]),
-        card("Commit", vec![own, group("controls", actions)]),
+        card("Commit", vec![details, group("controls", actions)]),
     ]
 }
 
@@ -141,8 +146,9 @@ fn positions(snapshot: &SnapshotInfo) -> AnyView {
 }
 
 pub fn view(route: &Route, at: String, can_write: bool) -> Vec<AnyView> {
-    let (manifest, search) = (route.get("manifest"), route.get("search"));
-    let content = answer(Light::Snapshot(at), move |snapshot: Option<SnapshotInfo>| {
+    let manifest = route.get("manifest");
+    let search = route.get("search");
+    let content = answer(MetadataQuestion::Snapshot(at), move |snapshot: Option<SnapshotInfo>| {
         let Some(snapshot) = snapshot else { return empty("The table has no snapshot yet") };
         let at = snapshot.snapshot_id.to_string();
         let mut controls = vec![form(&[("search", "Path or partition", "loc=oslo")], "Find")];
@@ -152,18 +158,22 @@ pub fn view(route: &Route, at: String, can_write: bool) -> Vec<AnyView> {
             controls.push(link("", &route::here().with("manifest", ""), "Show all"));
         }
         let listed = files(
-            Heavy::Files { at: at.clone(), manifest: manifest.clone(), search: search.clone() },
+            FilesQuestion::Files {
+                at: at.clone(),
+                manifest: manifest.clone(),
+                search: search.clone(),
+            },
             at.clone(),
         );
         let mut sections = about(&snapshot, can_write);
         sections.push(card("Files", vec![group("controls", controls), listed]));
         sections.push(damage(at.clone()));
         sections.push(card("Manifests", vec![manifests(at)]));
-        let said = [
+        let summary_cards = [
             card("Summary", vec![pairs("value", &snapshot.summary)]),
             card("Source positions", vec![positions(&snapshot)]),
         ];
-        sections.push(group("halves", said.into()));
+        sections.push(group("halves", summary_cards.into()));
         group("stack", sections)
     });
     vec![

@@ -5,7 +5,7 @@ use leptos::prelude::*;
 
 use crate::page::list::{column, list, numbers, pairs};
 use crate::page::parts::*;
-use crate::protocol::{Column, Head, Light};
+use crate::protocol::{Column, Head, MetadataQuestion};
 
 fn columns() -> AnyView {
     let headers = vec![
@@ -14,19 +14,24 @@ fn columns() -> AnyView {
         column("Type", 12.0, 2),
         column("Nulls", 14.0, 0),
     ];
-    list("column", Light::Columns, headers, |Column { id, name, ty, is_required, .. }| {
-        let nulls = match (id, is_required) {
-            (None, _) => styled("bad", "Calve cannot read this type"),
-            (_, true) => text("not null"),
-            _ => styled("faint", "allowed"),
-        };
-        vec![maybe(id, number), text(&name), code(&ty), nulls]
-    })
+    list(
+        "column",
+        MetadataQuestion::Columns,
+        headers,
+        |Column { id, name, ty, is_required, .. }| {
+            let nulls = match (id, is_required) {
+                (None, _) => styled("bad", "Calve cannot read this type"),
+                (_, true) => text("not null"),
+                _ => styled("faint", "allowed"),
+            };
+            vec![maybe(id, number), text(&name), code(&ty), nulls]
+        },
+    )
 }
 
 fn refs() -> AnyView {
     let headers = vec![column("Name", 8.0, 1), column("Kind", 5.0, 0), column("Snapshot", 12.0, 0)];
-    list("ref", Light::Refs, headers, |found: RefInfo| {
+    list("ref", MetadataQuestion::Refs, headers, |found: RefInfo| {
         vec![
             styled("badge ref", &found.name),
             text(&found.r#type.to_string()),
@@ -37,7 +42,7 @@ fn refs() -> AnyView {
 
 fn schemas() -> AnyView {
     let headers = vec![column("Id", 7.0, 0), column("Columns", 24.0, 4), column("Key", 6.0, 1)];
-    list("schema", Light::Schemas, headers, |found: SchemaInfo| {
+    list("schema", MetadataQuestion::Schemas, headers, |found: SchemaInfo| {
         let id = [number(found.schema_id)]
             .into_iter()
             .chain(found.is_current.then(|| styled("badge ref", "current")));
@@ -47,7 +52,7 @@ fn schemas() -> AnyView {
 
 pub fn view(Head { overview, version, .. }: &Head) -> Vec<AnyView> {
     let stated = |value: &str| maybe(Some(value).filter(|value| !value.is_empty()), code);
-    let own = facts(vec![
+    let details = facts(vec![
         ("Location", code(&overview.location)),
         ("Metadata file", code(version)),
         ("UUID", maybe(overview.uuid.as_deref(), code)),
@@ -57,7 +62,7 @@ pub fn view(Head { overview, version, .. }: &Head) -> Vec<AnyView> {
     ]);
     vec![
         heading("Schema and settings", "The table as it is defined now.", vec![]),
-        card("Table", vec![own]),
+        card("Table", vec![details]),
         card("Columns", vec![columns()]),
         group(
             "halves",

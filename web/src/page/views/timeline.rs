@@ -8,10 +8,10 @@ use leptos::task::spawn_local;
 
 use crate::page::list::{ROW, Source, column, list, numbers};
 use crate::page::parts::{
-    anew, card, code, failure, group, heading, maybe, snapshot_link, styled, text,
+    card, code, failure, group, heading, maybe, remount, snapshot_link, styled, text,
 };
 use crate::page::{app, chart, format, shell};
-use crate::protocol::{Commit, Graph, Head, LANES, Light};
+use crate::protocol::{Commit, Graph, Head, LANES, MetadataQuestion};
 
 const POLL: Duration = Duration::from_secs(2);
 
@@ -38,20 +38,21 @@ fn positions(snapshot: &SnapshotInfo) -> Option<String> {
 }
 
 fn graph(Graph { lane, children, passing, has_parent }: Graph) -> AnyView {
-    let (x, middle) = (|lane: usize| LANE * lane.min(LANES - 1) + LANE / 2, ROW / 2.0);
-    let own = x(lane);
+    let x = |lane: usize| LANE * lane.min(LANES - 1) + LANE / 2;
+    let middle = ROW / 2.0;
+    let node_x = x(lane);
     let lines = passing.into_iter().map(|other| (other, format!("M{},0V{ROW}", x(other))));
     let lines = lines.chain(
         children
             .into_iter()
-            .map(|child| (child, format!("M{0},0Q{0},{middle} {own},{middle}", x(child)))),
+            .map(|child| (child, format!("M{0},0Q{0},{middle} {node_x},{middle}", x(child)))),
     );
-    let lines = lines.chain(has_parent.then(|| (lane, format!("M{own},{middle}V{ROW}"))));
+    let lines = lines.chain(has_parent.then(|| (lane, format!("M{node_x},{middle}V{ROW}"))));
     let colour = |lane: usize| format!("lane{}", lane % 4);
     view! {
         <svg class="graph" height=ROW aria-hidden="true">
             {Vec::from_iter(lines.map(|(lane, path)| view! { <path class=colour(lane) d=path /> }))}
-            <circle class=colour(lane) cx=own cy=middle r="4" />
+            <circle class=colour(lane) cx=node_x cy=middle r="4" />
         </svg>
     }
     .into_any()
@@ -94,33 +95,34 @@ fn row(Commit { snapshot, graph: lanes }: Commit) -> Vec<AnyView> {
 
 /// Polls for new versions while the view is shown, and shows the error while polling fails.
 fn follow() -> AnyView {
-    let (trouble, is_asking) = (RwSignal::new(None), RwSignal::new(false));
+    let poll_failure = RwSignal::new(None);
+    let is_asking = RwSignal::new(false);
     let poll = move || {
         if document().hidden() || is_asking.try_get_untracked() != Some(false) {
             return;
         }
         is_asking.set(true);
         spawn_local(async move {
-            trouble.try_set(shell::refresh().await.err());
+            poll_failure.try_set(shell::refresh().await.err());
             is_asking.try_set(false);
         });
     };
     if let Ok(timer) = set_interval_with_handle(poll, POLL) {
         on_cleanup(move || timer.clear());
     }
-    (move || trouble.get().map_or_else(|| styled("badge live", "live"), failure)).into_any()
+    (move || poll_failure.get().map_or_else(|| styled("badge live", "live"), failure)).into_any()
 }
 
 pub fn view(head: &Head) -> Vec<AnyView> {
     let charts = || {
         let series =
             app().head.get().map(|head| head.series.clone()).filter(|series| !series.is_empty())?;
-        Some(anew(group(
+        Some(remount(group(
             "charts",
             vec![
-                chart::over_time("Rows stored", &series, 0, format::number),
-                chart::over_time("Data files", &series, 1, format::number),
-                chart::over_time("Size", &series, 2, format::bytes),
+                chart::over_time("Rows stored", &series, |sample| sample.records, format::number),
+                chart::over_time("Data files", &series, |sample| sample.data_files, format::number),
+                chart::over_time("Size", &series, |sample| sample.bytes, format::bytes),
             ],
         )))
     };
@@ -136,7 +138,9 @@ pub fn view(head: &Head) -> Vec<AnyView> {
             column("Writer", 7.0, 1),
             column("Source positions", 13.0, 2),
         ];
-        anew(untrack(|| list("snapshot", Source::Followed(Light::Timeline.into()), headers, row)))
+        remount(untrack(|| {
+            list("snapshot", Source::Followed(MetadataQuestion::Timeline.into()), headers, row)
+        }))
     };
     vec![
         heading(

@@ -12,17 +12,17 @@ use object_store::aws::{
 };
 use object_store::{ObjectStore, StaticCredentialProvider};
 
-use super::lease::Share;
+use super::lease::VendedCredentials;
 use crate::network::{client_options, retries};
 use crate::settings::Settings;
 
 /// Returns the property `SERVICE.NAME`, such as `s3.region`, or else `client.NAME`.
-fn either<'a>(settings: &'a Settings, service: &str, name: &str) -> Option<&'a str> {
+fn service_property<'a>(settings: &'a Settings, service: &str, name: &str) -> Option<&'a str> {
     settings.first(&[&format!("{service}.{name}"), &format!("client.{name}")])
 }
 
 fn keys(settings: &Settings, service: &str) -> Option<AwsCredential> {
-    let get = |name| either(settings, service, name).map(str::to_owned);
+    let get = |name| service_property(settings, service, name).map(str::to_owned);
     Some(AwsCredential {
         key_id: get("access-key-id")?,
         secret_key: get("secret-access-key")?,
@@ -31,24 +31,27 @@ fn keys(settings: &Settings, service: &str) -> Option<AwsCredential> {
 }
 
 pub(crate) fn region(settings: &Settings, service: &str) -> String {
-    let stated = either(settings, service, "region").map(str::to_owned);
+    let stated = service_property(settings, service, "region").map(str::to_owned);
     let region = stated.or_else(|| {
         ["AWS_REGION", "AWS_DEFAULT_REGION"].iter().find_map(|name| env::var(name).ok())
     });
     #[cfg(feature = "aws-profiles")]
-    let region = region.or_else(|| profiles::region(either(settings, service, "profile-name")));
+    let region =
+        region.or_else(|| profiles::region(service_property(settings, service, "profile-name")));
     region.unwrap_or_else(|| "us-east-1".to_owned())
 }
 
 /// Returns the keys in `settings`, or else the credentials that AWS's own tools would find.
 /// `service` is the prefix of the properties: `s3` or `rest`.
 pub(crate) fn credentials(settings: &Settings, service: &str) -> Result<AwsCredentialProvider> {
-    let (keys, profile) = (keys(settings, service), either(settings, service, "profile-name"));
-    let role = either(settings, service, "role-arn").or(settings.get("client.assume-role.arn"));
+    let keys = keys(settings, service);
+    let profile = service_property(settings, service, "profile-name");
+    let role =
+        service_property(settings, service, "role-arn").or(settings.get("client.assume-role.arn"));
     if keys.is_none()
         && ["access-key-id", "secret-access-key"]
             .iter()
-            .any(|name| either(settings, service, name).is_some())
+            .any(|name| service_property(settings, service, name).is_some())
     {
         return Err(Error::invalid(format!(
             "{service}.access-key-id and {service}.secret-access-key go together"
@@ -60,7 +63,7 @@ pub(crate) fn credentials(settings: &Settings, service: &str) -> Result<AwsCrede
         (keys, role) => {
             let role = role.map(|arn| profiles::Role {
                 arn: arn.to_owned(),
-                session: either(settings, service, "role-session-name")
+                session: service_property(settings, service, "role-session-name")
                     .unwrap_or("calve")
                     .to_owned(),
                 external_id: settings.get("client.assume-role.external-id").map(str::to_owned),
@@ -90,14 +93,17 @@ pub(crate) fn credentials(settings: &Settings, service: &str) -> Result<AwsCrede
 pub(super) fn connect(
     bucket: &str,
     settings: &Settings,
-    share: Option<Share>,
+    vended: Option<VendedCredentials>,
 ) -> Result<Arc<dyn ObjectStore>> {
-    let vended = Share::provider(share, |settings| keys(settings, "s3"));
+    let provider = VendedCredentials::provider(vended, |settings| keys(settings, "s3"));
     if keys(settings, "s3").is_none() {
         let signing = "remote signing of S3 requests";
-        settings.refuse(&[("s3.remote-signing-enabled", signing), ("s3.signer", signing)])?;
+        settings.reject_unsupported(&[
+            ("s3.remote-signing-enabled", signing),
+            ("s3.signer", signing),
+        ])?;
     }
-    settings.refuse(&[
+    settings.reject_unsupported(&[
         ("client.credentials-provider", "a Java credentials provider"),
         ("s3.access-grants.enabled", "S3 Access Grants"),
     ])?;
@@ -111,7 +117,7 @@ pub(super) fn connect(
         .with_client_options(options)
         .with_retry(retries())
         .with_disable_bulk_delete(true)
-        .with_credentials(vended.map_or_else(|| credentials(settings, "s3"), Ok)?);
+        .with_credentials(provider.map_or_else(|| credentials(settings, "s3"), Ok)?);
     let endpoint = settings.get("s3.endpoint").map(str::to_owned);
     let endpoint = endpoint.or_else(|| {
         builder.get_config_value(&Key::S3Endpoint).or(builder.get_config_value(&Key::Endpoint))

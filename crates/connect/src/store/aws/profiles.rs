@@ -22,10 +22,10 @@ use object_store::aws::AwsCredential;
 use tokio::sync::Mutex;
 
 use crate::settings::root_cause;
-use crate::store::refusal::carried;
+use crate::store::refusal::to_store_error;
 
 /// Keys with no expiry are treated as lasting this long, so that a change to their file is noticed.
-const USUAL_LIFE: Duration = Duration::from_secs(1800);
+const DEFAULT_LIFETIME: Duration = Duration::from_secs(1800);
 
 pub struct Role {
     pub arn: String,
@@ -38,8 +38,13 @@ pub struct Chain {
     profile: Option<String>,
     keys: Option<AwsCredential>,
     role: Option<Role>,
-    /// The cached keys, the time at which to renew them, and the time at which they expire.
-    held: Mutex<Option<(Arc<AwsCredential>, SystemTime, SystemTime)>>,
+    cached: Mutex<Option<CachedKeys>>,
+}
+
+struct CachedKeys {
+    keys: Arc<AwsCredential>,
+    renew_at: SystemTime,
+    expires_at: SystemTime,
 }
 
 /// Returns the region of a profile. Only files are read.
@@ -58,7 +63,7 @@ impl Chain {
         keys: Option<AwsCredential>,
         role: Option<Role>,
     ) -> Self {
-        Self { region, profile: profile.map(str::to_owned), keys, role, held: Mutex::default() }
+        Self { region, profile: profile.map(str::to_owned), keys, role, cached: Mutex::default() }
     }
 
     async fn ask(&self) -> Result<Credentials, CredentialsError> {
@@ -115,33 +120,38 @@ impl CredentialProvider for Chain {
     type Credential = AwsCredential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
-        let (mut held, now) = (self.held.lock().await, SystemTime::now());
-        if let Some((keys, ..)) = held.as_ref().filter(|(_, renewal, _)| now < *renewal) {
+        let mut cached = self.cached.lock().await;
+        let now = SystemTime::now();
+        if let Some(CachedKeys { keys, .. }) =
+            cached.as_ref().filter(|cached| now < cached.renew_at)
+        {
             return Ok(keys.clone());
         }
         let found = self.ask().await;
-        if let Some((keys, renewal, _)) =
-            held.as_mut().filter(|(.., end)| found.is_err() && now < *end)
+        if let Some(CachedKeys { keys, renew_at, .. }) =
+            cached.as_mut().filter(|cached| found.is_err() && now < cached.expires_at)
         {
-            *renewal = now + Duration::from_secs(5);
+            *renew_at = now + Duration::from_secs(5);
             return Ok(keys.clone());
         }
         let found = found.map_err(|error| {
-            carried(match error {
+            to_store_error(match error {
                 CredentialsError::CredentialsNotLoaded(_) => Error::io("no AWS credentials were found")
                     .with_hint("Set AWS_PROFILE or AWS_ACCESS_KEY_ID, or for a public bucket the property s3.anonymous=true."),
                 _ => Error::io(format!("signing in to AWS failed: {}", root_cause(&error))),
             })
         })?;
-        let life =
-            found.expiry().map_or(USUAL_LIFE, |end| end.duration_since(now).unwrap_or_default());
-        let (key_id, secret_key) =
-            (found.access_key_id().to_owned(), found.secret_access_key().to_owned());
+        let lifetime = found
+            .expiry()
+            .map_or(DEFAULT_LIFETIME, |end| end.duration_since(now).unwrap_or_default());
+        let key_id = found.access_key_id().to_owned();
+        let secret_key = found.secret_access_key().to_owned();
         let keys = Arc::new(AwsCredential {
             key_id,
             secret_key,
             token: found.session_token().map(str::to_owned),
         });
-        Ok(held.insert((keys, now + (life / 2).max(Duration::from_secs(1)), now + life)).0.clone())
+        let renew_at = now + (lifetime / 2).max(Duration::from_secs(1));
+        Ok(cached.insert(CachedKeys { keys, renew_at, expires_at: now + lifetime }).keys.clone())
     }
 }

@@ -12,15 +12,15 @@ use calve_core::iceberg::{TableRequirement, TableUpdate};
 use calve_core::{Error, ErrorKind, Result, Setting, TableMetadata, message};
 use futures::future::try_join3;
 
-use super::versions::{Sighting, Version, Versions, number_of};
+use super::versions::{LastSeen, Version, Versions, hadoop_version};
 use super::{Catalog, Namespaces, Outcome, Staged, TableName, TableState, file};
 use crate::{Context, Files, Storage};
 
 /// How many levels of namespaces are listed.
-const DEEPEST_LISTING: usize = 8;
+const MAX_LISTING_DEPTH: usize = 8;
 
 /// For this long after a version was seen to be the newest, a commit does not check that again.
-const SIGHTING_LIFE_MS: u64 = 1000;
+const LAST_SEEN_TTL_MS: u64 = 1000;
 
 /// A warehouse folder: table `a.b` is its subfolder `a/b`, and the empty name is the folder itself.
 pub struct FolderCatalog {
@@ -48,7 +48,7 @@ impl FolderCatalog {
 
     async fn is_table(&self, name: &TableName) -> Result<bool> {
         let listing = self.versions(name).list().await?;
-        Ok(!listing.own.is_empty() || !listing.foreign.is_empty())
+        Ok(!listing.hadoop.is_empty() || !listing.metastore.is_empty())
     }
 
     async fn read(&self, version: &Version, known: Option<&TableState>) -> Result<TableState> {
@@ -70,22 +70,22 @@ impl FolderCatalog {
         number: u64,
     ) -> Result<Option<TableState>> {
         let at_ms = self.context.host().now_ms();
-        let (hint, own, next) =
+        let (hint, current, next) =
             try_join3(versions.tagged_hint(), versions.find(number), versions.find(number + 1))
                 .await?;
         let hinted = hint.as_ref().map_or(0, |(hinted, _)| *hinted);
         let is_newest = next.is_none() && hinted <= number;
         let newest =
-            if is_newest { own } else { versions.last_from(hinted.max(number + 1)).await? };
+            if is_newest { current } else { versions.last_from(hinted.max(number + 1)).await? };
         let Some(version) = newest.filter(|version| version.meta.size > 0) else { return Ok(None) };
-        let sighting = hint
+        let last_seen = hint
             .filter(|_| is_newest && hinted == number)
-            .map(|(_, hint)| Sighting { at_ms, hint });
+            .map(|(_, hint)| LastSeen { at_ms, hint });
         Ok(self
             .read(&version, Some(known))
             .await
             .ok()
-            .map(|state| TableState { sighting, ..state }))
+            .map(|state| TableState { last_seen, ..state }))
     }
 
     /// Whether `base` is still the version before `number`, and no later version exists.
@@ -101,7 +101,7 @@ impl FolderCatalog {
             base.is_none_or(|base| previous.is_some_and(|found| is_same(base, &found)));
         // A version hint that points ahead may be wrong, so a listing must confirm it.
         let is_behind = (hint >= number || base.is_none())
-            && versions.list().await?.own.last().is_some_and(|newest| newest.number >= number);
+            && versions.list().await?.hadoop.last().is_some_and(|newest| newest.number >= number);
         Ok(taken.is_none() && follows_base && !is_behind)
     }
 
@@ -141,12 +141,12 @@ impl FolderCatalog {
             }
             other => other?,
         };
-        let own = match listing.own.last() {
+        let hadoop = match listing.hadoop.last() {
             Some(version) => Some(self.read(version, known).await?),
             None => None,
         };
-        let foreign = match &listing.foreign[..] {
-            [] => return Ok(own),
+        let metastore = match &listing.metastore[..] {
+            [] => return Ok(hadoop),
             [.., rival, last] if rival.number == last.number => {
                 let (a, b) = (&rival.location, &last.location);
                 return Err(Error::invalid(format!(
@@ -156,8 +156,9 @@ impl FolderCatalog {
             }
             [.., last] => self.read(last, known).await?,
         };
-        let is_newer =
-            |own: &TableState| own.metadata.last_updated_ms() > foreign.metadata.last_updated_ms();
+        let is_newer = |hadoop: &TableState| {
+            hadoop.metadata.last_updated_ms() > metastore.metadata.last_updated_ms()
+        };
         let refusal = Error::invalid(format!(
             "{} belongs to a catalog, so it is read-only by path",
             versions.folder
@@ -167,7 +168,10 @@ impl FolderCatalog {
             Setting::Catalog,
             "."
         ]);
-        Ok(Some(TableState { read_only: Some(refusal), ..own.filter(is_newer).unwrap_or(foreign) }))
+        Ok(Some(TableState {
+            read_only: Some(refusal),
+            ..hadoop.filter(is_newer).unwrap_or(metastore)
+        }))
     }
 }
 
@@ -177,8 +181,8 @@ fn is_same(state: &TableState, version: &Version) -> bool {
         && (state.e_tag.is_none() || state.e_tag == version.meta.e_tag)
 }
 
-fn number_in(state: Option<&TableState>) -> Option<u64> {
-    number_of(state?.metadata_location.as_deref()?)
+fn hadoop_version_of(state: Option<&TableState>) -> Option<u64> {
+    hadoop_version(state?.metadata_location.as_deref()?)
 }
 
 #[async_trait]
@@ -190,7 +194,7 @@ impl Catalog for FolderCatalog {
     ) -> Result<Option<TableState>> {
         let versions = self.versions(name);
         if let Some((known, number)) =
-            known.filter(|known| known.read_only.is_none()).zip(number_in(known))
+            known.filter(|known| known.read_only.is_none()).zip(hadoop_version_of(known))
             && let Some(state) = self.load_probed(&versions, known, number).await?
         {
             return Ok(Some(state));
@@ -233,17 +237,19 @@ impl Catalog for FolderCatalog {
         if let Some(refusal) = base.and_then(|base| base.read_only.clone()) {
             return Err(refusal);
         }
-        let (versions, number) = (self.versions(name), number_in(base).unwrap_or(0) + 1);
-        let (current, now_ms) = (base.map(|base| &*base.metadata), self.context.host().now_ms());
-        let sighting = base.and_then(|base| base.sighting.as_ref());
+        let versions = self.versions(name);
+        let number = hadoop_version_of(base).unwrap_or(0) + 1;
+        let current = base.map(|base| &*base.metadata);
+        let now_ms = self.context.host().now_ms();
+        let last_seen = base.and_then(|base| base.last_seen.as_ref());
         // Building on a version that a Java writer is about to replace would lose that writer's
         // commit.
         let has_waited = base.is_some_and(|base| !base.is_settled)
-            && self.outwait_quickly(&versions, number - 1).await?;
-        let sighting =
-            sighting.filter(|seen| !has_waited && seen.at_ms.abs_diff(now_ms) < SIGHTING_LIFE_MS);
+            && self.try_wait_for_renames(&versions, number - 1).await?;
+        let last_seen =
+            last_seen.filter(|seen| !has_waited && seen.at_ms.abs_diff(now_ms) < LAST_SEEN_TTL_MS);
         if !requirements.iter().all(|r| TableMetadata::meets(current, r))
-            || (sighting.is_none() && !self.is_next(&versions, base, number).await?)
+            || (last_seen.is_none() && !self.is_next(&versions, base, number).await?)
         {
             return Ok(Outcome::Conflict);
         }
@@ -253,7 +259,7 @@ impl Catalog for FolderCatalog {
             }
             None => TableMetadata::create(updates, now_ms)?,
         };
-        let outcome = self.publish(&versions, base, sighting, number, next).await?;
+        let outcome = self.publish(&versions, base, last_seen, number, next).await?;
         let Outcome::Committed(state) = &outcome else { return Ok(outcome) };
         // Version 1 is never compressed, so a table that asks for gzip commits version 2 at once.
         if base.is_none()
@@ -268,14 +274,14 @@ impl Catalog for FolderCatalog {
 
     async fn found_committed(&self, name: &TableName, state: &TableState) -> Result<()> {
         // Other engines read the version that the version hint names, and some look no further.
-        match number_in(Some(state)) {
+        match hadoop_version_of(Some(state)) {
             Some(number) => self.versions(name).set_hint(number).await,
             None => Ok(()),
         }
     }
 
     async fn settle(&self, name: &TableName, state: &TableState) -> Result<Option<TableState>> {
-        match number_in(Some(state)).filter(|_| !state.is_settled) {
+        match hadoop_version_of(Some(state)).filter(|_| !state.is_settled) {
             Some(number) if !self.survives(&self.versions(name), state, number).await? => {
                 self.load(name, None).await
             }
@@ -288,7 +294,8 @@ impl Catalog for FolderCatalog {
     }
 
     async fn list(&self, namespace: &TableName) -> Result<Vec<TableName>> {
-        let (mut tables, mut pending) = (Vec::new(), vec![namespace.clone()]);
+        let mut tables = Vec::new();
+        let mut pending = vec![namespace.clone()];
         while let Some(name) = pending.pop() {
             let folders = self.files.list(&self.folder(&name)).await?.common_prefixes;
             let folders: Vec<&str> =
@@ -297,7 +304,7 @@ impl Catalog for FolderCatalog {
                 tables.push(name);
                 continue;
             }
-            if name.levels().len() < namespace.levels().len() + DEEPEST_LISTING {
+            if name.levels().len() < namespace.levels().len() + MAX_LISTING_DEPTH {
                 for folder in folders.into_iter().filter(|folder| !folder.starts_with('.')) {
                     pending.push(TableName::new(
                         name.levels().iter().map(String::as_str).chain([folder]),

@@ -12,9 +12,9 @@ use calve_core::{Error, ErrorKind, Result, TableMetadata};
 use futures::future::{OptionFuture, join, join3, try_join_all, try_join3};
 use object_store::PutMode;
 
-use super::{FolderCatalog, SIGHTING_LIFE_MS, is_same};
-use crate::catalog::outlived;
-use crate::catalog::versions::{Sighting, Version, Versions};
+use super::{FolderCatalog, LAST_SEEN_TTL_MS, is_same};
+use crate::catalog::obsolete_metadata_files;
+use crate::catalog::versions::{LastSeen, Version, Versions};
 use crate::storage::{os_error, store_error};
 use crate::{Outcome, Place, TableState};
 
@@ -32,7 +32,7 @@ impl FolderCatalog {
         &self,
         versions: &Versions<'_>,
         base: Option<&TableState>,
-        sighting: Option<&Sighting>,
+        last_seen: Option<&LastSeen>,
         number: u64,
         next: TableMetadata,
     ) -> Result<Outcome> {
@@ -40,8 +40,8 @@ impl FolderCatalog {
         // number race for the same file name.
         let gzip = base.map_or(Ok(false), |base| base.metadata.properties().gzips_metadata())?;
         let location = versions.location(number, gzip);
-        let (bytes, Place { store, path, .. }) =
-            (next.to_bytes(gzip)?, self.files.locate(&location)?);
+        let bytes = next.to_bytes(gzip)?;
+        let Place { store, path, .. } = self.files.locate(&location)?;
         let e_tag = match store.put_opts(&path, bytes.into(), PutMode::Create.into()).await {
             Ok(result) => result.e_tag,
             Err(error) => return self.failed_put(&location, &error).await,
@@ -52,11 +52,11 @@ impl FolderCatalog {
         };
         let next = state.metadata.clone();
         let now_ms = self.context.host().now_ms();
-        let sighting = sighting.filter(|seen| seen.at_ms.abs_diff(now_ms) < SIGHTING_LIFE_MS);
+        let last_seen = last_seen.filter(|seen| seen.at_ms.abs_diff(now_ms) < LAST_SEEN_TTL_MS);
         let (evidence, swapped, retired) = join3(
             try_join3(versions.hint(), versions.find(number - 1), versions.find_all(number)),
-            OptionFuture::from(sighting.map(|seen| versions.swap_hint(seen, number))),
-            OptionFuture::from(sighting.map(|_| retire_old(versions, base, &next))),
+            OptionFuture::from(last_seen.map(|seen| versions.swap_hint(seen, number))),
+            OptionFuture::from(last_seen.map(|_| retire_old(versions, base, &next))),
         )
         .await;
         let is_hinted = swapped == Some(true);
@@ -69,7 +69,7 @@ impl FolderCatalog {
             return Ok(Outcome::Unknown(error));
         }
         let settle = async {
-            if !self.outwait_quickly(versions, number).await? {
+            if !self.try_wait_for_renames(versions, number).await? {
                 return Ok(false);
             }
             match versions.find(number).await? {
@@ -77,7 +77,7 @@ impl FolderCatalog {
                 _ => Err(conflict(format!("another engine has replaced {location}"))),
             }
         };
-        let tidy = async {
+        let cleanup = async {
             if !is_hinted {
                 versions.set_hint(number).await?;
             }
@@ -93,8 +93,8 @@ impl FolderCatalog {
         };
         // The cleanup is correct whichever writer's version survives. Running it concurrently hides
         // the latency of the listing.
-        let (is_settled, tidied) = join(settle, tidy).await;
-        if let Err(error) = tidied {
+        let (is_settled, cleaned) = join(settle, cleanup).await;
+        if let Err(error) = cleaned {
             tracing::warn!("the commit landed, but the work after it failed: {error}");
         }
         Ok(match is_settled {
@@ -146,11 +146,11 @@ impl FolderCatalog {
         number: u64,
         location: &str,
     ) -> Result<()> {
-        if let Some(twin) = named.iter().find(|version| version.location != location) {
+        if let Some(duplicate) = named.iter().find(|version| version.location != location) {
             // Another engine created this version under another codec's file name, and will not
             // withdraw it.
             self.files.delete(location).await?;
-            return Err(conflict(format!("{} came first", twin.location)));
+            return Err(conflict(format!("{} came first", duplicate.location)));
         }
         let is_recent = |base: &TableState| {
             self.context.host().now_ms().abs_diff(base.metadata.last_updated_ms()) < LONG_STALL_MS
@@ -158,10 +158,12 @@ impl FolderCatalog {
         if base.zip(hinted).is_some_and(|(base, found)| is_same(base, &found) && is_recent(base)) {
             return Ok(());
         }
-        let mut listing = versions.list().await?.own;
+        let mut listing = versions.list().await?.hadoop;
         let Some(newest) = listing.last().filter(|newest| newest.number > number) else {
             let Some(base) = base else { return Ok(()) };
-            let previous = listing.iter().find(|own| own.number == number - 1 && own.meta.size > 0);
+            let previous = listing
+                .iter()
+                .find(|version| version.number == number - 1 && version.meta.size > 0);
             if previous.is_some_and(|previous| is_same(base, previous)) {
                 return Ok(());
             }
@@ -217,6 +219,6 @@ async fn retire_old(
     base: Option<&TableState>,
     next: &TableMetadata,
 ) -> Result<()> {
-    let old = outlived(base, next)?;
+    let old = obsolete_metadata_files(base, next)?;
     try_join_all(old.iter().map(|location| versions.retire(location))).await.map(drop)
 }

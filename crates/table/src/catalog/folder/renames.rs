@@ -13,12 +13,12 @@ use futures::future::try_join_all;
 
 use super::{FolderCatalog, is_same};
 use crate::TableState;
-use crate::catalog::versions::{Versions, is_temporary, number_of};
+use crate::catalog::versions::{Versions, hadoop_version, is_temporary};
 use crate::commit::backoff;
 
 /// How long to wait for a Java writer's rename. After that the writer's temporary file is deleted,
 /// which the writer treats as a commit conflict.
-const PATIENCE: Duration = Duration::from_secs(2);
+const RENAME_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A temporary file older than this was left by a writer that died, and is not worth reading.
 const ABANDONED_MS: i64 = 86_400_000;
@@ -26,7 +26,7 @@ const ABANDONED_MS: i64 = 86_400_000;
 impl FolderCatalog {
     /// Waits until no rename can replace version `number` or an earlier version. Returns false,
     /// without waiting, if the store has no quick listing.
-    pub(super) async fn outwait_quickly(
+    pub(super) async fn try_wait_for_renames(
         &self,
         versions: &Versions<'_>,
         number: u64,
@@ -36,7 +36,7 @@ impl FolderCatalog {
         };
         let names = listing.await?.into_iter();
         let temporary = Vec::from_iter(names.map(|name| format!("{}/{name}", versions.folder)));
-        self.outwait(&temporary, number).await.map(|()| true)
+        self.wait_for_renames(&temporary, number).await.map(|()| true)
     }
 
     /// Whether `state`, which is version `number`, is still in place once no rename can replace it.
@@ -46,38 +46,38 @@ impl FolderCatalog {
         state: &TableState,
         number: u64,
     ) -> Result<bool> {
-        if !self.outwait_quickly(versions, number).await? {
+        if !self.try_wait_for_renames(versions, number).await? {
             let listing = versions.list().await?;
             // A bucket lists the temporary files before `vN`, so if it lists none, it shows `vN` as
             // it is after any rename.
             if listing.temporary.is_empty() {
-                return Ok(listing.own.iter().any(|version| is_same(state, version)));
+                return Ok(listing.hadoop.iter().any(|version| is_same(state, version)));
             }
-            self.outwait(&listing.temporary, number).await?;
+            self.wait_for_renames(&listing.temporary, number).await?;
         }
         Ok(versions.find(number).await?.is_some_and(|version| is_same(state, &version)))
     }
 
-    async fn outwait(&self, temporary: &[String], number: u64) -> Result<()> {
-        let outwait = async |location: &String| {
-            if self.target_of(location).await?.is_none_or(|target| target > number) {
+    async fn wait_for_renames(&self, temporary: &[String], number: u64) -> Result<()> {
+        let wait_for_one = async |location: &String| {
+            if self.read_rename_target(location).await?.is_none_or(|target| target > number) {
                 return Ok(());
             }
-            let waits = backoff(Duration::from_millis(1), PATIENCE).build();
-            let mut waits = waits.take_while(|wait| *wait <= PATIENCE / 2);
+            let waits = backoff(Duration::from_millis(1), RENAME_TIMEOUT).build();
+            let mut waits = waits.take_while(|wait| *wait <= RENAME_TIMEOUT / 2);
             while self.files.head(location).await?.is_some() {
                 let Some(wait) = waits.next() else { return self.files.delete(location).await };
                 self.context.host().sleep(wait).await;
             }
             Ok(())
         };
-        try_join_all(Vec::from_iter(temporary.iter().map(outwait))).await.map(drop)
+        try_join_all(Vec::from_iter(temporary.iter().map(wait_for_one))).await.map(drop)
     }
 
     /// Returns the version number that a temporary file will be renamed to, if that rename can
     /// still replace a version. An incomplete file cannot: its writer has yet to check for `vN`,
     /// and will find the version taken.
-    async fn target_of(&self, location: &str) -> Result<Option<u64>> {
+    async fn read_rename_target(&self, location: &str) -> Result<Option<u64>> {
         let now_ms = self.context.host().now_ms();
         let file = self.files.head(location).await?;
         if file.is_none_or(|file| now_ms - file.last_modified.timestamp_millis() > ABANDONED_MS) {
@@ -89,7 +89,7 @@ impl FolderCatalog {
         };
         let Ok(metadata) = TableMetadata::from_bytes(&bytes) else { return Ok(None) };
         Ok(match metadata.metadata_log().last() {
-            Some(base) => number_of(&base.metadata_file).map(|number| number + 1),
+            Some(base) => hadoop_version(&base.metadata_file).map(|number| number + 1),
             None => Some(1),
         })
     }

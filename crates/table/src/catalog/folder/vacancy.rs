@@ -35,13 +35,13 @@ impl FolderCatalog {
     /// Fails if the folder of the new table `draft` holds unrelated files.
     pub(super) async fn check_vacant(&self, name: &TableName, draft: &TableMetadata) -> Result<()> {
         let folder = self.folder(name);
-        let stranger = match self.find_stranger(&folder, draft).await {
+        let unrelated = match self.find_unrelated_file(&folder, draft).await {
             Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::NotFound) => {
                 None
             }
             other => other?,
         };
-        match stranger {
+        match unrelated {
             Some(entry) if !self.is_table(name).await? => Err(Error::invalid(format!(
                 "{folder} is not a table, and cannot become one because it holds {entry:?}"
             ))
@@ -54,7 +54,11 @@ impl FolderCatalog {
 
     /// Returns the path, relative to `folder`, of a file or subfolder that does not belong to a
     /// table.
-    async fn find_stranger(&self, folder: &str, draft: &TableMetadata) -> Result<Option<String>> {
+    async fn find_unrelated_file(
+        &self,
+        folder: &str,
+        draft: &TableMetadata,
+    ) -> Result<Option<String>> {
         let listing = self.files.list(folder).await?;
         let is_chosen = |entry: &str| {
             ["write.data.path", "write.metadata.path"].into_iter().any(|property| {
@@ -69,20 +73,20 @@ impl FolderCatalog {
         let files = listing.objects.iter().filter(|file| file.size > 0 || file.location != marker);
         let entries = files.map(|file| &file.location).chain(&listing.common_prefixes);
         let names = entries.filter_map(|entry| entry.filename());
-        let (usual, others): (Vec<_>, Vec<_>) = names
+        let (standard, others): (Vec<_>, Vec<_>) = names
             .filter(|entry| !is_hidden(entry) && !is_chosen(entry))
             .partition(|entry| ["data", "metadata"].contains(entry));
         if let Some(other) = others.into_iter().min() {
             return Ok(Some(other.to_owned()));
         }
-        for inner in usual {
+        for inner in standard {
             let place = self.files.locate(&format!("{folder}/{inner}"))?;
-            let is_stranger = |file: &object_store::ObjectMeta| {
+            let is_unrelated = |file: &object_store::ObjectMeta| {
                 let name = file.location.filename().unwrap_or_default();
                 std::future::ready(file.size > 0 && !is_hidden(name) && !is_table_file(name))
             };
-            let mut strangers = place.store.list(Some(&place.path)).try_filter(is_stranger);
-            if let Some(file) = strangers.next().await {
+            let mut unrelated = place.store.list(Some(&place.path)).try_filter(is_unrelated);
+            if let Some(file) = unrelated.next().await {
                 let path = file.map_err(|error| store_error(folder, &error))?.location;
                 let inside = path.as_ref().strip_prefix(place.path.as_ref()).unwrap_or_default();
                 return Ok(Some(format!("{inner}{inside}")));

@@ -18,7 +18,7 @@ const MANIFESTS_AT_ONCE: usize = 16;
 /// The kind of a file in the metadata tree. Each kind is found through the next kind, and so is
 /// deleted first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Role {
+pub(crate) enum FileKind {
     Content,
     Manifest,
     List,
@@ -26,60 +26,70 @@ pub(crate) enum Role {
 
 /// The candidates that share one file name.
 #[derive(Default)]
-struct Namesakes {
-    suspects: BTreeMap<String, Role>,
+struct SameName {
+    candidates: BTreeMap<String, FileKind>,
     /// The locations with that file name that are in use.
     used: BTreeSet<String>,
 }
 
 #[derive(Default)]
-pub(crate) struct Suspects {
-    by_name: HashMap<String, Namesakes>,
+pub(crate) struct DeleteCandidates {
+    by_name: HashMap<String, SameName>,
     /// The manifests whose entries have been looked at.
     read: HashSet<String>,
 }
 
 #[derive(Default)]
-pub(crate) struct Verdict {
+pub(crate) struct Classified {
     /// The files that are certainly unused, in the order in which to delete them.
-    pub unused: Vec<(Role, String)>,
+    pub unused: Vec<(FileKind, String)>,
     /// Pairs of a candidate and a used location that may be the same file.
-    pub unsure: Vec<(String, String)>,
+    pub ambiguous: Vec<(String, String)>,
 }
 
 fn split(location: &str) -> (&str, &str) {
     location.rsplit_once('/').unwrap_or(("", location))
 }
 
-/// Returns the size of a file and its modification time in seconds, if the file can be found.
-async fn stamp(files: &Files, location: &str) -> Result<Option<(u64, i64)>> {
+/// What two locations of the same file have in common.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Stamp {
+    size: u64,
+    modified_seconds: i64,
+}
+
+/// Returns `None` if the file cannot be found.
+async fn read_stamp(files: &Files, location: &str) -> Result<Option<Stamp>> {
     match files.head(location).await {
         Err(error) if error.kind() != ErrorKind::Io => Ok(None),
-        other => Ok(other?.map(|meta| (meta.size, meta.last_modified.timestamp()))),
+        other => Ok(other?.map(|meta| Stamp {
+            size: meta.size,
+            modified_seconds: meta.last_modified.timestamp(),
+        })),
     }
 }
 
-impl Suspects {
-    pub fn add(&mut self, role: Role, location: String) {
-        let namesakes = self.by_name.entry(split(&location).1.to_owned()).or_default();
-        namesakes.suspects.insert(location, role);
+impl DeleteCandidates {
+    pub fn add(&mut self, kind: FileKind, location: String) {
+        let same_name = self.by_name.entry(split(&location).1.to_owned()).or_default();
+        same_name.candidates.insert(location, kind);
     }
 
     /// Records that `location` is in use. Call this only after all candidates have been added.
-    pub fn clear(&mut self, location: &str) {
+    pub fn mark_used(&mut self, location: &str) {
         let name = split(location).1;
-        let Some(namesakes) = self.by_name.get_mut(name) else { return };
-        namesakes.suspects.remove(location);
-        if namesakes.suspects.is_empty() {
+        let Some(same_name) = self.by_name.get_mut(name) else { return };
+        same_name.candidates.remove(location);
+        if same_name.candidates.is_empty() {
             self.by_name.remove(name);
         } else {
-            namesakes.used.insert(location.to_owned());
+            same_name.used.insert(location.to_owned());
         }
     }
 
     /// Marks as used the files of the entries in `manifests` that are `in_use`. No manifest is read
     /// twice.
-    pub async fn clear_entries(
+    pub async fn mark_entries_used(
         &mut self,
         table: &Table,
         mut manifests: Vec<ManifestFile>,
@@ -88,41 +98,47 @@ impl Suspects {
         let mut distinct = HashSet::new();
         manifests.retain(|m| !self.read.contains(&m.path) && distinct.insert(m.path.clone()));
         let path = move |entry: ManifestEntry| in_use(&entry).then_some(entry.file.path);
-        for some in manifests.chunks(MANIFESTS_AT_ONCE) {
-            table.entries(some.to_vec(), path.clone()).await?.iter().for_each(|p| self.clear(p));
-            self.read.extend(some.iter().map(|manifest| manifest.path.clone()));
+        for chunk in manifests.chunks(MANIFESTS_AT_ONCE) {
+            table
+                .entries(chunk.to_vec(), path.clone())
+                .await?
+                .iter()
+                .for_each(|p| self.mark_used(p));
+            self.read.extend(chunk.iter().map(|manifest| manifest.path.clone()));
         }
         Ok(())
     }
 
-    pub async fn verdict(self, files: &Files) -> Result<Verdict> {
-        let mut verdict = Verdict::default();
+    pub async fn classify(self, files: &Files) -> Result<Classified> {
+        let mut classified = Classified::default();
         let key = |location: &str| files.locate(location).ok().map(|place| place.path);
-        for Namesakes { mut suspects, used } in self.by_name.into_values() {
+        for SameName { mut candidates, used } in self.by_name.into_values() {
             let keys: HashSet<_> = used.iter().filter_map(|location| key(location)).collect();
             // A candidate in a store that is out of reach could not be deleted anyway.
-            suspects.retain(|location, _| key(location).is_some_and(|key| !keys.contains(&key)));
+            candidates.retain(|location, _| key(location).is_some_and(|key| !keys.contains(&key)));
             let mut by_stamp = HashMap::<_, Vec<&String>>::new();
-            for location in used.iter().filter(|_| !suspects.is_empty()) {
-                by_stamp.entry(stamp(files, location).await?).or_default().push(location);
+            for location in used.iter().filter(|_| !candidates.is_empty()) {
+                by_stamp.entry(read_stamp(files, location).await?).or_default().push(location);
             }
-            for (location, role) in suspects {
-                let own = if used.is_empty() { None } else { stamp(files, &location).await? };
+            for (location, kind) in candidates {
+                let candidate_stamp =
+                    if used.is_empty() { None } else { read_stamp(files, &location).await? };
                 // A used file that cannot be found at its stated location may be any file of that
                 // name.
-                let alike = [own, None].map(|stamp| by_stamp.get(&stamp).filter(|_| own.is_some()));
+                let alike = [candidate_stamp, None]
+                    .map(|stamp| by_stamp.get(&stamp).filter(|_| candidate_stamp.is_some()));
                 let mut alike = alike.into_iter().flatten().flatten();
                 let is_same =
                     |other: &&String| files.same_place(split(other).0, split(&location).0);
                 match alike.clone().next() {
-                    None => verdict.unused.push((role, location)),
+                    None => classified.unused.push((kind, location)),
                     Some(_) if alike.any(is_same) => {}
-                    Some(other) => verdict.unsure.push((location, (*other).clone())),
+                    Some(other) => classified.ambiguous.push((location, (*other).clone())),
                 }
             }
         }
-        verdict.unused.sort();
-        verdict.unsure.sort();
-        Ok(verdict)
+        classified.unused.sort();
+        classified.ambiguous.sort();
+        Ok(classified)
     }
 }

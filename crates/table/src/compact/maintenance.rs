@@ -15,7 +15,7 @@ use crate::Table;
 use crate::commit::{MAINTAINS, WRITER_ID};
 
 /// The minimum number of files in a merge, unless fewer files already reach the target size.
-const LEAST_FILES: usize = 20;
+const MIN_FILES: usize = 20;
 
 const GROWTH: u64 = 10;
 
@@ -23,13 +23,13 @@ const GROWTH: u64 = 10;
 const DELETED_TENTHS: u64 = 3;
 
 /// Equality deletes are converted to position deletes once this many commits have added some.
-const FOLD_EVERY: usize = 20;
+const CONVERT_DELETES_EVERY: usize = 20;
 
 /// How many recent commits by streams are examined to see which streams are running.
 const RECENT_COMMITS: usize = 1000;
 
 /// A stream counts as stopped once another stream has made this many commits since its last commit.
-const TURNS: usize = 3;
+const STOPPED_AFTER_COMMITS: usize = 3;
 
 /// Returns the `files` of one partition that are due to be rewritten, in their original order.
 pub(super) fn due_files<'a>(
@@ -40,18 +40,22 @@ pub(super) fn due_files<'a>(
     let mut small =
         Vec::from_iter(files.iter().map(|e| &e.file).filter(|f| is_small(f, target_bytes)));
     small.sort_by_key(|file| file.size);
-    let (mut bytes, mut rows, mut most_rows, mut largest) = (0, 0, 0, None);
+    let mut bytes = 0;
+    let mut rows = 0;
+    let mut max_rows = 0;
+    let mut largest = None;
     for (count, file) in (1..).zip(small) {
         // Rows show growth better than bytes, which in tiny files are mostly footer.
-        (bytes, rows, most_rows) =
-            (bytes + file.size, rows + file.record_count, file.record_count.max(most_rows));
-        if bytes >= target_bytes || (count >= LEAST_FILES && rows >= GROWTH * most_rows) {
+        (bytes, rows, max_rows) =
+            (bytes + file.size, rows + file.record_count, file.record_count.max(max_rows));
+        if bytes >= target_bytes || (count >= MIN_FILES && rows >= GROWTH * max_rows) {
             largest = Some(file.size);
         }
     }
     files.retain(|entry| {
-        let own = index.applying(entry).filter(|delete| delete.file.only_deletes_from().is_some());
-        let deleted: u64 = own.map(|delete| delete.file.record_count).sum();
+        let file_scoped =
+            index.applying(entry).filter(|delete| delete.file.only_deletes_from().is_some());
+        let deleted: u64 = file_scoped.map(|delete| delete.file.record_count).sum();
         largest.is_some_and(|size| entry.file.size <= size)
             || 10 * deleted > DELETED_TENTHS * entry.file.record_count
     });
@@ -66,17 +70,18 @@ impl Table {
     /// writer id is the leader. So the streams need no lock, and a leader that stops is soon
     /// replaced.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
-    pub(crate) fn is_maintenance_leader(&self, least_commits: usize) -> bool {
+    pub(crate) fn is_maintenance_leader(&self, min_commits: usize) -> bool {
         let summaries =
             self.metadata().ancestors(self.head()).map(|s| &s.summary().additional_properties);
         let streams = summaries.filter(|summary| summary.contains_key(MAINTAINS));
         let writers = Vec::from_iter(streams.filter_map(|s| s.get(WRITER_ID)).take(RECENT_COMMITS));
-        let own = &self.identity.writer_id.to_string();
+        let writer_id = &self.shared.writer_id.to_string();
         let commits = |writer: &String| writers.iter().filter(|id| **id == writer).count();
-        let turns = (0..writers.len()).filter(|at| writers[*at] == own).take(TURNS);
+        let turns =
+            (0..writers.len()).filter(|at| writers[*at] == writer_id).take(STOPPED_AFTER_COMMITS);
         let recent = &writers[..turns.last().unwrap_or(0)];
-        commits(own) >= least_commits.max(1)
-            && recent.iter().all(|id| *id >= own || commits(id) < least_commits)
+        commits(writer_id) >= min_commits.max(1)
+            && recent.iter().all(|id| *id >= writer_id || commits(id) < min_commits)
     }
 
     /// Runs one round of a stream's maintenance: merges the small files that are due, rewrites
@@ -88,13 +93,13 @@ impl Table {
         self.abandon_evolution();
         let mut report = CompactReport::default();
         let tasks = self.plan_rewrites(&CompactOptions::default(), &Choice::Due).await?;
-        self.run_round(tasks, Runner::Upkeep, &mut report).await?;
-        let live = self.live().await?;
+        self.run_round(tasks, Runner::Maintenance, &mut report).await?;
+        let live = self.live_files().await?;
         let equalities =
             live.deletes().filter(|delete| delete.file.content == Content::EqualityDeletes);
         let commits =
             std::collections::HashSet::<i64>::from_iter(equalities.map(|d| d.sequence_number));
-        if commits.len() >= FOLD_EVERY {
+        if commits.len() >= CONVERT_DELETES_EVERY {
             report.snapshot = self.convert_equality_deletes().await?.or(report.snapshot);
         }
         Ok(report)

@@ -13,26 +13,26 @@ use crate::Table;
 
 /// Returns the metadata of `table`, with what can be learnt of its expired history. A search that
 /// was made for the `earlier` version is not made again.
-pub(crate) async fn recall_positions(
+pub(crate) async fn recover_positions(
     table: &Table,
     earlier: Option<&Arc<TableMetadata>>,
 ) -> Result<Arc<TableMetadata>> {
-    let mut recalled = table.metadata().clone();
+    let mut recovered = table.metadata().clone();
     for mut search in Vec::from_iter(AncestrySearch::needed(table.metadata())) {
         if !earlier.is_some_and(|earlier| search.reuse(earlier)) {
             while !search.is_done() && visit_earlier_version(table, &mut search).await? {}
-            if !search.is_done() && unless_gone(has_file_of_copy(table, &search).await)? {
+            if !search.is_done() && false_if_gone(has_file_of_copy(table, &search).await)? {
                 search.accept_copy()?;
             }
         }
-        search.record(Arc::make_mut(&mut recalled));
+        search.record(Arc::make_mut(&mut recovered));
     }
-    Ok(recalled)
+    Ok(recovered)
 }
 
 /// Treats a deleted or emptied file as no evidence. An outage must not be mistaken for that, and
 /// stays an error.
-fn unless_gone(result: Result<bool>) -> Result<bool> {
+fn false_if_gone(result: Result<bool>) -> Result<bool> {
     result.or_else(|error| if error.kind() == ErrorKind::Io { Err(error) } else { Ok(false) })
 }
 
@@ -40,7 +40,8 @@ fn unless_gone(result: Result<bool>) -> Result<bool> {
 async fn visit_earlier_version(table: &Table, search: &mut AncestrySearch<'_>) -> Result<bool> {
     for version in search.versions() {
         let bytes = table.files().get(&version.metadata_file).await;
-        if unless_gone(bytes.and_then(|bytes| search.visit(&TableMetadata::from_bytes(&bytes)?)))? {
+        if false_if_gone(bytes.and_then(|bytes| search.visit(&TableMetadata::from_bytes(&bytes)?)))?
+        {
             return Ok(true);
         }
     }
@@ -62,6 +63,6 @@ async fn has_file_of_copy(table: &Table, search: &AncestrySearch<'_>) -> Result<
     manifests.retain(|manifest: &ManifestFile| {
         (manifest.min_sequence_number..=manifest.sequence_number).contains(&sequence_number)
     });
-    let is_its = move |entry: ManifestEntry| (entry.snapshot_id == id).then_some(());
-    Ok(!table.entries(manifests, is_its).await?.is_empty())
+    let is_added_by_copy = move |entry: ManifestEntry| (entry.snapshot_id == id).then_some(());
+    Ok(!table.entries(manifests, is_added_by_copy).await?.is_empty())
 }

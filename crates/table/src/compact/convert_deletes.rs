@@ -17,18 +17,19 @@ impl Table {
     pub(crate) async fn convert_equality_deletes(&mut self) -> Result<Option<Arc<Snapshot>>> {
         self.check_writable()?;
         let is_equality = |delete: &ManifestEntry| delete.file.content == Content::EqualityDeletes;
-        let live = self.live().await?;
+        let live = self.live_files().await?;
         if !live.deletes().any(is_equality) {
             return Ok(None);
         }
         let index = live.index(self.metadata());
         let inputs = Vec::from_iter(live.data().filter(|e| index.applying(e).any(is_equality)));
-        let mut basis = self.task(&inputs, &index, 0)?.basis(Vec::new());
+        let mut basis = self.new_rewrite_task(&inputs, &index, 0)?.basis(Vec::new());
         let scans = Vec::from_iter(inputs.iter().map(|entry| index.task((*entry).clone())));
         let mut kept = Vec::new();
         let written = async {
             for portion in self.scan().portions(scans) {
-                let (deleted, mut changed) = (self.deleted_rows(&portion).await?, Vec::new());
+                let deleted = self.deleted_rows(&portion).await?;
+                let mut changed = Vec::new();
                 for (scan, positions) in portion.into_iter().zip(deleted) {
                     match &scan.position_deletes[..] {
                         // No key matched, so the deletion vector stays. Only a deletion vector's
@@ -48,7 +49,7 @@ impl Table {
         };
         let outcome = match written.await {
             Ok(()) => {
-                let purpose = Purpose::Fold { kept: kept.into_iter().collect() };
+                let purpose = Purpose::ConvertEqualityDeletes { kept: kept.into_iter().collect() };
                 let rewrite = Rewrite { purpose, parts: vec![basis.clone()], order: None };
                 self.commit_as_is(Commit { rewrite: Some(rewrite), ..Commit::default() }).await
             }

@@ -23,7 +23,7 @@ use crate::{SpillFile, Table};
 const ROW_BYTES: u64 = 96;
 
 /// The maximum number of spill files. Further buckets share files.
-const MOST_FILES: u64 = 32;
+const MAX_FILES: u64 = 32;
 
 /// The hash and the row number of each row. The deleted rows are numbered first.
 struct Hashes {
@@ -53,12 +53,12 @@ impl Hashes {
             1 => Ok(Box::new(Cursor::new(Vec::new())) as Box<dyn SpillFile>),
             _ => table.context.host().spill_file(),
         };
-        let files = (0..buckets.min(MOST_FILES)).map(open).map(|file| file.map(BufWriter::new));
+        let files = (0..buckets.min(MAX_FILES)).map(open).map(|file| file.map(BufWriter::new));
         Ok(Self { files: files.collect::<Result<_, _>>()?, buckets, rows: 0 })
     }
 
     fn push(&mut self, hash: u128) -> std::io::Result<()> {
-        let file = &mut self.files[(hash as u64 % self.buckets % MOST_FILES) as usize];
+        let file = &mut self.files[(hash as u64 % self.buckets % MAX_FILES) as usize];
         file.write_all(&hash.to_le_bytes())?;
         file.write_all(&self.rows.to_le_bytes())?;
         self.rows += 1;
@@ -70,10 +70,12 @@ impl Hashes {
         bucket: u64,
         mut visit: impl FnMut(u128, u64),
     ) -> std::io::Result<()> {
-        let file = &mut self.files[(bucket % MOST_FILES) as usize];
+        let file = &mut self.files[(bucket % MAX_FILES) as usize];
         file.flush()?;
         file.get_mut().rewind()?;
-        let (mut reader, mut hash, mut number) = (BufReader::new(file.get_mut()), [0; 16], [0; 8]);
+        let mut reader = BufReader::new(file.get_mut());
+        let mut hash = [0; 16];
+        let mut number = [0; 8];
         while !reader.fill_buf()?.is_empty() {
             reader.read_exact(&mut hash)?;
             reader.read_exact(&mut number)?;
@@ -91,7 +93,8 @@ impl Hashes {
         let mut cancelled = Positions::new();
         for bucket in 0..self.buckets {
             // How many more times each row is deleted than it is inserted.
-            let (mut surplus, mut paired) = (HashMap::<u128, i64>::default(), Positions::new());
+            let mut surplus = HashMap::<u128, i64>::default();
+            let mut paired = Positions::new();
             let sign = |number: u64| if number < deleted { 1 } else { -1 };
             self.for_each_in(bucket, |hash, number| {
                 *surplus.entry(hash).or_default() += sign(number)
@@ -107,7 +110,7 @@ impl Hashes {
 }
 
 impl Diff {
-    pub(super) async fn cancel_carried(
+    pub(super) async fn remove_carryovers(
         &mut self,
         table: &Table,
         schema: &Arc<Schema>,
@@ -119,7 +122,8 @@ impl Diff {
             return Ok(());
         }
         let spill_error = |error: std::io::Error| Error::from_io(error).at("a spill file");
-        let (scan, context) = (table.scan().with_schema(schema.clone()), &table.context);
+        let scan = table.scan().with_schema(schema.clone());
+        let context = &table.context;
         let mut hashes = Hashes::new(table, deleted + inserted).map_err(spill_error)?;
         let hash = |batch| {
             let schema = schema.clone();
@@ -127,8 +131,8 @@ impl Diff {
         };
         let batches = scan.read_rows([&self.deleted[..], &self.inserted].concat())?;
         let mut hashed = batches.map_ok(hash).try_buffered(context.host().parallelism());
-        while let Some(some) = hashed.try_next().await? {
-            some.into_iter().try_for_each(|hash| hashes.push(hash)).map_err(spill_error)?;
+        while let Some(batch_hashes) = hashed.try_next().await? {
+            batch_hashes.into_iter().try_for_each(|hash| hashes.push(hash)).map_err(spill_error)?;
         }
         if hashes.rows != deleted + inserted {
             return Err(Error::internal("the rows read are not those asked for"));

@@ -11,13 +11,13 @@ use uuid::Uuid;
 
 use super::edit::{Edit, Removal};
 use crate::Table;
-use crate::live::Live;
+use crate::live::LiveFiles;
 
 /// The maximum number of entries in a manifest, so that scan planning can work in parallel.
-const MOST_ENTRIES: usize = 25_000;
+const MAX_ENTRIES: usize = 25_000;
 
 /// The manifests that one commit writes, in all its attempts.
-pub(super) struct Listing {
+pub(super) struct ManifestWriter {
     snapshot_id: i64,
     pub commit_id: Uuid,
     /// Every manifest and manifest list written so far.
@@ -26,14 +26,14 @@ pub(super) struct Listing {
     uploads: Vec<(String, Bytes)>,
     /// The added entries and their manifests. Every attempt that adds the same entries reuses the
     /// manifests.
-    own: Option<(Vec<ManifestEntry>, Vec<ManifestFile>)>,
+    added: Option<(Vec<ManifestEntry>, Vec<ManifestFile>)>,
 }
 
 fn may_merge(table: &TableMetadata, manifest: &ManifestFile, entries: &[ManifestEntry]) -> bool {
-    entries.len() < MOST_ENTRIES / 2 && table.can_write_manifests(manifest.spec_id)
+    entries.len() < MAX_ENTRIES / 2 && table.can_write_manifests(manifest.spec_id)
 }
 
-impl Live {
+impl LiveFiles {
     /// For each manifest, whether it is small and can merge with another small manifest of the same
     /// partition spec and content type.
     pub fn mergeable(&self, table: &TableMetadata) -> Vec<bool> {
@@ -46,14 +46,14 @@ impl Live {
     }
 }
 
-impl Listing {
+impl ManifestWriter {
     pub fn new(snapshot_id: i64, commit_id: Uuid) -> Self {
-        Self { snapshot_id, commit_id, written: Vec::new(), uploads: Vec::new(), own: None }
+        Self { snapshot_id, commit_id, written: Vec::new(), uploads: Vec::new(), added: None }
     }
 
     /// Makes the next attempt write all its manifests anew.
     pub fn forget_manifests(&mut self) {
-        self.own = None;
+        self.added = None;
     }
 
     /// Returns the manifests of the snapshot that results from applying `edit` to the `kept`
@@ -65,15 +65,15 @@ impl Listing {
         kept: Vec<ManifestFile>,
     ) -> Result<Vec<ManifestFile>> {
         if let Some(removal) = &edit.removal {
-            return self.without(table, &edit.added, removal).await;
+            return self.rewrite_with_removals(table, &edit.added, removal).await;
         }
-        let own = match &self.own {
+        let new_manifests = match &self.added {
             Some((added, manifests)) if *added == edit.added => manifests.clone(),
             _ => self.encode(table, edit.added.clone()).await?,
         };
-        self.own = Some((edit.added.clone(), own.clone()));
-        let mut merged = Vec::with_capacity(own.len() + kept.len());
-        for planned in plan_merges(table.metadata(), [own, kept].concat())? {
+        self.added = Some((edit.added.clone(), new_manifests.clone()));
+        let mut merged = Vec::with_capacity(new_manifests.len() + kept.len());
+        for planned in plan_merges(table.metadata(), [new_manifests, kept].concat())? {
             match planned {
                 Planned::Keep(manifest) => merged.push(manifest),
                 Planned::Merge(group) => {
@@ -88,7 +88,7 @@ impl Listing {
     }
 
     /// Rewrites the manifests that lose a file, and merges them with the added files.
-    async fn without(
+    async fn rewrite_with_removals(
         &mut self,
         table: &Table,
         added: &[ManifestEntry],
@@ -96,9 +96,10 @@ impl Listing {
     ) -> Result<Vec<ManifestFile>> {
         let Removal { live, ids, merges_all } = removal;
         let (mut entries, mut kept) = (Vec::new(), Vec::new());
-        for (manifest, own) in live.0.iter().rev() {
-            let is_removed = Vec::from_iter(own.iter().map(|entry| ids.contains(&entry.file.id())));
-            let is_merged = *merges_all && may_merge(table.metadata(), manifest, own);
+        for (manifest, live_entries) in live.0.iter().rev() {
+            let is_removed =
+                Vec::from_iter(live_entries.iter().map(|entry| ids.contains(&entry.file.id())));
+            let is_merged = *merges_all && may_merge(table.metadata(), manifest, live_entries);
             if !is_merged
                 && !is_removed.contains(&true)
                 && manifest.file_count(Status::Added).is_some()
@@ -106,13 +107,15 @@ impl Listing {
                 kept.push(manifest.clone());
                 continue;
             }
-            entries.extend(own.iter().cloned().zip(is_removed).map(|(mut entry, is_removed)| {
-                entry.status = Status::Existing;
-                if is_removed {
-                    (entry.status, entry.snapshot_id) = (Status::Deleted, self.snapshot_id);
-                }
-                entry
-            }));
+            entries.extend(live_entries.iter().cloned().zip(is_removed).map(
+                |(mut entry, is_removed)| {
+                    entry.status = Status::Existing;
+                    if is_removed {
+                        (entry.status, entry.snapshot_id) = (Status::Deleted, self.snapshot_id);
+                    }
+                    entry
+                },
+            ));
         }
         entries.extend_from_slice(added);
         // The entries of removed files go last, so that the other manifests are full of live
@@ -138,7 +141,7 @@ impl Listing {
         let mut manifests = Vec::new();
         for mut entries in kinds.into_values() {
             while !entries.is_empty() {
-                let rest = entries.split_off(entries.len().min(MOST_ENTRIES));
+                let rest = entries.split_off(entries.len().min(MAX_ENTRIES));
                 manifests
                     .extend(self.encode_one(table, std::mem::replace(&mut entries, rest)).await?);
             }
@@ -157,7 +160,8 @@ impl Listing {
         let path =
             format!("{}/{}-m{}.avro", table.folder("metadata"), self.commit_id, self.written.len());
         self.written.push(path.clone());
-        let (metadata, id) = (table.metadata().clone(), self.snapshot_id);
+        let metadata = table.metadata().clone();
+        let id = self.snapshot_id;
         let (bytes, manifest) =
             table.context.run(move || write_manifest(&metadata, path, id, &entries)).await?;
         self.uploads.push((manifest.path.clone(), bytes));
@@ -170,6 +174,6 @@ impl Listing {
         let put =
             |(path, bytes): (String, Bytes)| async move { table.files().put(&path, bytes).await };
         let stored = try_join_all(self.uploads.drain(..).chain(list).map(put)).await;
-        stored.map(drop).inspect_err(|_| self.own = None)
+        stored.map(drop).inspect_err(|_| self.added = None)
     }
 }
