@@ -65,10 +65,6 @@ pub(crate) fn missing(location: &str) -> Error {
     Error::NotFound { path: location.to_owned(), source: "no such file".into() }
 }
 
-pub(crate) fn is_metadata_file(location: &str) -> bool {
-    location.ends_with(".metadata.json") || location.ends_with(".metadata.json.gz")
-}
-
 #[derive(Clone)]
 pub(crate) struct BrowserStorage(SendWrapper<Rc<dyn Backend>>);
 

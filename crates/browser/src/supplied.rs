@@ -15,7 +15,7 @@ use object_store::{Error, PutMode, Result};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 
-use crate::store::{Backend, BrowserStorage, failed, is_metadata_file, missing, refused};
+use crate::store::{Backend, BrowserStorage, failed, missing, refused};
 
 #[wasm_bindgen]
 extern "C" {
@@ -160,7 +160,7 @@ impl Backend for Supplied {
 /// the table's folder, or a metadata file.
 pub fn supplied_catalog(store: JsValue, location: &str, context: &Context) -> Arc<dyn Catalog> {
     let storage = BrowserStorage::shared(Supplied { store, writing: RefCell::default() });
-    if is_metadata_file(location) {
+    if MetadataFileCatalog::is_metadata_file(location) {
         return Arc::new(MetadataFileCatalog::new(location, storage));
     }
     Arc::new(FolderCatalog::new(location, storage, context))

@@ -11,7 +11,7 @@ use object_store::Result;
 use web_sys::Url;
 
 use crate::fetch;
-use crate::store::{Backend, BrowserStorage, is_metadata_file, missing, refused};
+use crate::store::{Backend, BrowserStorage, missing, refused};
 
 /// A table's folder on a web server. A location is the folder's URL followed by a path that is not
 /// percent-encoded.
@@ -51,7 +51,8 @@ pub fn url_catalog(url: &str, base: &str, context: &Context) -> Result<Arc<dyn C
             .with_hint("`calve view` opens tables in other places.")
     })?;
     let address = parsed.origin() + parsed.pathname().trim_end_matches('/');
-    let Some((folder, name)) = address.rsplit_once('/').filter(|_| is_metadata_file(&address))
+    let Some((folder, name)) =
+        address.rsplit_once('/').filter(|_| MetadataFileCatalog::is_metadata_file(&address))
     else {
         let storage = BrowserStorage::shared(WebFolder(address.clone()));
         return Ok(Arc::new(FolderCatalog::new(&address, storage, context)));

@@ -184,18 +184,19 @@ impl Connector {
     ) -> Result<TableAddress> {
         let location = absolute_location(root)?;
         let stores = Stores::shared(settings.clone(), None);
+        let is_metadata_file = MetadataFileCatalog::is_metadata_file(root);
         let folder =
             local_path(&location).map(|root| Path::new(root).join(name.levels().join("/")));
-        if !is_file(root) && folder.as_ref().is_some_and(|folder| folder.is_file()) {
+        if !is_metadata_file && folder.as_ref().is_some_and(|folder| folder.is_file()) {
             return Err(Error::invalid(format!("{typed} is a file, and a table is a folder")));
         }
         let missing = folder
             .iter()
-            .filter(|_| !is_file(root))
+            .filter(|_| !is_metadata_file)
             .flat_map(|folder| folder.ancestors())
             .take_while(|folder| !folder.exists());
         let missing_folders = missing.map(Path::to_owned).collect();
-        let catalog: Arc<dyn Catalog> = if is_file(root) {
+        let catalog: Arc<dyn Catalog> = if is_metadata_file {
             Arc::new(MetadataFileCatalog::new(&location, stores))
         } else {
             Arc::new(FolderCatalog::new(&location, stores, &self.context))
@@ -213,7 +214,9 @@ impl Connector {
     /// Returns the catalog in which `text` is a name, or `None` if `text` is a path or there is no
     /// catalog.
     fn catalog_of(&self, text: &str) -> Result<Option<Choice>> {
-        let is_path = is_file(text) || text.contains('/') || matches!(text, "." | "..");
+        let is_path = MetadataFileCatalog::is_metadata_file(text)
+            || text.contains('/')
+            || matches!(text, "." | "..");
         if is_path || (self.catalog.is_none() && Path::new(text).is_dir()) {
             return Ok(None);
         }
@@ -224,7 +227,9 @@ impl Connector {
     /// dot.
     pub fn table(&self, table: &str) -> Result<TableAddress> {
         let may_be_name = self.catalog.is_some() || table.contains('.');
-        let is_bare = !is_file(table) && !table.contains('/') && !Path::new(table).is_dir();
+        let is_bare = !MetadataFileCatalog::is_metadata_file(table)
+            && !table.contains('/')
+            && !Path::new(table).is_dir();
         match if may_be_name { self.catalog_of(table)? } else { None } {
             Some(choice) => self.in_catalog(choice, TableName::parse(table)?, table),
             None if is_bare && may_be_name => Err(Error::invalid(format!(
@@ -258,10 +263,6 @@ impl Connector {
             None => Ok(found),
         }
     }
-}
-
-fn is_file(address: &str) -> bool {
-    address.ends_with(".metadata.json") || address.ends_with(".metadata.json.gz")
 }
 
 /// Returns the type of the catalog at a URL, or `None` if the URL is a warehouse folder.

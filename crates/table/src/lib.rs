@@ -49,6 +49,10 @@ mod inspect;
 mod live;
 mod manifests;
 mod memory;
+#[cfg(feature = "internal")]
+pub mod metadata_file;
+#[cfg(not(feature = "internal"))]
+mod metadata_file;
 mod recover;
 mod refs;
 mod row_change;

@@ -6,7 +6,7 @@ use calve_browser::{JsHost, ServerCatalog, folder_catalog, url_catalog};
 use calve_core::iceberg::spec::{NestedField, PrimitiveType, Type};
 use calve_core::syntax::format_type;
 use calve_core::{Error, ErrorKind, Result};
-use calve_table::{At, Catalog, Context, Table, TableName, inspect};
+use calve_table::{At, Catalog, Context, Table, TableName, inspect, metadata_file};
 use js_sys::Array;
 use wasm_bindgen::prelude::*;
 
@@ -153,7 +153,7 @@ impl Session {
                     can_write: (is_open || request.table == SAMPLE)
                         && table.check_writable().is_ok(),
                     is_live: ![FOLDER, SAMPLE].iter().any(|kind| request.table.starts_with(kind))
-                        && !request.table.contains(".metadata.json"),
+                        && !metadata_file::contains_extension(&request.table),
                     points: timeline.points(&table),
                     series: Timeline::series(&table),
                     lanes: timeline.lanes,

@@ -7,6 +7,7 @@ use calve_core::iceberg::{TableRequirement, TableUpdate};
 use calve_core::{Error, ErrorKind, Result, TableMetadata};
 
 use super::{Catalog, Outcome, Staged, TableName, TableState};
+use crate::metadata_file::MetadataFileName;
 use crate::{Files, Storage};
 
 /// A read-only catalog that answers every name with one metadata file.
@@ -19,6 +20,12 @@ impl MetadataFileCatalog {
     /// The catalog of the `*.metadata.json` file at `location`.
     pub fn new(location: impl Into<String>, storage: Arc<dyn Storage>) -> Self {
         Self { location: location.into(), files: Files::new(storage) }
+    }
+
+    /// Whether `location` is named as a metadata file, plain or gzipped. Open any other location of
+    /// a table with a [`FolderCatalog`](crate::FolderCatalog).
+    pub fn is_metadata_file(location: &str) -> bool {
+        MetadataFileName::parse(location).is_some()
     }
 
     fn refusal(&self) -> Error {

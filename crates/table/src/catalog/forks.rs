@@ -14,10 +14,10 @@ use calve_core::positions::Positions;
 use calve_core::snapshot::changes_no_rows;
 use calve_core::{Error, ErrorKind, Result, TableMetadata};
 
-use super::lineage::file_name;
-use super::versions::{Version, Versions, metastore_version};
+use super::versions::{Version, Versions};
 use crate::commit::{BATCH_NUMBER, WRITER_ID};
 use crate::expire::SIDE_FOLDER;
+use crate::metadata_file::{file_name, metastore_version};
 use crate::{Files, Table};
 
 fn marker_folder(table: &TableMetadata) -> String {

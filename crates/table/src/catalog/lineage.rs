@@ -1,7 +1,7 @@
 //! Which version of a table descends from which, as the metadata log shows it.
 
 use super::TableState;
-use super::versions::{hadoop_version, metastore_version};
+use crate::metadata_file::{file_name, hadoop_version, metastore_version};
 
 /// Identifies a metadata version, even among other versions that were given the same number.
 #[derive(Clone, Debug, PartialEq)]
@@ -11,10 +11,6 @@ pub(crate) struct VersionId {
     file_name: String,
     /// Distinguishes competing versions in a folder catalog, where they share a file name.
     updated_ms: i64,
-}
-
-pub(super) fn file_name(location: &str) -> &str {
-    location.rsplit('/').next().unwrap_or(location)
 }
 
 impl VersionId {

@@ -21,7 +21,7 @@ pub use file::MetadataFileCatalog;
 pub use folder::FolderCatalog;
 pub(crate) use lineage::VersionId;
 pub use pointer::{PointerCatalog, Pointers, Swap, Swapped};
-pub(crate) use versions::{STUB_LIFE_MS, hadoop_version};
+pub(crate) use versions::STUB_LIFE_MS;
 
 use crate::Files;
 

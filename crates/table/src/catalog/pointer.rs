@@ -9,6 +9,7 @@ use calve_core::{Error, ErrorKind, Result, TableMetadata};
 
 use super::forks::mark_unanswered;
 use super::{Catalog, Namespaces, Outcome, Staged, TableName, TableState, obsolete_metadata_files};
+use crate::metadata_file::next_metastore_name;
 use crate::{Context, Files, Storage};
 
 /// A compare-and-swap of a table's metadata location. The new metadata file is already stored.
@@ -83,14 +84,10 @@ impl PointerCatalog {
     }
 
     fn next_location(&self, base: Option<&str>, next: &TableMetadata, gzip: bool) -> String {
-        let number =
-            base.and_then(|base| base.rsplit('/').next()?.split_once('-')?.0.parse::<u32>().ok());
-        let usual = format!("{}/metadata", next.location());
-        let folder =
-            next.properties().get("write.metadata.path").unwrap_or(&usual).trim_end_matches('/');
-        let number = number.map_or(0, |number| u64::from(number) + 1);
-        let codec = if gzip { ".gz" } else { "" };
-        format!("{folder}/{number:05}-{}{codec}.metadata.json", self.context.uuid())
+        let default_folder = format!("{}/metadata", next.location());
+        let folder = next.properties().get("write.metadata.path").unwrap_or(&default_folder);
+        let name = next_metastore_name(base, self.context.uuid(), gzip);
+        format!("{}/{name}", folder.trim_end_matches('/'))
     }
 }
 

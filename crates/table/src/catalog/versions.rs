@@ -10,11 +10,11 @@ use calve_core::Result;
 use futures::future::try_join_all;
 use object_store::{ObjectMeta, ObjectStoreExt, PutMode, UpdateVersion};
 
+use crate::metadata_file::{
+    MetadataFileName, VERSION_HINT, hadoop_name, hadoop_names, hadoop_version,
+};
 use crate::storage::store_error;
 use crate::{Files, Place};
-
-/// The endings that Java gives a metadata file: plain, gzipped, and gzipped as it once was.
-const ENDINGS: [&str; 3] = [".metadata.json", ".gz.metadata.json", ".metadata.json.gz"];
 
 pub(crate) const STUB_LIFE_MS: i64 = 3 * 86_400_000;
 
@@ -50,33 +50,13 @@ pub(super) struct Versions<'a> {
     pub folder: String,
 }
 
-fn stem(location: &str) -> Option<&str> {
-    let name = location.rsplit('/').next()?;
-    ENDINGS.iter().rev().find_map(|ending| name.strip_suffix(ending))
-}
-
-/// The N of a location that ends in `vN.metadata.json`.
-pub(crate) fn hadoop_version(location: &str) -> Option<u64> {
-    stem(location)?.strip_prefix('v')?.parse().ok()
-}
-
-/// Whether a file has the name under which Java writes a version, before it renames it to `vN`.
-pub(super) fn is_temporary(location: &str) -> bool {
-    stem(location).is_some_and(|stem| uuid::Uuid::try_parse(stem).is_ok())
-}
-
-pub(super) fn metastore_version(location: &str) -> Option<u64> {
-    let (number, id) = stem(location)?.split_once('-')?;
-    uuid::Uuid::try_parse(id).ok().and(number.parse().ok())
-}
-
 impl Versions<'_> {
     pub fn location(&self, number: u64, gzip: bool) -> String {
-        format!("{}/v{number}{}", self.folder, ENDINGS[usize::from(gzip)])
+        format!("{}/{}", self.folder, hadoop_name(number, gzip))
     }
 
     pub fn hint_location(&self) -> String {
-        format!("{}/version-hint.text", self.folder)
+        format!("{}/{VERSION_HINT}", self.folder)
     }
 
     /// Returns the number in the version hint, or 0 if the hint is missing or malformed.
@@ -132,12 +112,12 @@ impl Versions<'_> {
 
     /// Finds every file that claims to be version `number`.
     pub async fn find_all(&self, number: u64) -> Result<Vec<Version>> {
-        let probe = |ending| async move {
-            let location = format!("{}/v{number}{ending}", self.folder);
+        let probe = |name| async move {
+            let location = format!("{}/{name}", self.folder);
             let meta = self.files.head(&location).await?;
             Ok::<_, calve_core::Error>(meta.map(|meta| Version { number, location, meta }))
         };
-        Ok(try_join_all(ENDINGS.map(probe)).await?.into_iter().flatten().collect())
+        Ok(try_join_all(hadoop_names(number).map(probe)).await?.into_iter().flatten().collect())
     }
 
     /// Finds the last of the consecutive versions that start at `number`.
@@ -156,12 +136,15 @@ impl Versions<'_> {
         for meta in self.files.list(&self.folder).await?.objects {
             let location =
                 format!("{}/{}", self.folder, meta.location.filename().unwrap_or_default());
-            if let Some(number) = hadoop_version(&location) {
-                listing.hadoop.push(Version { number, location, meta });
-            } else if let Some(number) = metastore_version(&location) {
-                listing.metastore.push(Version { number, location, meta });
-            } else if is_temporary(&location) {
-                listing.temporary.push(location);
+            match MetadataFileName::parse(&location) {
+                Some(MetadataFileName::Hadoop(number)) => {
+                    listing.hadoop.push(Version { number, location, meta })
+                }
+                Some(MetadataFileName::Metastore(number)) => {
+                    listing.metastore.push(Version { number, location, meta })
+                }
+                Some(MetadataFileName::Temporary) => listing.temporary.push(location),
+                Some(MetadataFileName::Other) | None => {}
             }
         }
         listing.hadoop.sort_by_key(|version| version.number);

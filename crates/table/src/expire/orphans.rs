@@ -14,7 +14,8 @@ use object_store::ObjectMeta;
 use super::reach::SIDE_FOLDER;
 use super::{DeleteCandidates, FileKind};
 use crate::Table;
-use crate::catalog::{STUB_LIFE_MS, hadoop_version};
+use crate::catalog::STUB_LIFE_MS;
+use crate::metadata_file::{self, VERSION_HINT, hadoop_version};
 
 /// The default age at which an unreferenced file counts as an orphan.
 pub const ORPHAN_AGE: Duration = Duration::from_secs(3 * 86_400);
@@ -25,8 +26,6 @@ pub const SAFE_ORPHAN_AGE: Duration = Duration::from_secs(86_400);
 
 /// How long a table is watched for a stream that was not stopped.
 const WRITER_WATCH_TIME: Duration = Duration::from_secs(2);
-
-const HINT: &str = "version-hint.text";
 
 type Listing = Vec<(String, ObjectMeta)>;
 
@@ -131,7 +130,7 @@ impl Table {
     ) -> Result<()> {
         let others = listing.iter().filter(|(location, meta)| {
             meta.size > 0
-                && location.contains(".metadata.json")
+                && metadata_file::contains_extension(location)
                 && !known.contains(location.as_str())
         });
         let check = |(location, _): &(String, ObjectMeta)| self.check_same_table(location.clone());
@@ -169,14 +168,14 @@ impl Table {
         for folder in folders.iter().filter(|folder| is_inside(folder, root)) {
             for (location, meta) in self.files().list_all(folder).await? {
                 let (parent, name) = location.rsplit_once('/').unwrap_or_default();
-                let marks_a_table = name == HINT || name.contains(".metadata.json");
+                let marks_a_table = name == VERSION_HINT || metadata_file::contains_extension(name);
                 if marks_a_table && metadata_folders.iter().all(|folder| folder != parent) {
                     nested.insert(parent.strip_suffix("/metadata").unwrap_or(parent).to_owned());
                 }
                 let is_own = *within
                     .entry(parent.to_owned())
                     .or_insert_with(|| self.files().is_within(parent, root));
-                if is_own && name != HINT && !is_hidden(&location[folder.len()..]) {
+                if is_own && name != VERSION_HINT && !is_hidden(&location[folder.len()..]) {
                     listing.push((location, meta));
                 }
             }

@@ -12,8 +12,9 @@ use calve_core::iceberg::{TableRequirement, TableUpdate};
 use calve_core::{Error, ErrorKind, Result, Setting, TableMetadata, message};
 use futures::future::try_join3;
 
-use super::versions::{LastSeen, Version, Versions, hadoop_version};
+use super::versions::{LastSeen, Version, Versions};
 use super::{Catalog, Namespaces, Outcome, Staged, TableName, TableState, file};
+use crate::metadata_file::hadoop_version;
 use crate::{Context, Files, Storage};
 
 /// How many levels of namespaces are listed.

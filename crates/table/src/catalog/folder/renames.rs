@@ -13,8 +13,9 @@ use futures::future::try_join_all;
 
 use super::{FolderCatalog, is_same};
 use crate::TableState;
-use crate::catalog::versions::{Versions, hadoop_version, is_temporary};
+use crate::catalog::versions::Versions;
 use crate::commit::backoff;
+use crate::metadata_file::{hadoop_version, is_temporary};
 
 /// How long to wait for a Java writer's rename. After that the writer's temporary file is deleted,
 /// which the writer treats as a commit conflict.

@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::FolderCatalog;
 use crate::TableName;
+use crate::metadata_file;
 use crate::storage::store_error;
 
 fn is_hidden(name: &str) -> bool {
@@ -27,8 +28,8 @@ fn is_table_file(name: &str) -> bool {
         [".parquet", ".orc", ".avro", ".puffin", ".stats"].iter().any(|e| name.ends_with(e));
     let has_id = is_id(name) || (numbered && name.splitn(3, '-').nth(2).is_some_and(is_id));
     (is_content && (has_id || name.starts_with("snap-")))
-        || name.contains(".metadata.json")
-        || name.contains("version-hint")
+        || metadata_file::contains_extension(name)
+        || metadata_file::is_hint_or_temporary_hint(name)
 }
 
 impl FolderCatalog {
