@@ -187,9 +187,10 @@ impl Failure {
     }
 }
 
-/// The page's control for `remedy`, if it has one.
+/// Returns how a user of the page applies `remedy`. The page can only preview a compaction, so it
+/// names the command, as its health findings do.
 fn as_control(remedy: &calve_core::Remedy) -> Option<String> {
-    (*remedy == calve_core::Remedy::Compact).then(|| "Compact".to_owned())
+    (*remedy == calve_core::Remedy::Compact).then(|| "`calve compact`".to_owned())
 }
 
 impl From<calve_core::Error> for Failure {

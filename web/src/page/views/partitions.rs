@@ -1,6 +1,6 @@
 //! How a snapshot's bytes are spread, what slows the table, and what a compaction would do.
 
-use calve_table::inspect::{Finding, PartitionInfo, RewriteInfo};
+use calve_table::inspect::{Finding, PartitionInfo, Repair, RewriteInfo};
 use leptos::prelude::*;
 
 use super::snapshot::damage;
@@ -10,15 +10,21 @@ use crate::page::route::{self, Route};
 use crate::page::{chart, format, treemap};
 use crate::protocol::{FilesQuestion, Layout, Preview};
 
+fn repair_command(repair: Repair) -> String {
+    match repair {
+        Repair::Compact => "calve compact TABLE".to_owned(),
+        Repair::Expire => "calve expire TABLE".to_owned(),
+        Repair::ExpireAllBut(keep) => format!("calve expire TABLE --keep {keep} --older-than 0s"),
+    }
+}
+
 fn findings(all: Vec<Finding>) -> AnyView {
     if all.is_empty() {
         return styled("good verdict", "Nothing slows this table down.");
     }
-    let drawn = all.into_iter().map(|Finding { problem, remedy, .. }| {
-        let command = remedy
-            .split_first()
-            .map(|(verb, flags)| format!("calve {verb} TABLE {}", flags.join(" ")));
-        view! { <li><span>{problem}</span>{command.as_deref().map(str::trim).map(code)}</li> }
+    let drawn = all.into_iter().map(|Finding { problem, repair, .. }| {
+        let command = repair.map(repair_command);
+        view! { <li><span>{problem}</span>{command.as_deref().map(code)}</li> }
     });
     view! { <ul class="findings">{Vec::from_iter(drawn)}</ul> }.into_any()
 }
