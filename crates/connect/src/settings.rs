@@ -41,8 +41,8 @@ impl Settings {
         )
     }
 
-    /// Fails if any property in `unsupported` is set. Each is paired with the unsupported feature that
-    /// it asks for.
+    /// Fails if any property in `unsupported` is set. Each is paired with the feature that it asks
+    /// for.
     pub fn reject_unsupported(&self, unsupported: &[(&str, &str)]) -> Result<()> {
         let is_set =
             |name: &str| self.get(name).is_some_and(|value| !value.eq_ignore_ascii_case("false"));

@@ -36,8 +36,8 @@ impl Place {
 }
 
 /// The future that [`Storage::list_quickly`] returns. The folder is not read until it is polled.
-#[cfg_attr(feature = "internal", visibility::make(pub))]
-pub(crate) type QuickListing = BoxFuture<'static, Result<Vec<String>>>;
+#[doc(hidden)]
+pub type QuickListing = BoxFuture<'static, Result<Vec<String>>>;
 
 /// Resolves locations, with whatever credentials and aliases that takes.
 pub trait Storage: Send + Sync + 'static {

@@ -40,8 +40,7 @@ impl VersionId {
 impl TableState {
     /// Whether both states are the same version. The file name alone does not show that, because a
     /// catalog that lets commits overlap may give two versions the same name.
-    #[cfg_attr(feature = "internal", visibility::make(pub))]
-    pub(crate) fn is_same_version(&self, other: &Self) -> bool {
+    pub fn is_same_version(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.metadata, &other.metadata);
         self.metadata_location == other.metadata_location
             && (ours.uuid(), ours.last_updated_ms()) == (theirs.uuid(), theirs.last_updated_ms())
@@ -49,8 +48,10 @@ impl TableState {
     }
 
     /// Whether the metadata file is named `vN`, a name that an overlapping commit would use too.
-    #[cfg_attr(feature = "internal", visibility::make(pub))]
-    pub(crate) fn has_shared_name(&self) -> bool {
+    ///
+    /// If so, [`Catalog::load`](crate::Catalog::load) cannot conclude from an unchanged location
+    /// that the version is unchanged, and must use [`is_same_version`](Self::is_same_version).
+    pub fn has_shared_name(&self) -> bool {
         self.metadata_location.as_deref().and_then(hadoop_version).is_some()
     }
 

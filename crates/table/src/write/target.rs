@@ -81,8 +81,8 @@ impl Target {
 }
 
 impl Table {
-    /// Returns a copy of the template `template` for a new file in `partition`, with a unique name that
-    /// ends in `extension`.
+    /// Returns a copy of `template` for a new file in `partition`, with a unique name that ends in
+    /// `extension`.
     pub(crate) fn new_file(
         &self,
         template: &DataFile,
