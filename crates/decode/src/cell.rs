@@ -1,15 +1,16 @@
-//! Where one value lies in a chunk. Both parsers produce cells, and all conversion starts from them.
+//! The location of one value in a chunk. The CSV and JSON parsers both produce cells, and all
+//! conversion starts from cells.
 
 use std::borrow::Cow;
 
 use crate::Options;
-use crate::csv::Marks;
+use crate::csv::SpecialChars;
 use crate::fault::Fault;
 
 /// How a value was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Form {
-    /// As it stands: an unquoted CSV field, or a JSON number, boolean, object or array.
+    /// Without quotes: a plain CSV field, or a JSON number, boolean, object or array.
     Bare,
     /// In quotes, which the span leaves out.
     Quoted,
@@ -29,13 +30,13 @@ pub(crate) struct Cell {
 /// The rules of quoting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Syntax {
-    Csv(Marks),
+    Csv(SpecialChars),
     Json,
 }
 
 impl Syntax {
-    /// The syntax of text that has no quotes or escapes, such as a line or the value of a flag.
-    pub const PLAIN: Self = Self::Csv(Marks { delimiter: b'\n', quote: None, escape: None });
+    /// The syntax of text that has no quotes or escapes, such as a line or a constant's value.
+    pub const PLAIN: Self = Self::Csv(SpecialChars { delimiter: b'\n', quote: None, escape: None });
 }
 
 impl Cell {
@@ -75,7 +76,7 @@ impl Cell {
         &text[self.start()..self.start() + self.len()]
     }
 
-    /// The value's text.
+    /// Returns the value's text, with its escapes resolved.
     pub fn text(self, text: &[u8], syntax: Syntax) -> Result<Cow<'_, [u8]>, Fault> {
         if self.form() != Form::Escaped {
             return Ok(self.raw(text).into());
@@ -84,19 +85,19 @@ impl Cell {
         self.unescape(text, syntax, &mut plain).map(|()| plain.into())
     }
 
-    /// Whether it is null, or holds a text that the user has named as null.
+    /// Whether the cell is null, or holds a text that the user has declared to mean null.
     #[inline]
     pub fn means_null(self, text: &[u8], syntax: Syntax, options: &Options) -> bool {
         self.form() == Form::Null
             || (!options.nulls.is_empty()
-                && self.text(text, syntax).is_ok_and(|own| options.is_null(&own)))
+                && self.text(text, syntax).is_ok_and(|value| options.is_null(&value)))
     }
 
     pub fn unescape(self, text: &[u8], syntax: Syntax, out: &mut Vec<u8>) -> Result<(), Fault> {
         match syntax {
-            Syntax::Csv(marks) => {
-                let is_quoted = text[..self.start()].last().copied() == marks.quote;
-                marks.unescape(self.raw(text), is_quoted, out)
+            Syntax::Csv(chars) => {
+                let is_quoted = text[..self.start()].last().copied() == chars.quote;
+                chars.unescape(self.raw(text), is_quoted, out)
             }
             Syntax::Json => crate::json::unescape(self.raw(text), out),
         }

@@ -8,10 +8,10 @@ use calve_core::iceberg::spec::PrimitiveType;
 
 use crate::csv::{CsvLayout, Dialect};
 use crate::fault::{Fault, check_utf8, count_lines};
-use crate::survey::Survey;
+use crate::lookahead::Lookahead;
 use crate::{Format, Options, csv, json};
 
-/// Whole records of one input, with all that is needed to read them.
+/// Whole records of one input, with everything that is needed to decode them.
 #[derive(Clone, Debug)]
 pub struct Chunk {
     pub(crate) source: Arc<str>,
@@ -21,15 +21,16 @@ pub struct Chunk {
     pub(crate) first_line: u64,
     /// For records that came as separate messages, where each one ends.
     pub(crate) message_ends: Option<Vec<u32>>,
-    /// The numbers of the messages that hold a key to delete, in order.
+    /// The sorted indexes of the messages that are tombstones, which hold a key to delete.
     pub(crate) tombstones: Option<Arc<[u32]>>,
-    /// The faults of records that only their place in the input shows to be bad.
-    pub(crate) suspects: Vec<Fault>,
-    /// What the input shows of values with two readings. Records of a stream have none.
-    pub(crate) survey: Option<Arc<Survey>>,
+    /// Faults that the splitter found, in records that are bad only because of their position in
+    /// the input, such as a last row of totals.
+    pub(crate) splitter_faults: Vec<Fault>,
+    /// Resolves ambiguous values from the rest of the input. Chunks of a stream have no lookahead.
+    pub(crate) lookahead: Option<Arc<Lookahead>>,
 }
 
-/// What the start of an input showed of the rest.
+/// The format of an input's records, as detected at the start of the input.
 #[derive(Debug)]
 pub(crate) enum Layout {
     Csv(CsvLayout),
@@ -42,31 +43,31 @@ pub(crate) enum Layout {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct BadRecord {
-    /// Why, with the input's name and the line.
+    /// Why the record was rejected, with the input's name and the line.
     pub error: Error,
-    /// Its line, or its index among the messages of the chunk.
+    /// The record's line number, or its index among the messages of the chunk.
     pub position: u64,
-    /// Its bytes, without the line end.
+    /// The record's bytes, without the line end.
     pub bytes: Vec<u8>,
-    /// How the table could grow to hold it, if that is what it lacks.
+    /// The schema change that would let the table hold the record, if there is such a change.
     pub growth: Option<Box<Growth>>,
-    /// Where it lies in its chunk, with its line end. It is `None` where all records of the input
-    /// are at fault.
+    /// The record's byte range in its chunk, including the line end. It is `None` if every record
+    /// of the input is bad.
     pub(crate) span: Option<Range<usize>>,
 }
 
-/// A change of schema that a record asks for.
+/// A schema change that a record needs.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Growth {
     /// New fields.
     Columns,
-    /// A wider type for the field of this name.
+    /// A type promotion for the named field.
     Wider(String, PrimitiveType),
 }
 
 impl BadRecord {
-    /// Whether every record of the input is at fault, as with an unknown column in a header.
+    /// Whether every record of the input is bad, as when a header has an unknown column.
     pub fn is_whole_input(&self) -> bool {
         self.span.is_none()
     }
@@ -79,11 +80,11 @@ impl From<BadRecord> for Error {
 }
 
 impl Chunk {
-    /// A chunk of messages, each of which stands alone: a bad one cannot spoil the next. CSV has
-    /// no header, and a message of text is one row.
+    /// Makes a chunk of independent messages, so that a bad message cannot affect the next. CSV
+    /// messages have no header, and a text message is one row.
     ///
-    /// Each message in `bytes` is followed by a line feed, and `ends` has the offset after each.
-    /// The chunk shares `bytes` with the caller, and does not copy them.
+    /// Each message in `bytes` is followed by a line feed, and `ends` has the offset after each
+    /// line feed. The chunk shares `bytes` with the caller, and does not copy them.
     pub fn of_messages(
         format: Format,
         options: &Options,
@@ -99,8 +100,8 @@ impl Chunk {
         {
             return Err(Error::invalid("the ends of the messages do not match their bytes"));
         }
-        let delimited = |usual: u8| {
-            let mut dialect = Dialect::new(options.delimiter.unwrap_or(usual), options);
+        let delimited = |default_delimiter: u8| {
+            let mut dialect = Dialect::new(options.delimiter.unwrap_or(default_delimiter), options);
             // A message is one record, so its lines are not comments or rows unless the user says so.
             dialect.comment.get_or_insert_default();
             dialect.is_quote_stated = true;
@@ -129,8 +130,8 @@ impl Chunk {
             first_line,
             message_ends: None,
             tombstones: None,
-            suspects: Vec::new(),
-            survey: None,
+            splitter_faults: Vec::new(),
+            lookahead: None,
         }
     }
 
@@ -144,22 +145,23 @@ impl Chunk {
         &self.bytes
     }
 
-    /// Whether it holds anything but white space.
+    /// Whether the chunk holds anything but white space.
     pub fn has_records(&self) -> bool {
         !self.bytes.trim_ascii().is_empty()
     }
 
-    pub(crate) fn part(&self, range: Range<usize>) -> Self {
+    pub(crate) fn slice(&self, range: Range<usize>) -> Self {
         let inside = self.message_ends.as_ref().map(|ends| {
             let inside = &ends[self.messages_before(range.start)..self.messages_before(range.end)];
             inside.iter().map(|end| end - range.start as u32).collect()
         });
-        let suspects = self.suspects.iter().filter(|fault| range.contains(&fault.offset()));
+        let splitter_faults =
+            self.splitter_faults.iter().filter(|fault| range.contains(&fault.offset()));
         Self {
-            suspects: suspects
-                .map(|own| own.clone().moved_to(own.offset() - range.start))
+            splitter_faults: splitter_faults
+                .map(|fault| fault.clone().moved_to(fault.offset() - range.start))
                 .collect(),
-            survey: self.survey.clone(),
+            lookahead: self.lookahead.clone(),
             source: self.source.clone(),
             layout: self.layout.clone(),
             first_line: self.position_of(range.start),
@@ -184,36 +186,39 @@ impl Chunk {
             }
     }
 
-    /// The message of each row, given where each row starts. It is a fault if a row runs from one
-    /// message into the next.
-    pub(crate) fn messages_of(&self, starts: &[u32]) -> Result<Vec<u32>, Fault> {
+    /// Returns the index of each row's message, given the offset at which each row starts. Fails if
+    /// a row runs from one message into the next.
+    pub(crate) fn map_rows_to_messages(&self, starts: &[u32]) -> Result<Vec<u32>, Fault> {
         let Some(ends) = &self.message_ends else { return Ok(Vec::new()) };
         if let Layout::Csv(layout) = &*self.layout {
-            csv::whole_records(&self.bytes, &layout.dialect, true)?;
+            csv::whole_records_len(&self.bytes, &layout.dialect, true)?;
         }
-        let (mut messages, mut start) = (Vec::with_capacity(starts.len()), 0);
+        let mut messages = Vec::with_capacity(starts.len());
+        let mut start = 0;
         for (message, end) in (self.first_line as u32..).zip(ends) {
-            let own = &starts[messages.len()..];
-            let before_first =
-                &self.bytes[start..own.first().map_or(*end, |first| *first.min(end)) as usize];
+            let remaining = &starts[messages.len()..];
+            let before_first = &self.bytes
+                [start..remaining.first().map_or(*end, |first| *first.min(end)) as usize];
             if ends.len() > 1 && !before_first.trim_ascii().is_empty() {
                 return Err(Fault::new(start, "a record runs on from the message before"));
             }
-            messages.extend(own.iter().take_while(|start| *start < end).map(|_| message));
+            messages.extend(remaining.iter().take_while(|start| *start < end).map(|_| message));
             start = *end as usize;
         }
         Ok(messages)
     }
 
-    /// Where the last record that is whole before `offset` ends.
+    /// Returns the end of the last record that is complete before `offset`.
     pub(crate) fn boundary_before(&self, offset: usize) -> usize {
         if let Some(ends) = &self.message_ends {
             return ends[..self.messages_before(offset)].last().map_or(0, |end| *end as usize);
         }
         let front = &self.bytes[..offset.min(self.bytes.len())];
         match &*self.layout {
-            Layout::Csv(layout) => csv::whole_records(front, &layout.dialect, false).unwrap_or(0),
-            Layout::Json | Layout::Debezium => json::standalone_records(front),
+            Layout::Csv(layout) => {
+                csv::whole_records_len(front, &layout.dialect, false).unwrap_or(0)
+            }
+            Layout::Json | Layout::Debezium => json::standalone_records_len(front),
             Layout::Text => memchr::memrchr(b'\n', front).map_or(0, |at| at + 1),
         }
     }
@@ -227,32 +232,32 @@ impl Chunk {
         let start = self.boundary_before(offset);
         let rest = &self.bytes[start..];
         let len = match &*self.layout {
-            Layout::Csv(layout) => csv::first_record(rest, &layout.dialect),
-            Layout::Json | Layout::Debezium => json::first_record(rest),
+            Layout::Csv(layout) => csv::first_record_len(rest, &layout.dialect),
+            Layout::Json | Layout::Debezium => json::first_record_len(rest),
             Layout::Text => memchr::memchr(b'\n', rest).map(|at| at + 1),
         };
         start..start + len.unwrap_or(rest.len())
     }
 
-    /// Divides the chunk into parts of at most about `most` records each.
-    pub(crate) fn divide(self, most: usize, parts: &mut Vec<Self>) {
+    /// Splits the chunk into parts of at most about `max_records` records each.
+    pub(crate) fn split_into(self, max_records: usize, parts: &mut Vec<Self>) {
         let records = match *self.layout {
             Layout::Json | Layout::Debezium => memchr::memchr_iter(b'{', &self.bytes).count(),
             _ => count_lines(&self.bytes) as usize,
         };
-        let middle = (records > most).then(|| {
+        let middle = (records > max_records).then(|| {
             let middle = self.boundary_before(self.bytes.len() / 2);
             if middle > 0 { middle } else { self.record_at(0).end }
         });
         match middle.filter(|middle| *middle < self.bytes.len()) {
             Some(middle) => [0..middle, middle..self.bytes.len()]
                 .into_iter()
-                .for_each(|half| self.part(half).divide(most, parts)),
+                .for_each(|half| self.slice(half).split_into(max_records, parts)),
             None => parts.push(self),
         }
     }
 
-    /// Runs `read` on the chunk, and names the first bad record.
+    /// Runs `read` on the chunk's bytes, and turns a fault into the first bad record.
     pub(crate) fn read<T>(
         &self,
         mut read: impl FnMut(&[u8]) -> Result<T, Fault>,
@@ -268,13 +273,13 @@ impl Chunk {
             }
         };
         let mut span = self.record_at(fault.offset());
-        // A JSON line that is cut short runs into the next, where the fault then shows.
+        // A truncated JSON line runs into the next line, so the fault is reported one record late.
         if fault.offset() >= span.end
             && self.message_ends.is_none()
-            && let Err(own) = read(&self.bytes[..span.end])
+            && let Err(earlier) = read(&self.bytes[..span.end])
         {
-            span = self.record_at(own.offset());
-            fault = own;
+            span = self.record_at(earlier.offset());
+            fault = earlier;
         }
         let record = &self.bytes[span.clone()];
         let bytes = if self.message_ends.is_some() {
@@ -287,8 +292,8 @@ impl Chunk {
         } else {
             record.len() - record.trim_ascii_start().len()
         };
-        let (position, growth) =
-            (self.position_of(span.start + padding), fault.growth().map(Box::new));
+        let position = self.position_of(span.start + padding);
+        let growth = fault.growth().map(Box::new);
         let error = if self.message_ends.is_some() {
             fault.into_error()
         } else {
@@ -297,8 +302,8 @@ impl Chunk {
         Err(BadRecord { error, position, bytes: bytes.to_vec(), growth, span: Some(span) })
     }
 
-    /// Names this input in a fault that all its records share.
-    pub(crate) fn refuse(&self, error: Error) -> BadRecord {
+    /// Wraps an error that applies to every record, and adds the input's name.
+    pub(crate) fn reject_input(&self, error: Error) -> BadRecord {
         BadRecord {
             error: error.at(&self.source),
             position: self.first_line,

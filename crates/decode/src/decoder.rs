@@ -13,10 +13,11 @@ use calve_core::schema::arrow_schema;
 use calve_core::{Error, ErrorKind, Message, Result, Setting, message};
 
 use crate::cell::{Cell, Form, Syntax};
-use crate::changes::{Deletes, Keyed};
+use crate::changes::{Deletes, LazyKeyDecoder};
 use crate::chunk::{BadRecord, Chunk, Layout};
 use crate::convert::Rules;
 use crate::fault::Fault;
+use crate::isolate::isolate_bad_records;
 use crate::plan::{Kind, Members, Node};
 use crate::{Inferred, Options, convert, json};
 
@@ -26,16 +27,16 @@ pub struct Decoder {
     pub(crate) table: Schema,
     schema: SchemaRef,
     pub(crate) columns: Members,
-    /// For each column that is a constant, an array that holds its one value.
+    /// For each constant column, an array that holds the column's single value.
     constants: Vec<Option<ArrayRef>>,
     pub(crate) rules: Rules,
-    pub(crate) keyed: Keyed,
-    /// How many fields there are, nested ones included.
-    fields: usize,
+    pub(crate) key_decoder: LazyKeyDecoder,
+    /// The number of fields, including nested ones.
+    field_count: usize,
 }
 
-/// The most values, nulls included, in one portion of a chunk.
-const MOST_CELLS: usize = 1 << 19;
+/// The maximum number of values, including nulls, in one part of a chunk.
+const MAX_CELLS: usize = 1 << 19;
 
 /// The rows of one chunk.
 #[derive(Debug)]
@@ -47,33 +48,40 @@ pub struct Decoded {
     pub blank_rows: usize,
     /// For a chunk of messages, the index of the message that each row came from.
     pub messages: Vec<u32>,
-    /// The keys that its events or its tombstones delete, if there are any. They are the schema's
-    /// identifier fields.
+    /// The keys that the chunk's events or tombstones delete, if there are any. The key columns are
+    /// the schema's identifier fields.
     pub deletes: Option<Deletes>,
 }
 
-/// The columns that the input gave, by their position in the table.
-type Given = Vec<Option<ArrayRef>>;
+/// The arrays decoded from the input, indexed by the column's position in the table.
+type InputColumns = Vec<Option<ArrayRef>>;
 
-/// The columns of some records, where each record starts, and how many rows were blank.
-type Read = (Given, Vec<u32>, usize);
+/// Decoded records, before constants, defaults and missing columns are filled in.
+pub(crate) struct ParsedRecords {
+    pub columns: InputColumns,
+    /// The offset at which each record starts.
+    pub starts: Vec<u32>,
+    /// How many CSV rows were skipped because they held no value.
+    pub blank_rows: usize,
+}
 
 impl Decoder {
-    /// A decoder into the schema of a table. What it makes of a record depends on the record, the
-    /// record's own input, the schema and the options, and on nothing else.
+    /// Makes a decoder for a table's schema. How it decodes a record depends only on the record,
+    /// the record's own input, the schema and the options.
     pub fn new(schema: &Schema, options: &Options) -> Result<Self> {
-        Self::with(schema, Rules::new(options), &[])
+        Self::build(schema, Rules::new(options), &[])
     }
 
-    /// A decoder into an inferred schema that the caller can still give up. It refuses any value
-    /// that inference would have given another type, such as `5.0` in a `long`.
+    /// Makes a decoder for an inferred schema that the caller can still revise. The decoder rejects
+    /// any value for which inference would have chosen another type, such as `5.0` in a `long`.
     pub fn inferred(inferred: &Inferred, options: &Options) -> Result<Self> {
         let rules = Rules { is_inferred: true, ..Rules::new(options) };
-        Self::with(inferred.schema(), rules, &inferred.unseen)
+        Self::build(inferred.schema(), rules, &inferred.unseen)
     }
 
-    fn with(schema: &Schema, rules: Rules, unseen: &[String]) -> Result<Self> {
-        let (arrow, options) = (arrow_schema(schema)?, rules.options.clone());
+    fn build(schema: &Schema, rules: Rules, unseen: &[String]) -> Result<Self> {
+        let arrow = arrow_schema(schema)?;
+        let options = rules.options.clone();
         let fields = schema.as_struct().fields();
         let columns = Members::new(fields, arrow.fields(), "", unseen, &options.column_names)?;
         let mut constants = vec![None; columns.nodes.len()];
@@ -83,7 +91,7 @@ impl Decoder {
                     .located(Setting::Constant)
             })?;
             let mut cell = [Cell::new(0, value.len(), Form::Quoted)];
-            let array = column(
+            let array = convert_column(
                 &columns.nodes[at],
                 name,
                 value.as_bytes(),
@@ -110,83 +118,87 @@ impl Decoder {
             columns,
             constants,
             rules,
-            keyed: Keyed::new(schema, &options)?,
-            fields: arrow.flattened_fields().len().max(1),
+            key_decoder: LazyKeyDecoder::new(schema, &options)?,
+            field_count: arrow.flattened_fields().len().max(1),
         })
     }
 
-    /// `chunk` in parts that each decode to a few megabytes. Most chunks are one part, but short
-    /// records of a wide table grow a thousandfold when their nulls are filled in.
+    /// Splits `chunk` into parts that each decode to a few megabytes. Most chunks stay whole, but
+    /// short records of a wide table grow a thousandfold when their nulls are filled in.
     pub fn portions(&self, chunk: Chunk) -> Vec<Chunk> {
         let mut parts = Vec::with_capacity(1);
-        chunk.divide((MOST_CELLS / self.fields).max(16), &mut parts);
+        chunk.split_into((MAX_CELLS / self.field_count).max(16), &mut parts);
         parts
     }
 
-    /// The rows of `chunk`, or its first bad record.
+    /// Returns the rows of `chunk`, or its first bad record.
     pub fn decode(&self, chunk: &Chunk) -> Result<Decoded, BadRecord> {
         self.decode_records(chunk).map_err(|bad| {
-            let failure = chunk.survey.as_ref().and_then(|survey| survey.failure());
-            failure.map_or(bad, |failure| chunk.refuse(failure))
+            let failure = chunk.lookahead.as_ref().and_then(|lookahead| lookahead.failure());
+            failure.map_or(bad, |failure| chunk.reject_input(failure))
         })
     }
 
-    /// What the user should be told of the records decoded since the last call.
+    /// Returns the notes for the user about the records decoded since the last call.
     pub fn take_notes(&self) -> Vec<Message> {
         self.rules.notes.take()
     }
 
     fn decode_records(&self, chunk: &Chunk) -> Result<Decoded, BadRecord> {
         let rules = &self.rules.for_chunk(chunk);
-        let read = |read: &dyn Fn(&[u8]) -> Result<Read, Fault>| {
+        let read = |parse: &dyn Fn(&[u8]) -> Result<ParsedRecords, Fault>| {
             chunk.read(|text| {
-                let (given, starts, blank_rows) = read(text)?;
-                Ok((given, starts.len(), blank_rows, chunk.messages_of(&starts)?))
+                let records = parse(text)?;
+                let messages = chunk.map_rows_to_messages(&records.starts)?;
+                Ok((records, messages))
             })
         };
-        let (given, rows, blank_rows, messages) = match &*chunk.layout {
+        let (records, messages) = match &*chunk.layout {
             Layout::Debezium => return self.decode_changes(chunk),
             _ if chunk.has_plain_tombstones() => return self.decode_changes(chunk),
             Layout::Csv(layout) => {
-                let targets =
-                    self.bind(layout.names.as_deref()).map_err(|error| chunk.refuse(error))?;
+                let targets = self
+                    .bind(layout.names.as_deref())
+                    .map_err(|error| chunk.reject_input(error))?;
                 read(&|text| self.read_csv(chunk, text, layout, &targets, rules))?
             }
-            Layout::Json => {
-                read(&|text| self.read_json(text, rules).map(|(given, starts)| (given, starts, 0)))?
-            }
+            Layout::Json => read(&|text| self.read_json(text, rules))?,
             Layout::Text => {
-                let at = self.text_column().map_err(|error| chunk.refuse(error))?;
+                let at = self.text_column().map_err(|error| chunk.reject_input(error))?;
                 read(&|text| self.read_lines(text, chunk.message_ends.as_deref(), at, rules))?
             }
         };
-        let batch = self.assemble(given, rows).map_err(|error| chunk.refuse(error))?;
+        let ParsedRecords { columns, starts, blank_rows } = records;
+        let batch =
+            self.assemble(columns, starts.len()).map_err(|error| chunk.reject_input(error))?;
         Ok(Decoded { batch, blank_rows, messages, deletes: None })
     }
 
-    pub(crate) fn read_json(&self, text: &[u8], rules: &Rules) -> Result<(Given, Vec<u32>), Fault> {
+    pub(crate) fn read_json(&self, text: &[u8], rules: &Rules) -> Result<ParsedRecords, Fault> {
         json::read_records(text, &self.columns, &|at| self.constants[at].is_some(), rules)
     }
 
-    /// Each run of good records of `chunk`, and each bad record between them, in order.
+    /// Decodes `chunk`, and yields each run of good records and each bad record in input order.
     pub fn sift<'a>(
         &'a self,
         chunk: &'a Chunk,
     ) -> impl Iterator<Item = Result<Decoded, BadRecord>> + 'a {
-        crate::sift::sift(chunk, |part| self.decode(part))
+        isolate_bad_records(chunk, |part| self.decode(part))
     }
 
-    /// As [`sift`](Self::sift), with what `then` makes of each run. A record on which `then` fails
-    /// is a bad one. It may see a record more than once.
+    /// Like [`sift`](Self::sift), but passes each run of good records through `then`. A record on
+    /// which `then` fails is a bad record. `then` may see a record more than once.
     pub fn sift_through<'a, T>(
         &'a self,
         chunk: &'a Chunk,
         then: impl Fn(Decoded) -> Result<T> + 'a,
     ) -> impl Iterator<Item = Result<T, BadRecord>> + 'a {
-        crate::sift::sift(chunk, move |part| {
+        isolate_bad_records(chunk, move |part| {
             then(self.decode(part)?).or_else(|error| {
-                // Blaming a record in the middle has the part cut there, until one stands alone.
-                let (mut record, bytes) = (part.record_at(part.bytes.len() / 2), part.bytes());
+                // `then` does not say which record failed. Blaming the middle record bisects the
+                // part, until the failing record is alone.
+                let mut record = part.record_at(part.bytes.len() / 2);
+                let bytes = part.bytes();
                 if record.is_empty() {
                     record = part.record_at(0);
                 }
@@ -197,11 +209,11 @@ impl Decoder {
         })
     }
 
-    /// A decoder that reads values as this one does, into what its schema has become.
+    /// Makes a decoder with the same rules as this one, for the evolved `schema`.
     pub fn for_schema(&self, schema: &Schema, names: ColumnNames) -> Result<Self> {
         let options =
             Options { column_names: Arc::new(names), ..Options::clone(&self.rules.options) };
-        Self::with(schema, Rules { options: Arc::new(options), ..self.rules.clone() }, &[])
+        Self::build(schema, Rules { options: Arc::new(options), ..self.rules.clone() }, &[])
     }
 
     pub(crate) fn input_columns(&self) -> impl Iterator<Item = usize> {
@@ -209,7 +221,9 @@ impl Decoder {
     }
 
     fn check_not_constant(&self, at: usize) -> Result<()> {
-        self.constants[at].as_ref().map_or(Ok(()), |_| Err(set_twice(&self.columns.nodes[at].path)))
+        self.constants[at]
+            .as_ref()
+            .map_or(Ok(()), |_| Err(constant_conflict(&self.columns.nodes[at].path)))
     }
 
     fn text_column(&self) -> Result<usize> {
@@ -218,7 +232,7 @@ impl Decoder {
             _ => self
                 .columns
                 .find(TEXT_COLUMN, true)
-                .ok_or_else(|| self.columns.unknown("", TEXT_COLUMN, &self.rules)),
+                .ok_or_else(|| self.columns.unknown_field_error("", TEXT_COLUMN, &self.rules)),
         }
     }
 
@@ -228,7 +242,7 @@ impl Decoder {
         message_ends: Option<&[u32]>,
         at: usize,
         rules: &Rules,
-    ) -> Result<Read, Fault> {
+    ) -> Result<ParsedRecords, Fault> {
         let unterminated = text.last().is_some_and(|byte| *byte != b'\n').then_some(text.len());
         let mut start = 0;
         let line = |end: usize| {
@@ -239,8 +253,8 @@ impl Decoder {
             Some(ends) => ends.iter().map(|end| *end as usize - 1).map(line).collect(),
             None => memchr::memchr_iter(b'\n', text).chain(unterminated).map(line).collect(),
         };
-        let mut given = vec![None; self.constants.len()];
-        given[at] = Some(column(
+        let mut columns = vec![None; self.constants.len()];
+        columns[at] = Some(convert_column(
             &self.columns.nodes[at],
             TEXT_COLUMN,
             text,
@@ -248,14 +262,16 @@ impl Decoder {
             Syntax::PLAIN,
             rules,
         )?);
-        Ok((given, cells.iter().map(|cell| cell.start() as u32).collect(), 0))
+        let starts = cells.iter().map(|cell| cell.start() as u32).collect();
+        Ok(ParsedRecords { columns, starts, blank_rows: 0 })
     }
 
-    pub(crate) fn assemble(&self, given: Given, rows: usize) -> Result<RecordBatch> {
-        let complete = |((given, constant), node): (
+    /// Builds a batch from `input`, and fills the other columns with constants, defaults or nulls.
+    pub(crate) fn assemble(&self, input: InputColumns, rows: usize) -> Result<RecordBatch> {
+        let complete = |((input, constant), node): (
             (Option<ArrayRef>, &Option<ArrayRef>),
             &Node,
-        )| match (given, constant, &node.default) {
+        )| match (input, constant, &node.default) {
             (_, Some(value), _) | (None, _, Some(value)) => {
                 arrow_select::take::take(value, &UInt32Array::from(vec![0; rows]), None)
                     .map_err(Error::internal)
@@ -269,7 +285,7 @@ impl Decoder {
                     "."
                 ])),
         };
-        let columns = given
+        let columns = input
             .into_iter()
             .zip(&self.constants)
             .zip(&self.columns.nodes)
@@ -284,7 +300,7 @@ impl Decoder {
 /// The name of the one column of text input.
 pub(crate) const TEXT_COLUMN: &str = "value";
 
-pub(crate) fn set_twice(name: &str) -> Error {
+pub(crate) fn constant_conflict(name: &str) -> Error {
     Error::described(
         ErrorKind::BadInput,
         message![format!("column {name:?} is in the input and in "), Setting::Constant],
@@ -293,12 +309,12 @@ pub(crate) fn set_twice(name: &str) -> Error {
 }
 
 /// The fault of a JSON record that ignoring unknown columns would turn into a row of nulls.
-pub(crate) fn no_known_key(offset: usize) -> Fault {
+pub(crate) fn no_known_key_fault(offset: usize) -> Fault {
     Fault::new(offset, "the record has no key that is a column of the table")
 }
 
-/// A top-level column from cells that are not JSON's. A nested one is read from JSON in each cell.
-fn column(
+/// Converts CSV or text cells to a top-level column. For a nested column, each cell holds JSON.
+fn convert_column(
     node: &Node,
     input_name: &str,
     text: &[u8],
@@ -308,7 +324,9 @@ fn column(
 ) -> Result<ArrayRef, Fault> {
     convert::mark_nulls(text, cells, syntax, &rules.options);
     let array = match &node.kind {
-        Kind::Leaf(ty) => convert::leaf(node, ty, input_name, text, cells, syntax, rules),
+        Kind::Leaf(ty) => {
+            convert::convert_primitive(node, ty, input_name, text, cells, syntax, rules)
+        }
         _ => json::read_embedded(node, text, cells, syntax, rules),
     }?;
     convert::check_required(node, &array, cells, None).map(|()| array)

@@ -1,4 +1,4 @@
-//! A fault at a place in a chunk, and the way from there to an error that names a line.
+//! Errors at a byte offset of a chunk, and their conversion to errors that name a line.
 
 use std::fmt::Display;
 
@@ -6,7 +6,7 @@ use calve_core::{Error, ErrorPlace, Message, Setting, message};
 
 use crate::Growth;
 
-/// Something wrong at a byte offset of a chunk. It is boxed to keep results on hot paths small.
+/// An error at a byte offset of a chunk. It is boxed to keep results on hot paths small.
 #[derive(Clone, Debug)]
 pub(crate) struct Fault(Box<Details>);
 
@@ -37,7 +37,7 @@ impl Fault {
         self
     }
 
-    /// Names the column, unless one inside it is named already.
+    /// Sets the column, unless a field nested inside it has been set already.
     pub fn in_column(mut self, name: &str) -> Self {
         self.0.column.get_or_insert_with(|| name.to_owned());
         self
@@ -48,7 +48,11 @@ impl Fault {
         self
     }
 
-    pub fn asking(mut self, growth: Option<Growth>) -> Self {
+    pub fn with_all_advice(self, sentences: Vec<Message>) -> Self {
+        sentences.into_iter().fold(self, Self::with_advice)
+    }
+
+    pub fn with_growth(mut self, growth: Option<Growth>) -> Self {
         self.0.growth = growth;
         self
     }
@@ -57,21 +61,22 @@ impl Fault {
         self.0.growth.clone()
     }
 
-    /// The error with its column, for a caller that knows its place.
+    /// Returns the error with its column but no line, for a caller that adds the location itself.
     pub fn into_error(self) -> Error {
         let Details { column, error, .. } = *self.0;
         column.into_iter().fold(error, |error, column| error.located(ErrorPlace::Column(column)))
     }
 
-    /// The error for a fault in `text`, which starts on line `first_line` of `source`.
+    /// Returns the error with its line. The fault is in `text`, which starts on line `first_line`
+    /// of `source`.
     pub fn locate(self, source: &str, text: &[u8], first_line: u64) -> Error {
         let line = first_line + count_lines(&text[..self.offset().min(text.len())]);
         self.into_error().located(ErrorPlace::Line { input: source.to_owned(), line })
     }
 }
 
-/// All the results, or else the fault that comes first in the input.
-pub(crate) fn all_or_first<T>(
+/// Collects all the values, or returns the fault that comes first in the input.
+pub(crate) fn collect_or_first_fault<T>(
     results: impl Iterator<Item = Result<T, Fault>>,
 ) -> Result<Vec<T>, Fault> {
     let (mut values, mut faults) = (Vec::new(), Vec::new());
@@ -89,7 +94,7 @@ pub(crate) fn count_lines(text: &[u8]) -> u64 {
     }
 }
 
-/// A user's text for a message: quoted, escaped and cut short.
+/// Quotes, escapes and truncates input text for use in an error message.
 pub(crate) fn excerpt(text: &[u8]) -> String {
     let head: String =
         String::from_utf8_lossy(&text[..text.len().min(400)]).chars().take(80).collect();

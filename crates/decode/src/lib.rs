@@ -6,8 +6,8 @@
 //! number of threads can pass them to an `Inference` or a `Decoder`. Nothing here does I/O,
 //! and it builds for `wasm32-unknown-unknown`.
 //!
-//! Decoding has two passes over a chunk, which fits in a core's cache. The first finds where each
-//! value lies. The second converts one column at a time, straight into Arrow buffers.
+//! Decoding makes two passes over a chunk, which fits in a core's cache. The first pass locates
+//! each value. The second converts one column at a time, straight into Arrow buffers.
 //!
 //! ```
 //! use calve_decode::{Decoder, Format, Inference, Options, Splitter};
@@ -31,13 +31,13 @@ mod csv;
 mod decoder;
 mod fault;
 mod infer;
+mod isolate;
 mod json;
+mod lookahead;
 mod notes;
 mod options;
 mod plan;
-mod sift;
 mod splitter;
-mod survey;
 
 pub use {
     changes::Deletes,

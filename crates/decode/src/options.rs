@@ -11,7 +11,7 @@ use chrono::format::{Item, StrftimeItems};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Format {
-    /// Delimited by commas, semicolons, tabs or bars, whichever the input shows.
+    /// Delimited by commas, semicolons, tabs or bars. The delimiter is detected from the input.
     Csv,
     /// Delimited by tabs.
     Tsv,
@@ -23,21 +23,21 @@ pub enum Format {
     Debezium,
 }
 
-/// How Debezium's events write a decimal as a string, where they have no schema to say so.
+/// How a Debezium event without a schema encodes a decimal as a string.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DecimalEncoding {
     /// The unscaled value in base64, at the scale of the table's column.
     Base64,
-    /// Its digits.
+    /// The number in decimal digits.
     String,
 }
 
-/// The unit in which Debezium's events count times, where they have no schema to say so: `s`, `ms`,
-/// `us` or `ns`, after `COLUMN=` if it is for one column.
+/// The unit of times in Debezium events without a schema: `s`, `ms`, `us` or `ns`. The prefix
+/// `COLUMN=` limits the unit to one column.
 #[derive(Clone, Debug)]
 pub struct TimeUnit {
     pub(crate) column: Option<String>,
-    /// The unit is ten to this power nanoseconds.
+    /// The unit is `10^power` nanoseconds.
     pub(crate) power: u32,
 }
 
@@ -82,8 +82,7 @@ impl FromStr for Quote {
     }
 }
 
-/// The punctuation mark that makes an ordinary character of a quote, a delimiter or a line end
-/// after it.
+/// The punctuation mark that escapes a following quote, delimiter or line end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Escape(pub(crate) u8);
 
@@ -118,7 +117,7 @@ impl FromStr for TimeFormat {
         if let Some((_, power)) = units.iter().find(|(name, _)| *name == text) {
             return Ok(Self(TimeSyntax::Epoch(*power)));
         }
-        // chrono would skip the name, and the time would be taken for UTC.
+        // chrono would skip the zone's name, and the time would be read as UTC.
         if text.replace("%%", "").contains("%Z") {
             return Err(Error::described(
                 ErrorKind::InvalidArgument,
@@ -128,7 +127,8 @@ impl FromStr for TimeFormat {
                 ],
             ));
         }
-        // `%f` is written after a point by nearly everyone, and chrono alone reads it as nanoseconds.
+        // Nearly everyone writes `.%f` for a fraction of a second, but chrono reads `%f` as a count
+        // of nanoseconds.
         match StrftimeItems::new(&text.replace(".%f", "%.f")).parse_to_owned() {
             Ok(items) if text.contains('%') => Ok(Self(TimeSyntax::Pattern(items))),
             _ => Err(Error::invalid(
@@ -164,17 +164,17 @@ impl FromStr for TimeZone {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// Whether CSV starts with a header. By default it does, unless that looks like data, which is
-    /// then an error.
+    /// Whether CSV starts with a header. By default a header is expected, and a first line that
+    /// looks like data is an error.
     pub header: Option<bool>,
-    /// The CSV delimiter. By default the input shows it.
+    /// The CSV delimiter. By default it is detected from the input.
     pub delimiter: Option<u8>,
     /// The CSV quote. By default it is `"`, and input that may be quoted otherwise is refused.
     pub quote: Option<Quote>,
     /// The CSV escape character. By default there is none, and a quote inside quotes is doubled.
     pub escape: Option<Escape>,
-    /// What the CSV lines that are comments start with. An empty prefix says that there are none.
-    /// By default a line that looks like a comment is refused.
+    /// The prefix of CSV comment lines. An empty prefix means that there are no comments. By
+    /// default a line that looks like a comment is rejected.
     pub comment: Option<String>,
     /// Texts that mean null, besides an empty CSV field.
     pub nulls: Vec<String>,
@@ -182,31 +182,33 @@ pub struct Options {
     pub skip_rows: u64,
     /// Ways of writing dates and times, tried in order before ISO 8601.
     pub time_formats: Vec<TimeFormat>,
-    /// The zone of times that give no offset. The default is UTC.
+    /// The zone of times that have no offset. The default is UTC.
     pub timezone: Option<TimeZone>,
     /// Whether to drop the digits of a time that its column cannot hold, instead of failing.
     pub truncate_times: bool,
-    /// How numbers are written. By default with a point, and no grouping.
+    /// The decimal separator of numbers. The default is a point, with no grouping of thousands.
     pub decimal_separator: Option<DecimalSeparator>,
-    /// The units of times in Debezium's events that have no schema.
+    /// The units of times in Debezium events without a schema.
     pub time_units: Vec<TimeUnit>,
-    /// How those events write decimals. By default a value must have only one reading.
+    /// The encoding of decimals in Debezium events without a schema. By default a value that is
+    /// valid in both encodings is rejected.
     pub decimals: Option<DecimalEncoding>,
-    /// Columns that have one value in every row, which the input does not hold.
+    /// The name and the value of each column that is the same in every row and is not in the input.
     pub constants: Vec<(String, String)>,
     /// Whether to leave out a column that the table lacks, instead of failing.
     pub ignore_unknown: bool,
-    /// Whether a record that has only such columns is then a row of nulls, as it is in a query.
+    /// Whether a record that has only ignored columns becomes a row of nulls, as it does in a
+    /// query.
     pub allows_null_rows: bool,
-    /// Whether the table will grow to fit. An unknown column is then passed over until it has a
-    /// value, from which its type can be inferred.
+    /// Whether the table's schema will evolve to fit the input. An unknown column is then skipped
+    /// until it has a value from which its type can be inferred.
     pub evolve: bool,
     /// Whether the user has stated the columns' types, so that `007` in a `long` is a padded number
     /// and not a code that inference missed.
     pub are_types_stated: bool,
-    /// Whether inference may choose the timestamps of nanoseconds, which need format version 3.
+    /// Whether inference may choose nanosecond timestamps, which need format version 3.
     pub has_nanosecond_types: bool,
-    /// The names that the table's columns once had, and those that no new column may have.
+    /// The former names of the table's columns, and the names that no new column may have.
     pub column_names: Arc<ColumnNames>,
 }
 

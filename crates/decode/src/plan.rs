@@ -16,15 +16,15 @@ use crate::{Growth, Options};
 /// One field, at any depth.
 #[derive(Debug)]
 pub(crate) struct Node {
-    /// The name with those of its parents, for messages.
+    /// The field's dotted path, for messages.
     pub path: String,
     pub field: FieldRef,
     pub kind: Kind,
-    /// `"name":`, as compact JSON would have it.
+    /// The field's key as compact JSON writes it: `"name":`.
     pub json_key: Vec<u8>,
-    /// Whether its type is only a placeholder, because inference met no value of it.
+    /// Whether the field's type is only a placeholder, because inference saw no value for it.
     pub is_unseen: bool,
-    /// One row with the value that it takes where the input lacks it, if that is not null.
+    /// The field's write default as an array of one row, unless the default is null.
     pub default: Option<ArrayRef>,
 }
 
@@ -47,7 +47,7 @@ pub(crate) struct Members {
     former_names: Vec<(String, usize)>,
 }
 
-/// The names of the columns that the input fills, in order: all but the constants.
+/// Returns the names of the columns that the input fills, in order. Constants are left out.
 pub(crate) fn input_columns(schema: &Schema, options: &Options) -> Vec<String> {
     let names = || schema.as_struct().fields().iter().map(|field| field.name.as_str());
     let constants: Vec<usize> =
@@ -67,7 +67,7 @@ impl Members {
         unseen: &[String],
         names: &ColumnNames,
     ) -> Result<Self> {
-        let nodes = nodes(fields, arrow, parent, unseen, names)?;
+        let nodes = build_nodes(fields, arrow, parent, unseen, names)?;
         let former_names = fields.iter().enumerate().flat_map(|(at, field)| {
             names.former(field.id).iter().map(move |name| (name.clone(), at))
         });
@@ -78,7 +78,8 @@ impl Members {
         })
     }
 
-    /// The field that a name in the input means, by its current name or else by a former one.
+    /// Returns the position of the field that has `name` as its current name, or else as a former
+    /// name.
     pub fn find(&self, name: &str, any_case: bool) -> Option<usize> {
         self.find_current(name, any_case).or_else(|| self.find_renamed(name))
     }
@@ -94,9 +95,10 @@ impl Members {
             .then(|| Some(self.former_names[find_field(names, name)?].1))?
     }
 
-    /// The field that the input's `name` fills, with a note if that is a former name.
-    /// `has_current_name` says whether the same record also has a field under its current name.
-    pub fn target(
+    /// Returns the position of the field that the input's `name` fills, and adds a note if `name`
+    /// is a former name. `has_current_name` says whether the same record also has that field under
+    /// its current name.
+    pub fn resolve(
         &self,
         name: &str,
         has_current_name: impl FnOnce(usize) -> bool,
@@ -124,16 +126,23 @@ impl Members {
         ]))
     }
 
-    /// The fault of a value at `offset` whose name no field has. It asks for a new column, if one
-    /// can have that name.
-    pub fn unknown_at(&self, offset: usize, parent: &str, name: &str, rules: &Rules) -> Fault {
+    /// Returns the fault for a value at `offset` whose name matches no field. The fault requests a
+    /// new column, unless the name is reserved.
+    pub fn unknown_field_fault(
+        &self,
+        offset: usize,
+        parent: &str,
+        name: &str,
+        rules: &Rules,
+    ) -> Fault {
         let can_be_added = rules.options.column_names.why_reserved(&join(parent, name)).is_none();
-        Fault::from_error(offset, self.unknown(parent, name, rules))
-            .asking(can_be_added.then_some(Growth::Columns))
+        Fault::from_error(offset, self.unknown_field_error(parent, name, rules))
+            .with_growth(can_be_added.then_some(Growth::Columns))
     }
 
-    /// The error for a name that [`find`](Self::find) did not find, inside the field `parent`.
-    pub fn unknown(&self, parent: &str, name: &str, rules: &Rules) -> Error {
+    /// Returns the error for a name that [`find`](Self::find) did not find inside the field
+    /// `parent`.
+    pub fn unknown_field_error(&self, parent: &str, name: &str, rules: &Rules) -> Error {
         let path = join(parent, name);
         if let Some(reason) = rules.options.column_names.why_reserved(&path) {
             return Error::invalid(format!("the table cannot have a column {path:?}: {reason}"))
@@ -160,7 +169,7 @@ impl Members {
     }
 }
 
-/// What to tell the user whose input has a name that the column at `path` once had.
+/// Returns the note for input that uses `name`, a former name of the column at `path`.
 pub fn former_name_note(name: &str, path: &str) -> String {
     format!("the values of {name:?} go to column {path:?}, which had that name before")
 }
@@ -169,7 +178,7 @@ pub(crate) fn join(parent: &str, name: &str) -> String {
     if parent.is_empty() { name.to_owned() } else { format!("{parent}.{name}") }
 }
 
-fn nodes(
+fn build_nodes(
     fields: &[NestedFieldRef],
     arrow: &[FieldRef],
     parent: &str,
@@ -177,14 +186,15 @@ fn nodes(
     names: &ColumnNames,
 ) -> Result<Vec<Node>> {
     let node = |(field, arrow): (&NestedFieldRef, &FieldRef)| {
-        let (path, inner) = (join(parent, &field.name), children(&field.field_type));
+        let path = join(parent, &field.name);
+        let inner = children(&field.field_type);
         let kind = match (&*field.field_type, arrow.data_type()) {
             (Type::Primitive(ty), _) => Kind::Leaf(ty.clone()),
             (Type::Struct(_), DataType::Struct(members)) => {
                 Kind::Struct(Members::new(&inner, members, &path, unseen, names)?)
             }
             (Type::List(_), DataType::List(item)) => {
-                Kind::List(nodes(&inner, std::slice::from_ref(item), &path, unseen, names)?)
+                Kind::List(build_nodes(&inner, std::slice::from_ref(item), &path, unseen, names)?)
             }
             (Type::Map(map), DataType::Map(entry, _))
                 if map.key_field.field_type.is_primitive() =>
@@ -192,7 +202,7 @@ fn nodes(
                 let DataType::Struct(pair) = entry.data_type() else {
                     return Err(Error::internal("a map has no entries"));
                 };
-                Kind::Map(nodes(&inner, pair, &path, unseen, names)?)
+                Kind::Map(build_nodes(&inner, pair, &path, unseen, names)?)
             }
             _ => {
                 return Err(Error::unsupported(format!(
@@ -201,8 +211,8 @@ fn nodes(
             }
         };
         let json_key = format!("{}:", serde_json::Value::from(field.name.as_str())).into_bytes();
-        let (is_unseen, default) =
-            (unseen.contains(&path), write_default(field, arrow.data_type())?);
+        let is_unseen = unseen.contains(&path);
+        let default = write_default(field, arrow.data_type())?;
         Ok(Node { path, field: arrow.clone(), kind, json_key, is_unseen, default })
     };
     fields.iter().zip(arrow).map(node).collect()

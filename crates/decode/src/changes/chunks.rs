@@ -1,4 +1,5 @@
-//! What a chunk of changes can tell before there is a table, and which messages are tombstones.
+//! Reads the schemas and keys of change events before a table exists, and tracks which messages are
+//! tombstones.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -10,25 +11,27 @@ use super::events::{self, Change};
 use crate::cell::Syntax;
 use crate::chunk::Layout;
 use crate::fault::Fault;
+use crate::isolate::isolate_bad_records;
 use crate::json::Lexer;
 use crate::{BadRecord, Chunk, Format, Options};
 
 impl Chunk {
-    /// Marks some of a chunk's messages, by their indexes, as tombstones. The bytes of each are
-    /// the key that it deletes: a JSON object, with or without Kafka Connect's envelope, or the
-    /// value of a key of one column.
+    /// Marks the messages at these indexes as tombstones. A tombstone's bytes are the key that it
+    /// deletes: a JSON object, with or without Kafka Connect's envelope, or the value of a
+    /// single-column key.
     #[must_use]
     pub fn with_tombstones(self, mut messages: Vec<u32>) -> Self {
         messages.sort_unstable();
         Self { tombstones: (!messages.is_empty()).then(|| messages.into()), ..self }
     }
 
-    /// The columns that each different schema among the chunk's Debezium events states, in order.
-    /// Timestamps are of microseconds, unless `has_nanos` allows more.
+    /// Returns the columns of each distinct schema among the chunk's Debezium events, in order.
+    /// Timestamps have microsecond precision, unless `has_nanos` allows nanoseconds.
     pub fn stated_columns(&self, has_nanos: bool) -> Vec<Vec<NestedFieldRef>> {
         let read = |part: &Chunk| {
             part.read(|text| {
-                let (mut stated, mut last) = (Vec::new(), None);
+                let mut stated = Vec::new();
+                let mut last = None;
                 events::for_each(part, text, |event| {
                     let is_row =
                         matches!(event.change, Change::Upsert { .. } | Change::Delete { .. });
@@ -44,19 +47,21 @@ impl Chunk {
         };
         let mut all = Vec::new();
         if matches!(*self.layout, Layout::Debezium) {
-            all.extend(crate::sift::sift(self, read).flatten().flatten());
+            all.extend(isolate_bad_records(self, read).flatten().flatten());
         }
         all.dedup();
         all
     }
 
-    /// The names of the fields in the key of a Kafka message, if its value is a Debezium event that
-    /// changes a row, and the key is a JSON object.
+    /// Returns the field names in the key of a Kafka message, if the value is a Debezium event that
+    /// changes a row and the key is a JSON object.
     pub fn key_fields(key: &[u8], value: &[u8]) -> Option<Vec<String>> {
         let bytes = Arc::new([value, b"\n", key, b"\n"].concat());
         let ends = vec![u32::try_from(value.len() + 1).ok()?, bytes.len().try_into().ok()?];
         let chunk = Self::of_messages(Format::Debezium, &Options::default(), bytes, ends).ok()?;
-        let (chunk, mut is_change, mut names) = (chunk.with_tombstones(vec![1]), false, Vec::new());
+        let chunk = chunk.with_tombstones(vec![1]);
+        let mut is_change = false;
+        let mut names = Vec::new();
         let text = &chunk.bytes[..];
         let read = events::for_each(&chunk, text, |event| match event.change {
             Change::Tombstone(at) if text[at] == b'{' => Lexer { text, at }.items(b'}', |lexer| {
@@ -72,7 +77,7 @@ impl Chunk {
         (read.is_ok() && is_change && !names.is_empty()).then_some(names)
     }
 
-    /// The index and the bytes of each message, with its line feed.
+    /// Returns the index and the byte range of each message. The range includes the line feed.
     pub(super) fn messages(&self) -> impl Iterator<Item = (u32, Range<usize>)> {
         let ends = self.message_ends.iter().flatten().map(|end| *end as usize);
         let spans = ends.scan(0, |start, end| Some(std::mem::replace(start, end)..end));
@@ -83,21 +88,23 @@ impl Chunk {
         self.tombstones.as_ref().is_some_and(|all| all.binary_search(&message).is_ok())
     }
 
-    /// Whether there are tombstones among messages that are not Debezium's.
+    /// Whether the chunk has tombstones, and is in a format other than Debezium.
     pub(crate) fn has_plain_tombstones(&self) -> bool {
         self.tombstones.is_some()
             && !matches!(*self.layout, Layout::Debezium)
             && self.messages().any(|(message, _)| self.is_tombstone(message))
     }
 
-    /// Runs `read` on a chunk of the other messages, and gives the index here of each of those.
+    /// Runs `read` on a chunk of the messages that are not tombstones. Also returns the index that
+    /// each of those messages has in this chunk.
     pub(crate) fn without_tombstones<T>(
         &self,
         read: impl FnOnce(&Chunk) -> Result<T, BadRecord>,
     ) -> Result<(T, Vec<u32>), BadRecord> {
         let (kept, spans): (Vec<_>, Vec<_>) =
             self.messages().filter(|(message, _)| !self.is_tombstone(*message)).unzip();
-        let (mut bytes, mut ends) = (Vec::with_capacity(self.bytes.len()), Vec::new());
+        let mut bytes = Vec::with_capacity(self.bytes.len());
+        let mut ends = Vec::new();
         for span in &spans {
             bytes.extend_from_slice(&self.bytes[span.clone()]);
             ends.push(bytes.len() as u32);
@@ -114,15 +121,15 @@ impl Chunk {
     }
 }
 
-/// Calls `take` with a lexer at each row of those events in `text` that came with no schema.
-pub(crate) fn rows_without_schema(
+/// Calls `visit` with a lexer at the new row of each event in `text` that has no schema.
+pub(crate) fn for_each_schemaless_row(
     chunk: &Chunk,
     text: &[u8],
-    mut take: impl FnMut(&mut Lexer<'_>) -> Result<(), Fault>,
+    mut visit: impl FnMut(&mut Lexer<'_>) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     events::for_each(chunk, text, |event| match event.change {
         Change::Upsert { after, .. } if event.row_encoding().is_none() => {
-            take(&mut Lexer { text, at: after })
+            visit(&mut Lexer { text, at: after })
         }
         _ => Ok(()),
     })

@@ -1,6 +1,7 @@
 //! Finds the changes in a chunk: Debezium's events, and Kafka's tombstones.
 //!
-//! A record is passed over only if it is known to change no row. Anything else is a fault.
+//! A record is skipped only if it is known to change no row. Any other record that is not a change
+//! is a fault.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -14,13 +15,13 @@ use crate::chunk::Layout;
 use crate::fault::{Fault, excerpt};
 use crate::json::Lexer;
 
-/// How many different schemas of one chunk are remembered.
-const MOST_SCHEMAS: usize = 16;
+/// The maximum number of distinct schemas that are cached for one chunk.
+const MAX_CACHED_SCHEMAS: usize = 16;
 
-/// One change. Its parts are offsets in the text.
+/// One change event. Its positions are offsets in the chunk's text.
 pub(super) struct Event {
     pub start: usize,
-    /// Its index, if it came as a message.
+    /// The index of the event's message, if the chunk holds messages.
     pub message: Option<u32>,
     pub schema: Option<Rc<Encoding>>,
     pub change: Change,
@@ -51,92 +52,111 @@ impl Event {
     }
 }
 
-/// What the keys of a record have shown.
+/// The keys that have been seen in a record, from which the kind of record follows.
 #[derive(Default)]
-struct Seen {
+struct SeenKeys {
     schema: Option<Rc<Encoding>>,
     op: Option<Range<usize>>,
     before: Option<usize>,
     after: Option<usize>,
-    /// Whether it has only a null `payload`, and perhaps a `schema`.
+    /// Whether the record has only a null `payload`, and perhaps a `schema`.
     is_null: bool,
-    /// Whether it has each of two keys that together make a transaction's marker.
-    marker: [bool; 2],
-    /// Likewise for a change of schema.
-    alteration: [bool; 2],
-    /// Whether it has more than a heartbeat has.
+    has_transaction_status: bool,
+    has_transaction_counts: bool,
+    has_ddl: bool,
+    has_source: bool,
+    /// Whether the record has any key that a heartbeat lacks.
     has_content: bool,
     has_time: bool,
 }
 
-/// The schemas met so far, with their text, so that a repeated one is only compared.
-#[derive(Default)]
-struct Schemas<'a>(Vec<(&'a [u8], Rc<Encoding>)>);
+impl SeenKeys {
+    fn is_transaction_marker(&self) -> bool {
+        self.has_transaction_status && self.has_transaction_counts
+    }
 
-impl<'a> Schemas<'a> {
-    fn read(&mut self, lexer: &mut Lexer<'a>) -> Result<Option<Rc<Encoding>>, Fault> {
+    fn is_schema_change(&self) -> bool {
+        self.has_ddl && self.has_source
+    }
+}
+
+/// Parses events. It caches each schema with its text, so that a repeated schema is only compared.
+#[derive(Default)]
+struct EventParser<'a>(Vec<(&'a [u8], Rc<Encoding>)>);
+
+impl<'a> EventParser<'a> {
+    fn read_schema(&mut self, lexer: &mut Lexer<'a>) -> Result<Option<Rc<Encoding>>, Fault> {
         if lexer.peek() != b'{' {
             return lexer.value(0).map(|_| None);
         }
-        let (start, rest) = (lexer.at, &lexer.text[lexer.at..]);
+        let start = lexer.at;
+        let rest = &lexer.text[lexer.at..];
         if let Some((text, schema)) = self.0.iter().rfind(|(text, _)| rest.starts_with(text)) {
             lexer.at += text.len();
             return Ok(Some(schema.clone()));
         }
         let text = lexer.value(0)?.raw(lexer.text);
         let schema = Rc::new(Encoding::parse(text).map_err(|e| Fault::from_error(start, e))?);
-        self.0.truncate(MOST_SCHEMAS - 1);
+        self.0.truncate(MAX_CACHED_SCHEMAS - 1);
         self.0.push((text, schema.clone()));
         Ok(Some(schema))
     }
 
-    fn object(
+    fn read_object(
         &mut self,
         lexer: &mut Lexer<'a>,
-        seen: &mut Seen,
+        seen: &mut SeenKeys,
         depth: usize,
     ) -> Result<(), Fault> {
         lexer.items(b'}', |lexer| {
-            let (key, first, start) = (lexer.key()?.raw(lexer.text), lexer.peek(), lexer.at);
+            let key = lexer.key()?.raw(lexer.text);
+            let first = lexer.peek();
+            let start = lexer.at;
             match (key, first, depth) {
-                (b"schema", b'{' | b'n', 0) => return self.read(lexer).map(|s| seen.schema = s),
-                (b"payload", b'{', 0) => return self.object(lexer, seen, 1),
+                (b"schema", b'{' | b'n', 0) => {
+                    return self.read_schema(lexer).map(|s| seen.schema = s);
+                }
+                (b"payload", b'{', 0) => return self.read_object(lexer, seen, 1),
                 _ => {}
             }
             let value = lexer.value(depth)?;
-            let (raw, is_null) = (value.raw(lexer.text), value.form() == Form::Null);
+            let raw = value.raw(lexer.text);
+            let is_null = value.form() == Form::Null;
             match key {
                 b"op" => seen.op = Some(value.start()..value.start() + value.len()),
                 b"before" => seen.before = (!is_null).then_some(start),
                 b"after" => seen.after = (!is_null).then_some(start),
-                b"ddl" | b"tableChanges" => seen.alteration[0] = true,
-                b"source" | b"databaseName" => seen.alteration[1] = true,
-                b"status" => seen.marker[0] = matches!(raw, b"BEGIN" | b"END"),
-                b"event_count" | b"data_collections" => seen.marker[1] = true,
+                b"ddl" | b"tableChanges" => seen.has_ddl = true,
+                b"source" | b"databaseName" => seen.has_source = true,
+                b"status" => seen.has_transaction_status = matches!(raw, b"BEGIN" | b"END"),
+                b"event_count" | b"data_collections" => seen.has_transaction_counts = true,
                 _ => {}
             }
             seen.is_null = key == b"payload" && is_null && depth == 0 && !seen.has_content;
             let is_time = matches!(key, b"ts_ms" | b"ts_us" | b"ts_ns");
-            (seen.has_time, seen.has_content) =
-                (seen.has_time || is_time, seen.has_content || !is_time);
+            seen.has_time |= is_time;
+            seen.has_content |= !is_time;
             Ok(())
         })
     }
 
-    fn event(&mut self, lexer: &mut Lexer<'a>) -> Result<Option<Event>, Fault> {
-        let (start, mut seen) = (lexer.at, Seen::default());
-        // Tools that dump a topic write this for a tombstone. The delete before it has the key.
+    fn read_event(&mut self, lexer: &mut Lexer<'a>) -> Result<Option<Event>, Fault> {
+        let start = lexer.at;
+        let mut seen = SeenKeys::default();
+        // Tools that dump a topic write `null` for a tombstone. The delete event before the
+        // tombstone has the key.
         if lexer.word(b"null") {
             return Ok(None);
         }
         lexer.expect_record()?;
-        self.object(lexer, &mut seen, 0)?;
-        let is_notice = seen.is_null || [seen.marker, seen.alteration].contains(&[true; 2]);
-        let Seen { schema, op, before, after, .. } = seen;
-        let refuse = |why: &str| Err(Fault::new(start, why));
+        self.read_object(lexer, &mut seen, 0)?;
+        let changes_no_row =
+            seen.is_null || seen.is_transaction_marker() || seen.is_schema_change();
+        let SeenKeys { schema, op, before, after, .. } = seen;
+        let reject = |why: &str| Err(Fault::new(start, why));
         let change = match (op.map(|op| &lexer.text[op]), after) {
             (Some(b"m"), _) => return Ok(None),
-            (None, None) if is_notice || (seen.has_time && !seen.has_content) => {
+            (None, None) if changes_no_row || (seen.has_time && !seen.has_content) => {
                 return Ok(None);
             }
             (None, _) => {
@@ -164,20 +184,24 @@ impl<'a> Schemas<'a> {
             (Some(b"d"), _) => Change::Delete { before },
             (Some(b"u"), Some(after)) => Change::Upsert { before, after },
             (Some(b"c" | b"r"), Some(after)) => Change::Upsert { before: None, after },
-            (Some(b"c" | b"r" | b"u"), None) => return refuse("the event has no \"after\""),
-            (Some(op), _) => return refuse(&format!("{} is not an op of Debezium", excerpt(op))),
+            (Some(b"c" | b"r" | b"u"), None) => return reject("the event has no \"after\""),
+            (Some(op), _) => return reject(&format!("{} is not an op of Debezium", excerpt(op))),
         };
         if [before, after].into_iter().flatten().any(|at| lexer.text[at] != b'{') {
-            return refuse("\"before\" and \"after\" must be objects or null");
+            return reject("\"before\" and \"after\" must be objects or null");
         }
         Ok(Some(Event { start, message: None, schema, change }))
     }
 
-    /// The key at `span`: a JSON object or string, any value in an envelope, or else bare text.
-    fn tombstone(&mut self, text: &'a [u8], span: Range<usize>) -> Result<Event, Fault> {
-        let (start, text) = (span.start, &text[..span.end]);
+    /// Reads the key at `span`: a JSON object or string, any value in an envelope, or else bare
+    /// text.
+    fn read_tombstone(&mut self, text: &'a [u8], span: Range<usize>) -> Result<Event, Fault> {
+        let start = span.start;
+        let text = &text[..span.end];
         let mut lexer = Lexer { text, at: start };
-        let (first, mut at, mut schema) = (lexer.peek(), lexer.at, None);
+        let first = lexer.peek();
+        let mut at = lexer.at;
+        let mut schema = None;
         if !(matches!(first, b'{' | b'"') && lexer.value(0).is_ok() && lexer.is_done()) {
             return Ok(Event { start, message: None, schema, change: Change::BareTombstone(span) });
         }
@@ -193,28 +217,32 @@ impl<'a> Schemas<'a> {
             })?;
         }
         if let ([Some(stated), Some(payload)], false) = (parts, has_others) {
-            (schema, at) = (self.read(&mut Lexer { text, at: stated })?, payload);
+            (schema, at) = (self.read_schema(&mut Lexer { text, at: stated })?, payload);
         }
         Ok(Event { start, message: None, schema, change: Change::Tombstone(at) })
     }
 }
 
-/// Calls `take` with each change in `text`, which is the start or the whole of `chunk`. In a format
-/// other than Debezium's, those are only the tombstones.
+/// Calls `visit` with each change in `text`, which is all of `chunk` or a prefix of it. In a format
+/// other than Debezium, the only changes are tombstones.
 pub(super) fn for_each(
     chunk: &Chunk,
     text: &[u8],
-    mut take: impl FnMut(Event) -> Result<(), Fault>,
+    mut visit: impl FnMut(Event) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
-    let (mut schemas, has_events) = (Schemas::default(), matches!(*chunk.layout, Layout::Debezium));
+    let mut parser = EventParser::default();
+    let has_events = matches!(*chunk.layout, Layout::Debezium);
     let mut read = |message: Option<u32>, span: Range<usize>| {
         if message.is_some_and(|message| chunk.is_tombstone(message)) {
-            return take(Event { message, ..schemas.tombstone(text, span.start..span.end - 1)? });
+            return visit(Event {
+                message,
+                ..parser.read_tombstone(text, span.start..span.end - 1)?
+            });
         }
         let mut lexer = Lexer { text: &text[..span.end], at: span.start };
         while has_events && !lexer.is_done() {
-            let event = schemas.event(&mut lexer)?;
-            event.map_or(Ok(()), |event| take(Event { message, ..event }))?;
+            let event = parser.read_event(&mut lexer)?;
+            event.map_or(Ok(()), |event| visit(Event { message, ..event }))?;
         }
         Ok(())
     };

@@ -1,6 +1,6 @@
 //! Turns Debezium's encodings into the text that the JSON decoder reads.
 //!
-//! No digit is dropped here. The decoder then refuses a value that its column cannot hold.
+//! No digit is dropped here. The decoder then rejects a value that its column cannot hold.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -11,19 +11,20 @@ use num_bigint::{BigInt, Sign};
 
 use super::envelope::Encoding;
 use crate::cell::{Cell, Form, Syntax};
-use crate::convert::WRITTEN_SECONDS;
+use crate::convert::FOUR_DIGIT_YEAR_SECONDS;
 use crate::fault::{Fault, excerpt};
 use crate::json::Lexer;
 use crate::options::TimeSyntax;
 use crate::{DecimalEncoding, Options};
 
-/// The most digits of a decimal, on either side of its point. PostgreSQL declares up to 1,000.
-const MOST_DIGITS: usize = 2000;
+/// The maximum number of digits on either side of a decimal's point. PostgreSQL declares up to
+/// 1,000.
+const MAX_DIGITS: usize = 2000;
 
 const NANOS_PER_DAY: i64 = 86_400_000_000_000;
 
-/// What Debezium sends for a large value that did not change: as text, as bytes, as an array of
-/// those or of UUIDs, as an hstore, and as a geometry and a geography. Spaces and quotes are left out.
+/// Debezium's placeholders for an unchanged TOAST value: as text, as bytes, as an array of text,
+/// bytes or UUIDs, as an hstore, as a geometry and as a geography. Spaces and quotes are left out.
 const PLACEHOLDERS: [&str; 8] = [
     "__debezium_unavailable_value",
     "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
@@ -38,7 +39,7 @@ const PLACEHOLDERS: [&str; 8] = [
 #[inline]
 pub(super) fn is_placeholder(json: &[u8]) -> bool {
     let plain = || json.iter().filter(|byte| !b"\"\\ \t\r\n".contains(byte));
-    // An array of numbers has one for each byte of the text.
+    // In an array of numbers, the placeholder has one number for each byte of its text.
     let is_numbers = || match json {
         [b'[', items @ .., b']'] => (items.split(|byte| *byte == b','))
             .map(|item| parse_long(item.trim_ascii()))
@@ -50,9 +51,9 @@ pub(super) fn is_placeholder(json: &[u8]) -> bool {
         && (PLACEHOLDERS.iter().any(|known| plain().eq(known.as_bytes())) || is_numbers())
 }
 
-/// The encoding of a value that came with no schema, by the type of its column. It is `None` where
-/// the value needs no change, and a fault where it has two readings.
-pub(super) fn by_column(
+/// Derives the encoding of a value that has no schema from the type of its column. Returns `None`
+/// if the value needs no conversion, and a fault if it is ambiguous.
+pub(super) fn encoding_for_column(
     path: &str,
     ty: &PrimitiveType,
     cell: Cell,
@@ -60,31 +61,32 @@ pub(super) fn by_column(
     options: &Options,
 ) -> Result<Option<Encoding>, Fault> {
     use PrimitiveType as T;
-    let (raw, is_bare) = (cell.raw(text), cell.form() == Form::Bare);
+    let raw = cell.raw(text);
+    let is_bare = cell.form() == Form::Bare;
     let is_number = is_bare && matches!(raw, [b'0'..=b'9' | b'-', ..]);
-    let doubt = |what: &str, settings: Message| {
+    let ambiguity_fault = |what: &str, settings: Message| {
         Fault::new(cell.start(), format!("{} could be {what}", excerpt(raw)))
             .with_advice("The event has no schema.")
             .with_advice(message!["Pass ", settings, ", or have the connector send schemas."])
     };
-    let unit = |usual: Option<u32>| {
+    let unit = |default: Option<u32>| {
         let units = || options.time_units.iter();
-        let own = units().rfind(|unit| unit.column.as_deref() == Some(path));
-        let unit = own.or_else(|| units().rfind(|unit| unit.column.is_none()));
-        unit.map(|unit| unit.power).or(usual).ok_or_else(|| {
+        let for_column = units().rfind(|unit| unit.column.as_deref() == Some(path));
+        let unit = for_column.or_else(|| units().rfind(|unit| unit.column.is_none()));
+        unit.map(|unit| unit.power).or(default).ok_or_else(|| {
             let for_column = Setting::TimeUnit.to(format!("{path}=UNIT"));
             let hint =
                 message![Setting::TimeUnit.to("ms|us|ns"), ", or ", for_column, " for one column"];
-            doubt("milliseconds, microseconds or nanoseconds", hint)
+            ambiguity_fault("milliseconds, microseconds or nanoseconds", hint)
         })
     };
     Ok(Some(match ty {
         T::Date if is_number => Encoding::Days,
         T::Date if !is_bare => Encoding::ZonedDate,
-        T::Time if is_number => Encoding::Clock(unit(None)?),
-        T::Time if !is_bare => Encoding::ZonedClock,
+        T::Time if is_number => Encoding::TimeOfDay(unit(None)?),
+        T::Time if !is_bare => Encoding::ZonedTime,
         T::Timestamp | T::Timestamptz | T::TimestampNs | T::TimestamptzNs if is_number => {
-            Encoding::Instant(unit(options.time_formats.iter().find_map(|format| {
+            Encoding::Timestamp(unit(options.time_formats.iter().find_map(|format| {
                 if let TimeSyntax::Epoch(power) = format.0 { Some(power) } else { None }
             }))?)
         }
@@ -97,7 +99,7 @@ pub(super) fn by_column(
                 None if parse_double(raw).is_none() => true,
                 None if BASE64.decode(raw).is_err() => false,
                 None => {
-                    return Err(doubt(
+                    return Err(ambiguity_fault(
                         "digits or base64",
                         Setting::Decimals.to("base64|string").into(),
                     ));
@@ -113,7 +115,7 @@ pub(super) fn by_column(
     }))
 }
 
-/// The JSON of a value for a column of type `ty`, or `None` if it is to stay as it is.
+/// Converts a value to JSON for a column of type `ty`. Returns `None` if it needs no conversion.
 pub(super) fn convert(
     encoding: &Encoding,
     ty: Option<&PrimitiveType>,
@@ -129,9 +131,12 @@ pub(super) fn convert(
         BASE64.decode(base64).ok()
     };
     Ok(Some(match (encoding, ty) {
-        // A column of numbers keeps the count, and one of text the zone.
-        (Encoding::Days | Encoding::Clock(_) | Encoding::Instant(_), Some(T::Int | T::Long))
-        | (Encoding::ZonedDate | Encoding::ZonedClock, Some(T::String)) => return Ok(None),
+        // An integer column keeps the raw count, and a string column keeps the zone.
+        (
+            Encoding::Days | Encoding::TimeOfDay(_) | Encoding::Timestamp(_),
+            Some(T::Int | T::Long),
+        )
+        | (Encoding::ZonedDate | Encoding::ZonedTime, Some(T::String)) => return Ok(None),
         (Encoding::Days, _) => {
             let days = parse_long(raw).filter(|days| (-719_528..=2_932_896).contains(days));
             quoted(days.ok_or_else(|| out_of_range(wrong("a count of days"), raw))?, T::Date)
@@ -142,29 +147,30 @@ pub(super) fn convert(
             }
             _ => return Ok(None),
         },
-        (Encoding::Clock(power), _) => {
+        (Encoding::TimeOfDay(power), _) => {
             let nanos = parse_long(raw).and_then(|count| count.checked_mul(10_i64.pow(*power)));
             let nanos = nanos.filter(|nanos| (0..NANOS_PER_DAY).contains(nanos));
-            clock(nanos.ok_or_else(|| wrong("a time of day"))?)
+            format_time_of_day(nanos.ok_or_else(|| wrong("a time of day"))?)
         }
-        (Encoding::ZonedClock, _) => {
+        (Encoding::ZonedTime, _) => {
             let zoned = parse_date_time(&[b"1970-01-01T", raw].concat());
             let Some(nanos) = zoned.and_then(|time| time.nanos()) else { return Ok(None) };
-            clock(nanos.rem_euclid(NANOS_PER_DAY))
+            format_time_of_day(nanos.rem_euclid(NANOS_PER_DAY))
         }
-        (Encoding::Instant(power), _) => {
+        (Encoding::Timestamp(power), _) => {
             let count = parse_long(raw).ok_or_else(|| wrong("a count since the epoch"))?;
             let Some(power) = power.checked_sub(3) else {
                 return Ok(Some(quoted(count, T::TimestampNs)));
             };
             let micros = count.checked_mul(10_i64.pow(power));
-            let micros = micros.filter(|us| WRITTEN_SECONDS.contains(&us.div_euclid(1_000_000)));
+            let micros =
+                micros.filter(|us| FOUR_DIGIT_YEAR_SECONDS.contains(&us.div_euclid(1_000_000)));
             quoted(micros.ok_or_else(|| out_of_range(wrong("a time"), raw))?, T::Timestamp)
         }
         // The converter's `decimal.format=NUMERIC` writes a number.
         (Encoding::Decimal { .. }, _) if cell.form() == Form::Bare => return Ok(None),
         (Encoding::Decimal { scale, .. }, _) => bytes(cell)
-            .and_then(|bytes| decimal(&bytes, (*scale).into()))
+            .and_then(|bytes| format_decimal(&bytes, (*scale).into()))
             .ok_or_else(|| wrong("a decimal in base64"))?,
         (Encoding::VariableDecimal, _) => {
             let (mut scale, mut unscaled) = (None, None);
@@ -178,7 +184,8 @@ pub(super) fn convert(
                     Ok(())
                 })?;
             }
-            let number = unscaled.zip(scale).and_then(|(bytes, scale)| decimal(&bytes, scale));
+            let number =
+                unscaled.zip(scale).and_then(|(bytes, scale)| format_decimal(&bytes, scale));
             number.ok_or_else(|| wrong("a decimal's scale and value"))?
         }
         (Encoding::Base64, Some(T::String)) => return Ok(None),
@@ -198,16 +205,16 @@ fn out_of_range(fault: Fault, raw: &[u8]) -> Fault {
     ])
 }
 
-fn clock(nanos: i64) -> String {
+fn format_time_of_day(nanos: i64) -> String {
     let instant = format_value(&Value::Int(nanos), &PrimitiveType::TimestampNs);
     format!("\"{}\"", instant.split_once('T').map_or("", |(_, clock)| clock))
 }
 
-/// The digits of a big-endian two's complement number of any length, with a point for `scale`.
-fn decimal(bytes: &[u8], scale: i64) -> Option<String> {
-    let shift = usize::try_from(scale.unsigned_abs()).ok().filter(|shift| *shift <= MOST_DIGITS)?;
+/// Formats a big-endian two's complement number of any length, with `scale` digits after the point.
+fn format_decimal(bytes: &[u8], scale: i64) -> Option<String> {
+    let shift = usize::try_from(scale.unsigned_abs()).ok().filter(|shift| *shift <= MAX_DIGITS)?;
     let number =
-        (1..=MOST_DIGITS).contains(&bytes.len()).then(|| BigInt::from_signed_bytes_be(bytes))?;
+        (1..=MAX_DIGITS).contains(&bytes.len()).then(|| BigInt::from_signed_bytes_be(bytes))?;
     if scale <= 0 {
         return Some((number * BigInt::from(10).pow(shift as u32)).to_string());
     }

@@ -1,10 +1,10 @@
-//! Values with one reading, which show how their neighbours with two are to be read.
+//! Unambiguous values, which show how to read the ambiguous values of the same input.
 
-use super::number::{is_grouped, separator_shown, with_ascii_minus};
-use super::{DayOrder, Fits, Rules};
+use super::number::{implied_separator, is_grouped, with_ascii_minus};
+use super::{DayOrder, Rules, TypeSet};
 use crate::DecimalSeparator;
 
-/// Which such values have been seen.
+/// The kinds of unambiguous value that have been seen.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Evidence {
     /// A date such as `25/04/2026`.
@@ -20,15 +20,15 @@ pub(crate) struct Evidence {
 }
 
 impl Evidence {
-    /// Takes in `text`, which `fits` something other than a string.
-    pub fn observe(&mut self, text: &[u8], fits: Fits, rules: &Rules) {
-        self.day_first |= fits.day_order() == Some(DayOrder::DayFirst);
-        self.month_first |= fits.day_order() == Some(DayOrder::MonthFirst);
-        if fits.needs_separator() {
-            let shown = separator_shown(text.trim_ascii(), rules.points_may_group);
+    /// Observes `text`, whose possible `types` include more than a string.
+    pub fn observe(&mut self, text: &[u8], types: TypeSet, rules: &Rules) {
+        self.day_first |= types.day_order() == Some(DayOrder::DayFirst);
+        self.month_first |= types.day_order() == Some(DayOrder::MonthFirst);
+        if types.needs_separator() {
+            let shown = implied_separator(text.trim_ascii(), rules.points_may_group);
             self.grouped_by_comma |= shown == Some(DecimalSeparator::Point);
             self.grouped_by_point |= shown == Some(DecimalSeparator::Comma);
-        } else if !self.fraction && rules.points_may_group && fits.is_fractional() {
+        } else if !self.fraction && rules.points_may_group && types.is_fractional() {
             self.fraction = !is_grouped(&with_ascii_minus(text.trim_ascii()));
         }
     }
@@ -55,13 +55,13 @@ impl Evidence {
         self.grouped_by_comma || self.grouped_by_point
     }
 
-    /// The order of day and month, unless none or both were seen.
+    /// Returns the order of day and month, unless neither order or both were seen.
     pub fn day_order(self) -> Option<DayOrder> {
         let order = if self.day_first { DayOrder::DayFirst } else { DayOrder::MonthFirst };
         (self.day_first != self.month_first).then_some(order)
     }
 
-    /// The decimal separator by which to read `1.500`.
+    /// Returns the decimal separator with which to read `1.500`.
     pub fn separator_for_point(self) -> Option<DecimalSeparator> {
         match (self.fraction || self.grouped_by_comma, self.grouped_by_point) {
             (true, false) => Some(DecimalSeparator::Point),
@@ -70,8 +70,8 @@ impl Evidence {
         }
     }
 
-    /// The decimal separator by which to read `1,500`. A `2.25` alone does not settle it, since
-    /// people who write decimal commas also type points.
+    /// Returns the decimal separator with which to read `1,500`. A `2.25` alone is not enough
+    /// evidence, since people who write decimal commas also type points.
     pub fn separator_for_comma(self) -> Option<DecimalSeparator> {
         self.separator_for_point().filter(|_| self.shows_comma())
     }

@@ -1,15 +1,15 @@
 //! Converts the cells of one column to an Arrow array.
 //!
-//! Each type has a fast path, which takes only its plainest spelling, and a slow one for spaces,
-//! escapes and the user's formats. The two agree wherever the first gives an answer.
+//! Each type has a fast path, which accepts only the plainest spelling, and a slow path for spaces,
+//! escapes and the user's formats. The two paths agree wherever the fast path returns a value.
 
 mod advice;
 mod evidence;
-mod fits;
 mod number;
 mod rules;
 mod slow;
 mod time;
+mod type_set;
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -30,10 +30,10 @@ use calve_core::text::{
 };
 use calve_core::{Error, Value};
 pub(crate) use evidence::Evidence;
-pub(crate) use fits::{Doubt, Fits};
-pub(crate) use number::{non_digits, plain_number};
+pub(crate) use number::{non_digits, normalize_number};
 pub(crate) use rules::Rules;
-pub(crate) use time::{DayOrder, WRITTEN_SECONDS};
+pub(crate) use time::{DayOrder, FOUR_DIGIT_YEAR_SECONDS};
+pub(crate) use type_set::{Ambiguity, TypeSet};
 
 use crate::cell::{Cell, Form, Syntax};
 use crate::fault::Fault;
@@ -45,7 +45,7 @@ fn is_number(ty: &PrimitiveType) -> bool {
     matches!(ty, T::Int | T::Long | T::Float | T::Double | T::Decimal { .. })
 }
 
-/// Makes null each cell whose text means null.
+/// Replaces each cell whose text means null by a null cell.
 pub(crate) fn mark_nulls(text: &[u8], cells: &mut [Cell], syntax: Syntax, options: &Options) {
     if !options.nulls.is_empty() {
         cells
@@ -79,15 +79,15 @@ struct Column<'a> {
     cells: &'a [Cell],
     syntax: Syntax,
     rules: &'a Rules,
-    /// What the input calls the column, by which the survey knows it.
+    /// The column's name in the input, which is the lookahead's key.
     input_name: &'a str,
-    /// The survey's answers on `1.500` and on `1,500`, once a value has needed them.
+    /// The lookahead's separators for `1.500` and for `1,500`, cached once a value has needed them.
     separator_for_point: OnceCell<Option<DecimalSeparator>>,
     separator_for_comma: OnceCell<Option<DecimalSeparator>>,
 }
 
-/// The array of a primitive field.
-pub(crate) fn leaf(
+/// Converts the cells of a primitive field to an array.
+pub(crate) fn convert_primitive(
     node: &Node,
     ty: &PrimitiveType,
     input_name: &str,
@@ -115,66 +115,69 @@ pub(crate) fn leaf(
 impl Column<'_> {
     fn convert(&self) -> Result<ArrayRef, Fault> {
         use PrimitiveType as T;
-        let (rules, text) = (self.rules, self.text);
+        let rules = self.rules;
+        let text = self.text;
         let has_point = matches!(self.ty, T::Float | T::Double | T::Decimal { .. })
             && self.are_points_decimal();
         let is_iso = rules.options.time_formats.is_empty();
         match self.ty {
-            T::String => self.strings(),
+            T::String => self.convert_strings(),
             T::Boolean => {
                 let fast = |cell: Cell| match cell.raw(text) {
                     b"true" => Some(true),
                     b"false" => Some(false),
                     _ => None,
                 };
-                let (values, nulls) = self.values(fast, parse_bool)?;
+                let (values, nulls) = self.parse_cells(fast, parse_bool)?;
                 Ok(Arc::new(BooleanArray::new(
                     BooleanBuffer::collect_bool(values.len(), |row| values[row]),
                     nulls,
                 )))
             }
-            T::Int => self.primitives::<Int32Type>(
+            T::Int => self.convert_values::<Int32Type>(
                 |c| number::fast_long(text, c)?.try_into().ok(),
                 |v| parse_long(v)?.try_into().ok(),
             ),
             T::Long => {
-                self.primitives::<Int64Type>(|cell| number::fast_long(text, cell), parse_long)
+                self.convert_values::<Int64Type>(|cell| number::fast_long(text, cell), parse_long)
             }
-            T::Float => self.primitives::<Float32Type>(
+            T::Float => self.convert_values::<Float32Type>(
                 |cell| {
                     let is_plain = |raw: &&[u8]| has_point && raw.iter().all(|byte| *byte <= b'9');
                     parse_float(Some(cell.raw(text)).filter(is_plain)?)
                 },
                 parse_float,
             ),
-            T::Double => self.primitives::<Float64Type>(
+            T::Double => self.convert_values::<Float64Type>(
                 |cell| number::fast_double(text, cell).filter(|_| has_point),
                 parse_double,
             ),
-            T::Decimal { precision, scale } => self.primitives::<Decimal128Type>(
+            T::Decimal { precision, scale } => self.convert_values::<Decimal128Type>(
                 |cell| number::fast_decimal(text, cell, *precision, *scale).filter(|_| has_point),
                 |v| parse_decimal(v, *precision, *scale),
             ),
-            T::Date => self.primitives::<Date32Type>(
+            T::Date => self.convert_values::<Date32Type>(
                 |cell| parse_date(cell.raw(text)).filter(|_| is_iso),
-                |v| rules.date(v),
+                |v| rules.parse_days(v),
             ),
-            T::Time => self.primitives::<Time64MicrosecondType>(|_| None, |v| rules.time(v)),
-            T::Timestamp | T::Timestamptz => self.instants::<TimestampMicrosecondType>(
+            T::Time => self
+                .convert_values::<Time64MicrosecondType>(|_| None, |v| rules.parse_time_micros(v)),
+            T::Timestamp | T::Timestamptz => self.convert_timestamps::<TimestampMicrosecondType>(
                 *self.ty == T::Timestamptz,
                 DateTime::micros,
                 |time| rules.micros(time),
             ),
-            T::TimestampNs | T::TimestamptzNs => self.instants::<TimestampNanosecondType>(
-                *self.ty == T::TimestamptzNs,
-                DateTime::nanos,
-                DateTime::nanos,
-            ),
-            T::Uuid | T::Fixed(_) | T::Binary => self.binaries(),
+            T::TimestampNs | T::TimestamptzNs => self
+                .convert_timestamps::<TimestampNanosecondType>(
+                    *self.ty == T::TimestamptzNs,
+                    DateTime::nanos,
+                    DateTime::nanos,
+                ),
+            T::Uuid | T::Fixed(_) | T::Binary => self.convert_binaries(),
         }
     }
 
-    fn instants<T: ArrowPrimitiveType<Native = i64>>(
+    fn convert_timestamps<T: ArrowPrimitiveType<Native = i64>>(
         &self,
         has_zone: bool,
         exact_ticks: impl Fn(DateTime) -> Option<i64>,
@@ -187,35 +190,36 @@ impl Column<'_> {
                     .filter(|time| is_iso && time.offset.is_some() == has_zone)?,
             )
         };
-        self.primitives::<T>(fast, |v| {
-            ticks(self.rules.in_zone(self.rules.date_time(v)?, has_zone)?)
+        self.convert_values::<T>(fast, |v| {
+            ticks(self.rules.apply_zone(self.rules.parse_timestamp(v)?, has_zone)?)
         })
     }
 
     #[inline]
-    fn primitives<T: ArrowPrimitiveType>(
+    fn convert_values<T: ArrowPrimitiveType>(
         &self,
         fast: impl Fn(Cell) -> Option<T::Native>,
         slow: impl Fn(&[u8]) -> Option<T::Native>,
     ) -> Result<ArrayRef, Fault> {
-        let (values, nulls) = self.values(fast, slow)?;
+        let (values, nulls) = self.parse_cells(fast, slow)?;
         Ok(Arc::new(
             PrimitiveArray::<T>::new(values.into(), nulls)
                 .with_data_type(self.node.field.data_type().clone()),
         ))
     }
 
-    /// `fast` is given every cell, and must refuse an empty one. `slow` is given plain text.
+    /// Parses every cell. `fast` sees each cell first, and must reject an empty cell. `slow` gets
+    /// the unescaped text of the cells that `fast` rejects.
     #[inline]
-    fn values<T: Clone + Default>(
+    fn parse_cells<T: Clone + Default>(
         &self,
         fast: impl Fn(Cell) -> Option<T>,
         slow: impl Fn(&[u8]) -> Option<T>,
     ) -> Result<(Vec<T>, Option<NullBuffer>), Fault> {
-        // A JSON string that holds a number is text to inference.
+        // Inference treats a JSON string that holds a number as text.
         let needs_bare = self.rules.is_inferred
             && self.syntax == Syntax::Json
-            && !Fits::of_type(self.ty).is_temporal();
+            && !TypeSet::of_type(self.ty).is_temporal();
         let (mut values, mut nulls) =
             (vec![T::default(); self.cells.len()], Nulls::new(self.cells.len()));
         for (row, (value, cell)) in values.iter_mut().zip(self.cells).enumerate() {
@@ -231,7 +235,7 @@ impl Column<'_> {
         Ok((values, nulls.finish()))
     }
 
-    fn strings(&self) -> Result<ArrayRef, Fault> {
+    fn convert_strings(&self) -> Result<ArrayRef, Fault> {
         if self.node.is_unseen {
             self.check_unseen()?;
         }
@@ -258,7 +262,8 @@ impl Column<'_> {
         Ok(Arc::new(array.map_err(|error| Fault::from_error(0, Error::internal(error)))?))
     }
 
-    /// A column that inference saw only empty must stay so, or it may deserve a better type.
+    /// Fails if a column that was empty during inference has a value, because the column may then
+    /// need a type other than string.
     fn check_unseen(&self) -> Result<(), Fault> {
         let is_seen = |cell: &&Cell| {
             let raw = cell.raw(self.text);
@@ -267,7 +272,7 @@ impl Column<'_> {
                 && raw.iter().all(|b| b"{} \t\r\n".contains(b));
             cell.form() != Form::Null
                 && !is_empty_object
-                && self.rules.cell_fits(**cell, raw, self.syntax) != Fits::ANYTHING
+                && self.rules.infer_cell_types(**cell, raw, self.syntax) != TypeSet::ANY
         };
         self.cells.iter().find(is_seen).map_or(Ok(()), |cell| {
             Err(Fault::new(
@@ -277,12 +282,12 @@ impl Column<'_> {
         })
     }
 
-    fn binaries(&self) -> Result<ArrayRef, Fault> {
+    fn convert_binaries(&self) -> Result<ArrayRef, Fault> {
         let parse = |text: &[u8]| match parse_value(str::from_utf8(text).ok()?, self.ty)? {
             Value::Bytes(bytes) => Some(bytes.into_owned()),
             _ => None,
         };
-        let (values, nulls) = self.values(|_| None, parse)?;
+        let (values, nulls) = self.parse_cells(|_| None, parse)?;
         let rows = values
             .iter()
             .enumerate()

@@ -1,6 +1,6 @@
 //! Numbers: the fast paths, eight digits at a time, and the user's separators.
 //!
-//! The fast paths take only what inference would call a number: no `+`, and no leading zero.
+//! The fast paths accept only what inference would call a number: no `+`, and no leading zero.
 
 use std::borrow::Cow;
 use std::net::Ipv4Addr;
@@ -20,16 +20,16 @@ const POWERS: [u64; 20] = {
     powers
 };
 
-/// A word whose bytes are zero up to the first byte of `word` that is not a digit.
+/// Returns a word whose bytes are zero up to the first byte of `word` that is not a digit.
 #[inline(always)]
 pub(crate) fn non_digits(word: u64) -> u64 {
     let values = word ^ ZEROS;
     (values.wrapping_add(0x7676_7676_7676_7676) | values) & 0x8080_8080_8080_8080
 }
 
-/// The value of the `len` digits, from 1 to 8, at `start`.
+/// Parses the `len` digits at `start`, where `len` is from 1 to 8.
 #[inline(always)]
-fn short_digits(text: &[u8], start: usize, len: usize) -> Option<u64> {
+fn parse_short_digits(text: &[u8], start: usize, len: usize) -> Option<u64> {
     let word = u64::from_le_bytes(*text.get(start..)?.first_chunk()?);
     let unused = 8 * (8 - len as u32);
     if non_digits(word) << unused != 0 {
@@ -42,92 +42,108 @@ fn short_digits(text: &[u8], start: usize, len: usize) -> Option<u64> {
 }
 
 #[inline(always)]
-fn digits(text: &[u8], start: usize, len: usize) -> Option<u64> {
-    let last_eight = || short_digits(text, start + len - 8, 8);
+fn parse_digits(text: &[u8], start: usize, len: usize) -> Option<u64> {
+    let last_eight = || parse_short_digits(text, start + len - 8, 8);
     match len {
-        1..=8 => short_digits(text, start, len),
-        9..=16 => Some(short_digits(text, start, len - 8)? * POWERS[8] + last_eight()?),
+        1..=8 => parse_short_digits(text, start, len),
+        9..=16 => Some(parse_short_digits(text, start, len - 8)? * POWERS[8] + last_eight()?),
         17..=19 => {
-            let (high, middle) =
-                (short_digits(text, start, len - 16)?, short_digits(text, start + len - 16, 8)?);
+            let high = parse_short_digits(text, start, len - 16)?;
+            let middle = parse_short_digits(text, start + len - 16, 8)?;
             Some(high * POWERS[16] + middle * POWERS[8] + last_eight()?)
         }
         _ => None,
     }
 }
 
-/// Whether the cell is negative, and where its digits start and how long they are.
-#[inline(always)]
-fn unsigned(text: &[u8], cell: Cell) -> Option<(bool, usize, usize)> {
-    let is_negative = *text.get(cell.start())? == b'-';
-    Some((
-        is_negative,
-        cell.start() + usize::from(is_negative),
-        cell.len().checked_sub(is_negative.into())?,
-    ))
+/// A number's sign, and the span of the text after the sign.
+struct Magnitude {
+    is_negative: bool,
+    start: usize,
+    len: usize,
 }
 
 #[inline(always)]
-fn whole(text: &[u8], start: usize, len: usize) -> Option<u64> {
-    digits(text, start, len).filter(|_| len == 1 || text[start] != b'0')
+fn split_sign(text: &[u8], cell: Cell) -> Option<Magnitude> {
+    let is_negative = *text.get(cell.start())? == b'-';
+    Some(Magnitude {
+        is_negative,
+        start: cell.start() + usize::from(is_negative),
+        len: cell.len().checked_sub(is_negative.into())?,
+    })
+}
+
+#[inline(always)]
+fn parse_whole(text: &[u8], start: usize, len: usize) -> Option<u64> {
+    parse_digits(text, start, len).filter(|_| len == 1 || text[start] != b'0')
 }
 
 #[inline(always)]
 pub(super) fn fast_long(text: &[u8], cell: Cell) -> Option<i64> {
-    let (is_negative, start, len) = unsigned(text, cell)?;
-    let value = i64::try_from(whole(text, start, len)?).ok()?;
+    let Magnitude { is_negative, start, len } = split_sign(text, cell)?;
+    let value = i64::try_from(parse_whole(text, start, len)?).ok()?;
     Some(if is_negative { -value } else { value })
 }
 
-/// A number of at most 19 digits as its sign, all its digits, and how many follow the point.
+/// A decimal number of at most 19 digits.
+struct Scaled {
+    is_negative: bool,
+    /// All the digits, without the point.
+    unscaled: u64,
+    /// How many digits follow the point.
+    scale: usize,
+}
+
 #[inline(always)]
-fn scaled(text: &[u8], cell: Cell) -> Option<(bool, u64, usize)> {
-    let (is_negative, start, len) = unsigned(text, cell)?;
+fn parse_scaled(text: &[u8], cell: Cell) -> Option<Scaled> {
+    let Magnitude { is_negative, start, len } = split_sign(text, cell)?;
     let before = non_digits(u64::from_le_bytes(*text.get(start..)?.first_chunk()?)).trailing_zeros()
         as usize
         / 8;
     if before >= len || text.get(start + before) != Some(&b'.') {
-        return Some((is_negative, whole(text, start, len)?, 0));
+        return Some(Scaled { is_negative, unscaled: parse_whole(text, start, len)?, scale: 0 });
     }
-    let after = Some(len - before - 1).filter(|_| len <= 20)?;
-    let value =
-        whole(text, start, before)? * POWERS[after] + digits(text, start + before + 1, after)?;
-    Some((is_negative, value, after))
+    let scale = Some(len - before - 1).filter(|_| len <= 20)?;
+    let unscaled = parse_whole(text, start, before)? * POWERS[scale]
+        + parse_digits(text, start + before + 1, scale)?;
+    Some(Scaled { is_negative, unscaled, scale })
 }
 
 #[inline(always)]
 pub(super) fn fast_double(text: &[u8], cell: Cell) -> Option<f64> {
-    let (is_negative, digits, after) = scaled(text, cell)?;
-    if digits >= POWERS[15] {
-        return long_double(cell.raw(text), digits, after);
+    let Scaled { is_negative, unscaled, scale } = parse_scaled(text, cell)?;
+    if unscaled >= POWERS[15] {
+        return parse_many_digits(cell.raw(text), unscaled, scale);
     }
     // Both numbers are exact as doubles, so their quotient is rounded correctly.
-    let value = digits as f64 / POWERS[after] as f64;
+    let value = unscaled as f64 / POWERS[scale] as f64;
     Some(if is_negative { -value } else { value })
 }
 
-/// A double written with more than 15 digits, if it is within half a unit of the last of them.
-fn long_double(text: &[u8], digits: u64, after: usize) -> Option<f64> {
-    let value: f64 = fast_float2::parse(text).ok().filter(|_| after > 0)?;
+/// Parses a double that has more than 15 digits, if the double is within half a unit of the last
+/// digit.
+fn parse_many_digits(text: &[u8], unscaled: u64, scale: usize) -> Option<f64> {
+    let value: f64 = fast_float2::parse(text).ok().filter(|_| scale > 0)?;
     let bits = value.abs().to_bits();
-    let (mantissa, shift) =
-        (u128::from(bits & ((1 << 52) - 1) | 1 << 52), 1075_u64.checked_sub(bits >> 52)?);
+    let mantissa = u128::from(bits & ((1 << 52) - 1) | 1 << 52);
+    let shift = 1075_u64.checked_sub(bits >> 52)?;
     let unit = 1_u128.checked_shl(shift as u32)?;
     let error =
-        (mantissa * u128::from(POWERS[after])).abs_diff(u128::from(digits).checked_mul(unit)?);
+        (mantissa * u128::from(POWERS[scale])).abs_diff(u128::from(unscaled).checked_mul(unit)?);
     (error < unit / 2).then_some(value)
 }
 
 #[inline(always)]
 pub(super) fn fast_decimal(text: &[u8], cell: Cell, precision: u32, scale: u32) -> Option<i128> {
-    let (is_negative, value, after) = scaled(text, cell)?;
-    let value = value.checked_mul(*POWERS.get((scale as usize).checked_sub(after)?)?)?;
-    let fits = POWERS.get(precision as usize).is_none_or(|limit| value < *limit);
-    fits.then_some(if is_negative { -i128::from(value) } else { value.into() })
+    let Scaled { is_negative, unscaled, scale: written_scale } = parse_scaled(text, cell)?;
+    let value = unscaled.checked_mul(*POWERS.get((scale as usize).checked_sub(written_scale)?)?)?;
+    let is_in_range = POWERS.get(precision as usize).is_none_or(|limit| value < *limit);
+    is_in_range.then_some(if is_negative { -i128::from(value) } else { value.into() })
 }
 
-/// `text` with a point for its separator and no grouping, if it is grouped in threes or not at all.
-pub(crate) fn plain_number(text: &[u8], separator: DecimalSeparator) -> Option<Cow<'_, [u8]>> {
+/// Returns `text` with a decimal point and no grouping. Returns `None` if it has groups that are
+/// not of three digits.
+pub(crate) fn normalize_number(text: &[u8], separator: DecimalSeparator) -> Option<Cow<'_, [u8]>> {
     let (point, grouping) =
         if separator == DecimalSeparator::Comma { (b',', b'.') } else { (b'.', b',') };
     let text = str::from_utf8(text).ok()?.replace('\u{2212}', "-");
@@ -150,7 +166,7 @@ pub(crate) fn plain_number(text: &[u8], separator: DecimalSeparator) -> Option<C
     Some(plain.into())
 }
 
-/// `text` with a hyphen in place of the typographic minus sign that it may start with.
+/// Replaces a leading typographic minus sign by a hyphen.
 #[inline]
 pub(super) fn with_ascii_minus(text: &[u8]) -> Cow<'_, [u8]> {
     text.strip_prefix("\u{2212}".as_bytes())
@@ -168,13 +184,13 @@ pub(super) fn is_grouped(number: &[u8]) -> bool {
     }
 }
 
-/// The decimal separator of a number that has two separators or more, and so only one reading.
-/// Points are taken to group thousands only where `points_may_group`.
-pub(super) fn separator_shown(text: &[u8], points_may_group: bool) -> Option<DecimalSeparator> {
+/// Returns the decimal separator of a number that has two or more separators, and so is
+/// unambiguous. Points can group thousands only if `points_may_group`.
+pub(super) fn implied_separator(text: &[u8], points_may_group: bool) -> Option<DecimalSeparator> {
     let is_number = |separator| {
-        plain_number(text, separator).is_some_and(|plain| parse_double(&plain).is_some())
+        normalize_number(text, separator).is_some_and(|plain| parse_double(&plain).is_some())
     };
-    let is_ip_address = || str::from_utf8(text).is_ok_and(|own| own.parse::<Ipv4Addr>().is_ok());
+    let is_ip_address = || str::from_utf8(text).is_ok_and(|text| text.parse::<Ipv4Addr>().is_ok());
     match text.iter().filter(|byte| matches!(byte, b',' | b'.')).count() {
         0 | 1 => None,
         _ if is_number(DecimalSeparator::Point) => Some(DecimalSeparator::Point),
@@ -187,7 +203,8 @@ fn are_digits(text: &[u8]) -> bool {
     !text.is_empty() && text.iter().all(u8::is_ascii_digit)
 }
 
-/// Whether `text` is a code such as `02134` or `+4712345678`. Hours and months such as `09` are not.
+/// Whether `text` is a code such as `02134` or `+4712345678`. Hours and months such as `09` are
+/// not codes.
 pub(super) fn is_padded_code(text: &[u8]) -> bool {
     match text {
         [b'0', rest @ ..] => rest.len() >= 2 && are_digits(rest),
@@ -208,7 +225,8 @@ pub(super) fn is_exponent_code(text: &[u8]) -> bool {
     }
 }
 
-/// A double holds any 15 digits. More are kept only if they are the double's own.
+/// Whether `value` preserves the digits of `text`. A double holds any 15 digits. It preserves more
+/// only if they are the digits that it prints as.
 pub(super) fn keeps_digits(text: &[u8], value: f64) -> bool {
     let significant = |text: &[u8]| {
         let digits = text

@@ -1,12 +1,12 @@
-//! The characters that give CSV its structure, and the hints for text that uses other ones.
+//! The characters that give CSV its structure, and advice for input that uses other characters.
 
 use calve_core::{Message, Setting, message};
 
 use crate::Options;
 use crate::fault::{Fault, excerpt};
 
-/// What comments start with in the files that people load.
-const COMMENT_MARKS: [&str; 4] = ["#", "//", "--", "%"];
+/// The comment prefixes that are common in CSV files.
+const COMMENT_PREFIXES: [&str; 4] = ["#", "//", "--", "%"];
 
 fn escape_advice() -> Message {
     let why = " if a backslash escapes the character after it, as Spark and MySQL write.";
@@ -25,9 +25,9 @@ pub(super) fn single_quote_advice() -> Message {
     message!["Pass ", Setting::Quote.to('\''), " if single quotes enclose values."]
 }
 
-/// The single characters of a dialect, which are all that is needed to read one field.
+/// The special characters of a dialect, which are all that is needed to read one field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Marks {
+pub(crate) struct SpecialChars {
     pub delimiter: u8,
     pub quote: Option<u8>,
     pub escape: Option<u8>,
@@ -36,10 +36,10 @@ pub(crate) struct Marks {
 /// How one input is written.
 #[derive(Clone, Debug)]
 pub(crate) struct Dialect {
-    pub marks: Marks,
+    pub chars: SpecialChars,
     /// The prefix of comment lines. It is empty if the user has said that there are none.
     pub comment: Option<String>,
-    /// Whether the user chose the quote, so that no other reading of it needs to be considered.
+    /// Whether the user chose the quote, so that no other way of quoting needs to be considered.
     pub is_quote_stated: bool,
 }
 
@@ -49,7 +49,7 @@ impl Dialect {
         // A quote that escapes itself is the doubled quote, which is always understood.
         let escape = options.escape.map(|escape| escape.0).filter(|mark| Some(*mark) != quote);
         Self {
-            marks: Marks { delimiter, quote, escape },
+            chars: SpecialChars { delimiter, quote, escape },
             comment: options.comment.clone(),
             is_quote_stated: options.quote.is_some(),
         }
@@ -68,13 +68,14 @@ impl Dialect {
         })
     }
 
-    /// The prefix to suggest for `line`, if it starts as comments do and the user has not ruled
-    /// comments out. A space is part of the prefix, so that `#fff` stays data beside `# note`.
+    /// Returns the comment prefix to suggest for `line`, if the line starts like a comment and the
+    /// user has not ruled comments out. A space is part of the prefix, so that `#fff` stays data
+    /// beside `# note`.
     pub fn possible_comment(&self, line: &[u8]) -> Option<String> {
-        let mark = COMMENT_MARKS.into_iter().find(|mark| line.starts_with(mark.as_bytes()));
+        let mark = COMMENT_PREFIXES.into_iter().find(|mark| line.starts_with(mark.as_bytes()));
         let mark = mark.filter(|_| self.comment.as_deref() != Some(""))?;
-        let is_spaced = line.get(mark.len()).is_none_or(|next| *next == b' ');
-        Some(if is_spaced { format!("{mark} ") } else { mark.to_owned() })
+        let has_space = line.get(mark.len()).is_none_or(|next| *next == b' ');
+        Some(if has_space { format!("{mark} ") } else { mark.to_owned() })
     }
 
     /// Whether `line` reads as a comment even if it has the fields of a row: it has `#` or `//`,
@@ -83,7 +84,7 @@ impl Dialect {
         let mark_len = line.iter().take_while(|byte| matches!(byte, b'#' | b'/')).count();
         let is_text = || match &line[mark_len..] {
             [b' ', rest @ ..] => {
-                rest.trim_ascii_start().first().is_some_and(|first| *first != self.marks.delimiter)
+                rest.trim_ascii_start().first().is_some_and(|first| *first != self.chars.delimiter)
             }
             rest => {
                 let word_len = rest.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
@@ -94,7 +95,7 @@ impl Dialect {
         mark_len > 0 && is_text() && self.possible_comment(line).is_some()
     }
 
-    /// The refusal of a `line` that may be a comment.
+    /// Returns the fault for a `line` that may be a comment.
     pub fn comment_fault(&self, offset: usize, line: &[u8]) -> Fault {
         let prefix = self.possible_comment(line).unwrap_or_default();
         Fault::new(offset, format!("{} could be a comment", excerpt(line))).with_advice(message![
@@ -106,12 +107,13 @@ impl Dialect {
         ])
     }
 
-    /// What may mend a `record` that has `found` fields, where `expected` are wanted.
-    pub fn width_hint(&self, record: &[u8], found: usize, expected: usize) -> Message {
-        let Marks { delimiter, quote, escape } = self.marks;
+    /// Returns advice for a `record` that has `found` fields instead of `expected`.
+    pub fn width_advice(&self, record: &[u8], found: usize, expected: usize) -> Message {
+        let SpecialChars { delimiter, quote, escape } = self.chars;
         let first_line = record.split(|byte| matches!(byte, b'\n' | b'\r')).next();
         let pieces = || first_line.unwrap_or_default().split(|byte| *byte == delimiter);
-        let has_escaped_delimiter = escape.is_none() && pieces().any(|own| own.ends_with(b"\\"));
+        let has_escaped_delimiter =
+            escape.is_none() && pieces().any(|piece| piece.ends_with(b"\\"));
         let has_single_quotes = quote != Some(b'\'')
             && pieces().any(|piece| piece.trim_ascii().starts_with(b"'"))
             && pieces().any(|piece| piece.trim_ascii().ends_with(b"'"));
@@ -119,7 +121,7 @@ impl Dialect {
             Some(prefix) => {
                 message!["Pass ", Setting::Comment.to(prefix), " if such lines are comments."]
             }
-            None if has_escaped_delimiter || self.marks.has_escaped_quote(record) => {
+            None if has_escaped_delimiter || self.chars.has_escaped_quote(record) => {
                 escape_advice()
             }
             None if pieces().count() == expected => no_quote_advice(),
@@ -139,33 +141,34 @@ impl Dialect {
     }
 }
 
-impl Marks {
-    /// Whether `text` has a backslash before a quote, and backslashes are not yet escapes.
+impl SpecialChars {
+    /// Whether `text` has a backslash before a quote, although the dialect has no escape character.
     pub(super) fn has_escaped_quote(self, text: &[u8]) -> bool {
         let quote = self.quote.filter(|_| self.escape.is_none());
         quote.is_some_and(|quote| memchr::memmem::find(text, &[b'\\', quote]).is_some())
     }
 
-    /// What may mend `text`, whose quotes do not pair up.
-    pub fn quoting_hint(self, text: &[u8]) -> Message {
+    /// Returns advice for `text`, whose quotes do not pair up.
+    pub fn quoting_advice(self, text: &[u8]) -> Message {
         if self.has_escaped_quote(text) {
             return escape_advice();
         }
         no_quote_advice().and(" Otherwise close each quote, and write a quote inside quotes twice.")
     }
 
-    pub fn stray_quote(self, field: &[u8]) -> Fault {
+    pub fn stray_quote_fault(self, field: &[u8]) -> Fault {
         let cause = match self.has_escaped_quote(field) {
             true => "has a backslash before a quote",
             false => "goes on after its closing quote",
         };
-        Fault::new(0, format!("{} {cause}", excerpt(field))).with_advice(self.quoting_hint(field))
+        Fault::new(0, format!("{} {cause}", excerpt(field))).with_advice(self.quoting_advice(field))
     }
 
-    /// The character that `byte` stands for after the escape, if the two are an escape sequence.
+    /// Returns the character that `byte` stands for after the escape, if the two form an escape
+    /// sequence.
     ///
-    /// Spark leaves the backslashes of `C:\new` alone, so letters are escapes only in text with no
-    /// quotes, as PostgreSQL and MySQL write it.
+    /// Spark does not escape the backslashes of `C:\new`, so letters are escapes only in a dialect
+    /// with no quotes, as PostgreSQL and MySQL write it.
     pub fn escaped(self, byte: u8) -> Option<u8> {
         let is_mark = [self.quote, self.escape, Some(self.delimiter)].contains(&Some(byte));
         match byte {
@@ -193,10 +196,11 @@ impl Marks {
         let mut rest = raw;
         while let Some(at) = find(rest) {
             out.extend_from_slice(&rest[..at]);
-            let (mark, next) = (rest[at], rest.get(at + 1).copied());
+            let mark = rest[at];
+            let next = rest.get(at + 1).copied();
             let meant = match Some(mark) == quote {
                 true if next == quote => quote,
-                true => return Err(self.stray_quote(raw)),
+                true => return Err(self.stray_quote_fault(raw)),
                 false => next.and_then(|next| self.escaped(next)),
             };
             out.push(meant.unwrap_or(mark));

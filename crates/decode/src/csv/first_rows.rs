@@ -1,22 +1,23 @@
-//! What the first rows below a header show: delimiters that end each line, and a row of units.
+//! Inspects the first rows below a header for trailing delimiters and for a row of units.
 //!
-//! Units look like data to the parser, so the splitter looks for them. They become a fault of their
-//! own record, whatever the table's types are.
+//! A row of units looks like data to the parser, so the splitter looks for it. The row becomes a
+//! bad record, whatever the table's types are.
 
 use calve_core::{Setting, message};
 
 use super::CsvLayout;
 use super::sample::Sample;
-use crate::convert::{Fits, Rules};
+use crate::convert::{Rules, TypeSet};
 use crate::fault::{Fault, excerpt};
 
-/// Units that show a row to be one of units, even above a single column of numbers.
+/// Units that identify a row of units, even above a single column of numbers.
 const UNITS: &str = "% $ € £ USD EUR GBP °C °F degC degF deg mm cm m km m2 m3 m/s km/h mph mg kg ml \
     ms sec min hPa kPa Pa Hz kW kWh MW MWh mV mA ppm mg/L";
 
-/// Fits `layout` to the trailing delimiters of the first rows, and gives the fault of a first row
-/// that may be units. `line` is the line on which `text` starts, and `columns` is how many the
-/// table has. Gives `None` if `text` has no rows.
+/// Adapts `layout` to the trailing delimiters of the first rows, and returns a fault if the first
+/// row may be units. Returns `None` if `text` has no rows.
+///
+/// `line` is the line on which `text` starts, and `columns` is the table's number of columns.
 pub(crate) fn inspect_first_rows(
     layout: &mut CsvLayout,
     text: &[u8],
@@ -38,23 +39,24 @@ pub(crate) fn inspect_first_rows(
     if let Some(columns) = columns.filter(|columns| sample.has_trailing_delimiters(0, *columns)) {
         layout.trailing_fields = sample.width - columns;
     }
-    let is_suspect = rules.options.header.is_none() && is_second_header(&sample, layout, rules);
-    Some(Vec::from_iter(is_suspect.then(|| second_header_fault(&sample, layout, line))))
+    let may_be_header = rules.options.header.is_none() && is_second_header(&sample, layout, rules);
+    Some(Vec::from_iter(may_be_header.then(|| second_header_fault(&sample, layout, line))))
 }
 
-/// Whether the first row has words where all rows below it have numbers or dates, as a row of
-/// units has, or the header below a row of group names.
+/// Whether the first row has words where all rows below it have numbers or dates. That is true of a
+/// row of units, and of the real header below a row of group names.
 fn is_second_header(sample: &Sample<'_>, layout: &CsvLayout, rules: &Rules) -> bool {
     if sample.records.width(0) != sample.width || sample.has_typed_value(0, rules) {
         return false;
     }
-    let (texts, below) = (sample.texts(0), sample.fits_below(0, rules));
+    let texts = sample.texts(0);
+    let below = sample.infer_types_below(0, rules);
     let (above_values, others): (Vec<_>, Vec<_>) =
         texts.iter().zip(below).partition(|(_, below)| below.is_typed());
     let is_bracketed = |text: &str| text.starts_with(['(', '[']) && text.ends_with([')', ']']);
     let is_word = |text: &str| {
-        rules.fits(text.as_bytes()) == Fits::ONLY_TEXT
-            && Fits::like_null(text.as_bytes()).is_none()
+        rules.infer_types(text.as_bytes()) == TypeSet::STRING_ONLY
+            && TypeSet::as_null_marker(text.as_bytes()).is_none()
             && text.chars().find(|c| !"([".contains(*c)).is_some_and(|c| !c.is_ascii_digit())
             && (is_bracketed(text) || text.chars().filter(char::is_ascii_digit).count() <= 1)
     };
@@ -80,7 +82,8 @@ fn second_header_fault(sample: &Sample<'_>, layout: &CsvLayout, line: u64) -> Fa
         None => message![Setting::SkipRows.to(lines_above), " if it names the columns"],
     };
     let keep = layout.header_settings();
+    // One piece of advice, because "Otherwise" means nothing if a front end drops the settings.
+    let advice = message!["Pass ", skip, ", or ", keep, " if it is data. Otherwise remove it."];
     Fault::new(start, format!("{} could be a second header, or units", excerpt(sample.line(0))))
-        .with_advice(message!["Pass ", skip, ", or ", keep, " if it is data."])
-        .with_advice("Otherwise remove it.")
+        .with_advice(advice)
 }

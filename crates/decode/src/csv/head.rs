@@ -1,7 +1,7 @@
 //! Reads the start of a CSV input: its delimiter, any title, and its header.
 //!
-//! A choice is made only where the input, or the table's columns, leave one reading. Otherwise the
-//! error names the flag that settles it.
+//! A choice is made only if the input, or the table's columns, leave one interpretation. Otherwise
+//! the error names the setting that resolves the ambiguity.
 
 mod header;
 
@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashSet};
 use header::Candidate;
 
 use super::sample::Sample;
-use super::{CsvLayout, Dialect, whole_records};
+use super::{CsvLayout, Dialect, whole_records_len};
 use crate::convert::Rules;
 use crate::fault::{Fault, check_utf8, count_lines, excerpt};
 use crate::splitter::first_line_len;
@@ -19,17 +19,18 @@ use crate::{Format, Options};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
-/// All that comes before the first record.
+/// Everything that comes before the first record.
 pub(crate) struct Head {
     pub len: usize,
     pub layout: CsvLayout,
-    /// Whether the spaces after a delimiter are a part of it, as in `1, Ada`.
-    pub is_spaced: bool,
-    /// What the user should be told of the choices made.
+    /// Whether the spaces after a delimiter are part of the delimiter, as in `1, Ada`.
+    pub has_delimiter_spaces: bool,
+    /// Notes for the user about what was detected.
     pub notes: Vec<String>,
 }
 
-/// Gives `None` until `text`, which follows the rows to skip, holds a whole record.
+/// Reads the head of `text`, which starts after any skipped rows. Returns `None` until `text` holds
+/// a whole record.
 pub(crate) fn read_head(
     text: &[u8],
     is_last: bool,
@@ -55,10 +56,9 @@ pub(crate) fn read_head(
         _ => (0, None),
     };
     let lines_before = rules.options.skip_rows + u64::from(named.is_some());
-    let head =
-        candidate(&text[len..], is_last, format, named, rules, expected).and_then(|chosen| {
-            chosen.map(|chosen| head_of(&chosen, &rules.options, lines_before)).transpose()
-        });
+    let head = detect_delimiter(&text[len..], is_last, format, named, rules, expected).and_then(
+        |chosen| chosen.map(|chosen| build_head(&chosen, &rules.options, lines_before)).transpose(),
+    );
     let head = head.map_err(|fault| {
         let offset = fault.offset() + len;
         fault.moved_to(offset)
@@ -66,8 +66,8 @@ pub(crate) fn read_head(
     Ok(head.map(|head| Head { len: head.len + len, ..head }))
 }
 
-/// The start of `text`, split by the delimiter that suits it.
-fn candidate<'a>(
+/// Returns the start of `text`, split by the delimiter that fits it best.
+fn detect_delimiter<'a>(
     text: &'a [u8],
     is_last: bool,
     format: Format,
@@ -81,22 +81,23 @@ fn candidate<'a>(
     let dialects = delimiters.iter().map(|delimiter| Dialect::new(*delimiter, options));
     let mut samples = Vec::from_iter(dialects.map(|dialect| Sample::new(text, is_last, dialect)));
     if samples[0].rows == 0 {
-        return whole_records(text, &samples[0].dialect, is_last).map(|_| None);
+        return whole_records_len(text, &samples[0].dialect, is_last).map(|_| None);
     }
     samples.retain(|sample| sample.rows > 0);
     let mut candidates =
         Vec::from_iter(samples.into_iter().map(|sample| Candidate::new(sample, expected, rules)));
     let chosen = match (format, delimiter) {
         (Format::Tsv, None) => choose_tab(&candidates, options, expected)?,
-        _ => choose(&candidates, options, expected)?,
+        _ => choose_delimiter(&candidates, options, expected)?,
     };
     let delimiter = chosen.sample.delimiter();
     candidates.retain(|candidate| candidate.sample.delimiter() == delimiter);
     Ok(candidates.pop())
 }
 
-fn head_of(chosen: &Candidate<'_>, options: &Options, lines_before: u64) -> Result<Head, Fault> {
-    let (sample, text) = (&chosen.sample, chosen.sample.records.text);
+fn build_head(chosen: &Candidate<'_>, options: &Options, lines_before: u64) -> Result<Head, Fault> {
+    let sample = &chosen.sample;
+    let text = chosen.sample.records.text;
     if sample.width.max(sample.records.width(0)) > MAX_COLUMNS {
         return Err(Fault::new(
             0,
@@ -106,28 +107,31 @@ fn head_of(chosen: &Candidate<'_>, options: &Options, lines_before: u64) -> Resu
     let row = if options.header.is_some() { 0 } else { chosen.header_row(lines_before)? };
     chosen.check_quotes(row)?;
     chosen.check_escapes(row)?;
-    let (mut layout, mut notes) = (CsvLayout::without_header(sample.dialect.clone()), Vec::new());
+    let mut layout = CsvLayout::without_header(sample.dialect.clone());
+    let mut notes = Vec::new();
     if options.header == Some(false) {
-        return Ok(Head { len: 0, layout, is_spaced: false, notes });
+        return Ok(Head { len: 0, layout, has_delimiter_spaces: false, notes });
     }
-    let (span, is_spaced) = (sample.records.span(row), sample.is_spaced(row));
+    let span = sample.records.span(row);
+    let has_delimiter_spaces = sample.has_delimiter_spaces(row);
     check_utf8(&text[..span.end])?;
     layout.merges_rows(&sample.records, row)?;
     layout.lines_above = lines_before + count_lines(&text[..span.start]);
     if row > 0 {
-        let (title, line) = (excerpt(sample.line(0)), layout.lines_above + 1);
+        let title = excerpt(sample.line(0));
+        let line = layout.lines_above + 1;
         notes.push(format!("skipped from {title} to the header on line {line}"));
     }
-    if is_spaced {
+    if has_delimiter_spaces {
         notes.push("dropped the spaces after each delimiter".to_owned());
     }
     layout.header = sample.records.texts(row)?;
     layout.names = Some(distinct_names(&layout.header, &mut notes));
     let len = span.end + first_line_len(&text[span.end..]).unwrap_or(0);
-    Ok(Head { len, layout, is_spaced, notes })
+    Ok(Head { len, layout, has_delimiter_spaces, notes })
 }
 
-/// The names of `header`, with a free suffix such as `_2` on each that repeats an earlier one.
+/// Returns the names of `header`, with an unused suffix such as `_2` on each repeated name.
 fn distinct_names(header: &[String], notes: &mut Vec<String>) -> Vec<String> {
     let mut taken: HashSet<String> = header.iter().map(|name| name.to_lowercase()).collect();
     let mut last_suffixes = HashMap::<&str, usize>::default();
@@ -149,16 +153,17 @@ fn distinct_names(header: &[String], notes: &mut Vec<String>) -> Vec<String> {
     names
 }
 
-/// Tabs, as the format says, unless there are none and the rows are evenly split by something else.
+/// Chooses tabs for TSV, unless there are no tabs and another delimiter splits the rows evenly.
 fn choose_tab<'s, 'a>(
     candidates: &'s [Candidate<'a>],
     options: &Options,
     expected: Option<&[String]>,
 ) -> Result<&'s Candidate<'a>, Fault> {
-    let Some(tab) = candidates.iter().find(|own| own.sample.delimiter() == b'\t') else {
-        return choose(candidates, options, expected);
+    let Some(tab) = candidates.iter().find(|candidate| candidate.sample.delimiter() == b'\t')
+    else {
+        return choose_delimiter(candidates, options, expected);
     };
-    let other = candidates.iter().find(|own| own.is_even() && own.titles == 0);
+    let other = candidates.iter().find(|candidate| candidate.is_even() && candidate.titles == 0);
     match other.filter(|_| tab.sample.width == 1 && !tab.names_columns(0)) {
         Some(other) if other.names_columns(0) => Ok(other),
         Some(other) if expected.is_none_or(|expected| expected.len() > 1) => {
@@ -176,22 +181,22 @@ fn choose_tab<'s, 'a>(
     }
 }
 
-fn choose<'s, 'a>(
+fn choose_delimiter<'s, 'a>(
     candidates: &'s [Candidate<'a>],
     options: &Options,
     expected: Option<&[String]>,
 ) -> Result<&'s Candidate<'a>, Fault> {
-    let first_width = |own: &Candidate<'_>| own.sample.records.width(0);
-    let fits_table = |own: &&Candidate<'_>| match expected {
-        Some(expected) if options.header == Some(false) => first_width(own) == expected.len(),
-        _ => own.names_columns(0),
+    let first_width = |candidate: &Candidate<'_>| candidate.sample.records.width(0);
+    let fits_table = |candidate: &&Candidate<'_>| match expected {
+        Some(expected) if options.header == Some(false) => first_width(candidate) == expected.len(),
+        _ => candidate.names_columns(0),
     };
     if let Some(candidate) = candidates.iter().find(fits_table) {
         return Ok(candidate);
     }
-    let even = || candidates.iter().filter(|own| own.is_even());
-    let fewest_titles = even().map(|own| own.titles).min();
-    match Vec::from_iter(even().filter(|own| Some(own.titles) == fewest_titles))[..] {
+    let even = || candidates.iter().filter(|candidate| candidate.is_even());
+    let fewest_titles = even().map(|candidate| candidate.titles).min();
+    match Vec::from_iter(even().filter(|candidate| Some(candidate.titles) == fewest_titles))[..] {
         [only]
             if only.titles == 0
                 || candidates.iter().all(|other| {
@@ -201,17 +206,17 @@ fn choose<'s, 'a>(
             Ok(only)
         }
         [a, b, ..] => {
-            let [a, b] = [a, b].map(|own| char::from(own.sample.delimiter()));
+            let [a, b] = [a, b].map(|candidate| char::from(candidate.sample.delimiter()));
             Err(Fault::new(0, format!("the delimiter could be {a:?} or {b:?}")).with_advice(
                 message!["Pass ", Setting::Delimiter.to(a), " or ", Setting::Delimiter.to(b), "."],
             ))
         }
         // Uneven rows are reported when they are decoded. A comment says nothing of the delimiter.
         _ => {
-            let widest = candidates.iter().rev().max_by_key(|own| {
-                let sample = &own.sample;
+            let widest = candidates.iter().rev().max_by_key(|candidate| {
+                let sample = &candidate.sample;
                 let is_comment = sample.dialect.looks_like_comment(sample.line(0));
-                if is_comment { sample.width } else { first_width(own) }
+                if is_comment { sample.width } else { first_width(candidate) }
             });
             Ok(widest.unwrap_or(&candidates[0]))
         }

@@ -1,7 +1,7 @@
 //! The layout of one CSV input, and the checks that each of its records must pass.
 //!
 //! Inference and decoding both get their records from [`CsvLayout::rows`], so a record that is
-//! refused for a new table is refused for an existing one too.
+//! rejected for a new table is rejected for an existing table too.
 
 use calve_core::{Message, Setting, message};
 
@@ -11,21 +11,21 @@ use crate::fault::{Fault, excerpt};
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
-/// What the start of a CSV input showed of the rest.
+/// The dialect and the header that were detected at the start of a CSV input.
 #[derive(Clone, Debug)]
 pub(crate) struct CsvLayout {
     pub dialect: Dialect,
     /// The header as it was written. It is empty if there is none.
     pub header: Vec<String>,
-    /// The header's names, made distinct. Without them, columns go by position.
+    /// The header's names, made distinct. Without a header, columns are matched by position.
     pub names: Option<Vec<String>>,
-    /// How many lines of the input stand above the header.
+    /// How many lines of the input come before the header.
     pub lines_above: u64,
-    /// How many empty fields end each record, because its lines end in delimiters.
+    /// How many empty fields end each record, because the input's lines end in delimiters.
     pub trailing_fields: usize,
 }
 
-/// The records of a chunk, up to the first that is refused.
+/// The records of a chunk, up to the first record that is rejected.
 pub(crate) struct Rows<'a> {
     pub records: Records<'a>,
     pub fault: Option<Fault>,
@@ -38,8 +38,8 @@ impl CsvLayout {
         Self { dialect, header: Vec::new(), names: None, lines_above: 0, trailing_fields: 0 }
     }
 
-    /// The settings that keep this header and treat every line below it as data. A stated header is
-    /// the first line, so any title above it must be skipped too.
+    /// Returns the settings that keep this header and treat every line below it as data. An
+    /// explicit header must be the first line, so any title above it must be skipped too.
     pub(super) fn header_settings(&self) -> Message {
         match self.lines_above {
             0 => Setting::Header.into(),
@@ -47,30 +47,38 @@ impl CsvLayout {
         }
     }
 
-    /// The records of `text`, which must have `columns` values each. Without that count, the first
-    /// record gives it. `suspects` are faults that the splitter found in single records.
-    pub fn rows<'a>(&self, text: &'a [u8], columns: Option<usize>, suspects: &[Fault]) -> Rows<'a> {
+    /// Returns the records of `text`, which must have `columns` values each. If `columns` is
+    /// `None`, the first record sets the count. `splitter_faults` are faults that the splitter
+    /// found in single records.
+    pub fn rows<'a>(
+        &self,
+        text: &'a [u8],
+        columns: Option<usize>,
+        splitter_faults: &[Fault],
+    ) -> Rows<'a> {
         let mut records = Records::read(text, &self.dialect);
         let width = match columns {
             Some(columns) => columns + self.trailing_fields,
             None if records.len() > 0 => records.width(0),
             None => 0,
         };
-        let (is_notable, mut first_merged) = (self.notable_first_bytes(), None);
+        let is_notable = self.notable_first_bytes();
+        let mut first_merged = None;
         let needs_full_check =
-            records.has_quoted_line_end || self.trailing_fields > 0 || !suspects.is_empty();
-        // Most records are cleared by their width and their first byte.
+            records.has_quoted_line_end || self.trailing_fields > 0 || !splitter_faults.is_empty();
+        // Most records need no check beyond their width and their first byte.
         let is_plain = |row: usize| {
             let start = records.span(row).start;
             let first =
-                text.get(start + usize::from(Some(text[start]) == self.dialect.marks.quote));
+                text.get(start + usize::from(Some(text[start]) == self.dialect.chars.quote));
             records.width(row) == width && first.is_some_and(|byte| !is_notable[usize::from(*byte)])
         };
-        let mut doubtful = (0..records.len()).filter(|row| needs_full_check || !is_plain(*row));
-        let refused = doubtful.find_map(|row| {
+        let mut to_check = (0..records.len()).filter(|row| needs_full_check || !is_plain(*row));
+        let rejected = to_check.find_map(|row| {
             let span = records.span(row);
-            let suspect = suspects.iter().find(|fault| span.contains(&fault.offset()));
-            let checked = suspect.cloned().map_or_else(|| self.check(&records, row, width), Err);
+            let known_fault = splitter_faults.iter().find(|fault| span.contains(&fault.offset()));
+            let checked =
+                known_fault.cloned().map_or_else(|| self.check(&records, row, width), Err);
             let checked = checked.and_then(|()| self.merges_rows(&records, row));
             if let Ok(true) = checked {
                 first_merged.get_or_insert(span.start);
@@ -78,25 +86,27 @@ impl CsvLayout {
             Some((row, checked.err()?))
         });
         let (good, fault) =
-            refused.map_or((records.len(), None), |(row, fault)| (row, Some(fault)));
+            rejected.map_or((records.len(), None), |(row, fault)| (row, Some(fault)));
         records.truncate(good);
         Rows { records, fault, first_merged }
     }
 
     /// For each byte, whether a comment or a copy of the header can start with it.
     fn notable_first_bytes(&self) -> [bool; 256] {
-        let (mut is_notable, marks) = ([false; 256], self.dialect.marks);
+        let (mut is_notable, chars) = ([false; 256], self.dialect.chars);
         let first = self.header.first().and_then(|name| name.bytes().next());
-        let first = first.unwrap_or(marks.delimiter);
-        for byte in [b'#', b'/', b' ', BOM[0], first].into_iter().chain(marks.quote) {
+        let first = first.unwrap_or(chars.delimiter);
+        for byte in [b'#', b'/', b' ', BOM[0], first].into_iter().chain(chars.quote) {
             is_notable[usize::from(byte)] = true;
         }
         is_notable
     }
 
     fn check(&self, records: &Records<'_>, row: usize, width: usize) -> Result<(), Fault> {
-        let (span, found) = (records.span(row), records.width(row));
-        let (start, record) = (span.start, &records.text[span]);
+        let span = records.span(row);
+        let found = records.width(row);
+        let start = span.start;
+        let record = &records.text[span];
         if self.repeats_header(records, row) {
             return Err(Fault::new(start, "the header appears again, as if files had been joined")
                 .with_advice("Pass the files one by one."));
@@ -117,7 +127,7 @@ impl CsvLayout {
             None => format!("the schema has {columns}"),
         };
         let hint =
-            self.dialect.width_hint(record, found, if found == width { columns } else { width });
+            self.dialect.width_advice(record, found, if found == width { columns } else { width });
         Err(Fault::new(start, format!("{} has {found} {fields}, and {expected}", excerpt(record)))
             .with_advice(hint))
     }
@@ -125,7 +135,7 @@ impl CsvLayout {
     /// Whether a record spells the header. After a byte order mark its quotes are still a part of
     /// its first field, so quotes are not compared.
     fn repeats_header(&self, records: &Records<'_>, row: usize) -> bool {
-        let quote = self.dialect.marks.quote;
+        let quote = self.dialect.chars.quote;
         let spells = |(field, name): (usize, &String)| {
             let raw = if field < records.width(row) { records.raw(row, field) } else { b"" };
             let raw = raw.strip_prefix(BOM).unwrap_or(raw).trim_ascii();
@@ -138,11 +148,13 @@ impl CsvLayout {
 
     /// Whether a record has several lines that are each a whole row if quotes are ordinary text.
     ///
-    /// That is a fault in TSV, which is often written with no quoting, and where the quotes stand
-    /// alone as ditto marks do. Elsewhere in CSV the quotes nearly always mean what they say.
+    /// Such a record is a fault in TSV, which is often written with no quoting, and wherever a
+    /// quote stands alone like a ditto mark. In other CSV the quotes nearly always enclose a value.
     pub(super) fn merges_rows(&self, records: &Records<'_>, row: usize) -> Result<bool, Fault> {
-        let (span, marks) = (records.span(row), self.dialect.marks);
-        let (start, record) = (span.start, &records.text[span]);
+        let span = records.span(row);
+        let chars = self.dialect.chars;
+        let start = span.start;
+        let record = &records.text[span];
         if !records.has_quoted_line_end
             || self.dialect.is_quote_stated
             || memchr::memchr2(b'\n', b'\r', record).is_none()
@@ -151,14 +163,14 @@ impl CsvLayout {
         }
         let lines = || record.split(|byte| matches!(byte, b'\n' | b'\r')).filter(|l| !l.is_empty());
         let width = records.width(row);
-        if !lines().all(|line| memchr::memchr_iter(marks.delimiter, line).count() + 1 == width) {
+        if !lines().all(|line| memchr::memchr_iter(chars.delimiter, line).count() + 1 == width) {
             return Ok(false);
         }
         let has_ditto = |line: &[u8]| {
-            line.split(|byte| *byte == marks.delimiter).any(|field| field.trim_ascii() == b"\"")
+            line.split(|byte| *byte == chars.delimiter).any(|field| field.trim_ascii() == b"\"")
         };
         let has_dittos = width > 1 && lines().next().is_some_and(has_ditto);
-        if marks.delimiter != b'\t' && !has_dittos {
+        if chars.delimiter != b'\t' && !has_dittos {
             return Ok(true);
         }
         let message = format!(

@@ -14,17 +14,21 @@ mod totals;
 
 use std::borrow::Cow;
 
-pub(crate) use dialect::{Dialect, Marks};
+pub(crate) use dialect::{Dialect, SpecialChars};
 pub(crate) use first_rows::inspect_first_rows;
 pub(crate) use head::read_head;
 pub(crate) use layout::CsvLayout;
 pub(crate) use records::Records;
-pub(crate) use totals::{is_totals_label, possible_totals_start, totals_rows};
+pub(crate) use totals::{find_totals_rows, is_totals_label, possible_totals_start};
 
 use crate::fault::Fault;
 
-/// How many bytes at the front of `text` are whole records.
-pub(crate) fn whole_records(text: &[u8], dialect: &Dialect, is_last: bool) -> Result<usize, Fault> {
+/// Returns how many bytes at the front of `text` are whole records.
+pub(crate) fn whole_records_len(
+    text: &[u8],
+    dialect: &Dialect,
+    is_last: bool,
+) -> Result<usize, Fault> {
     let mut end = 0;
     let scanned = scan::scan(text, dialect, |base, _, line_ends| {
         if line_ends != 0 {
@@ -34,13 +38,13 @@ pub(crate) fn whole_records(text: &[u8], dialect: &Dialect, is_last: bool) -> Re
     match scanned.unclosed_quote {
         _ if !is_last => Ok(end),
         Some(quote) => Err(Fault::new(quote, "a quote opens here and never closes")
-            .with_advice(dialect.marks.quoting_hint(&text[quote..]))),
+            .with_advice(dialect.chars.quoting_advice(&text[quote..]))),
         None => Ok(text.len()),
     }
 }
 
-/// The length of the first record of `text` with its line end, if it has one.
-pub(crate) fn first_record(text: &[u8], dialect: &Dialect) -> Option<usize> {
+/// Returns the length of the first record of `text` including its line end, if it has a line end.
+pub(crate) fn first_record_len(text: &[u8], dialect: &Dialect) -> Option<usize> {
     let mut first = None;
     scan::scan(text, dialect, |base, _, line_ends| {
         first = first.or((line_ends != 0).then(|| base + line_ends.trailing_zeros() as usize));
@@ -48,7 +52,7 @@ pub(crate) fn first_record(text: &[u8], dialect: &Dialect) -> Option<usize> {
     first.map(|at| at + crate::splitter::first_line_len(&text[at..]).unwrap_or(1))
 }
 
-/// The name of the field at `position`, whose header is `name`.
+/// Returns the column name for the field at `position`, whose header is `name`.
 pub(crate) fn column_name(name: &str, position: usize) -> Cow<'_, str> {
     if name.is_empty() { format!("column_{}", position + 1).into() } else { name.into() }
 }

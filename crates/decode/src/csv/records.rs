@@ -1,11 +1,11 @@
 //! The records of a chunk, indexed so that any column can be walked on its own.
 
 use super::scan::scan;
-use super::{Dialect, Marks};
+use super::{Dialect, SpecialChars};
 use crate::cell::{Cell, Form, Syntax};
 use crate::fault::Fault;
 
-/// One record: the bounds before its first field and after its last.
+/// One record, as the indexes in `bounds` before its first field and after its last field.
 #[derive(Clone, Copy)]
 struct Record {
     first: u32,
@@ -14,10 +14,11 @@ struct Record {
 
 pub(crate) struct Records<'a> {
     pub text: &'a [u8],
-    marks: Marks,
+    chars: SpecialChars,
     /// Whether any quoted value spans lines.
     pub has_quoted_line_end: bool,
-    /// The offset after each delimiter and line end, and 0 first. A field lies between two.
+    /// Zero, and then the offset after each delimiter and line end. A field lies between two
+    /// consecutive bounds.
     bounds: Vec<u32>,
     records: Vec<Record>,
     /// How many lines were skipped as empty, and how many as holding only delimiters.
@@ -27,7 +28,8 @@ pub(crate) struct Records<'a> {
 impl<'a> Records<'a> {
     /// Indexes `text`, leaving out blank rows, comments and a last record with an open quote.
     pub fn read(text: &'a [u8], dialect: &Dialect) -> Self {
-        let (delimiter, has_comments) = (dialect.marks.delimiter, dialect.has_comments());
+        let delimiter = dialect.chars.delimiter;
+        let has_comments = dialect.has_comments();
         let mut bounds = Vec::with_capacity(text.len() / 6 + 64);
         let mut ends = Vec::with_capacity(text.len() / 64);
         bounds.push(0);
@@ -43,7 +45,7 @@ impl<'a> Records<'a> {
                     line_ends &= line_ends - 1;
                 }
                 let count = bounds.len() + all.count_ones() as usize;
-                // Eight bounds are written whether or not there are so many, which spares a branch.
+                // Eight bounds are always written, even if there are fewer, which saves a branch.
                 while all != 0 {
                     bounds.extend_from_slice(&std::array::from_fn::<_, 8, _>(|_| {
                         let bound = base as u32 + all.trailing_zeros() + 1;
@@ -76,7 +78,7 @@ impl<'a> Records<'a> {
             first = last;
         }
         let has_quoted_line_end = scanned.has_quoted_line_end;
-        Self { text, marks: dialect.marks, has_quoted_line_end, bounds, records, blank_rows }
+        Self { text, chars: dialect.chars, has_quoted_line_end, bounds, records, blank_rows }
     }
 
     pub fn len(&self) -> usize {
@@ -92,7 +94,7 @@ impl<'a> Records<'a> {
         (self.records[row].last - self.records[row].first) as usize
     }
 
-    /// Where a record lies, without its line end.
+    /// Returns the byte range of a record, without its line end.
     pub fn span(&self, row: usize) -> std::ops::Range<usize> {
         let Record { first, last } = self.records[row];
         self.bounds[first as usize] as usize..self.bounds[last as usize] as usize - 1
@@ -104,7 +106,7 @@ impl<'a> Records<'a> {
     }
 
     pub fn syntax(&self) -> Syntax {
-        Syntax::Csv(self.marks)
+        Syntax::Csv(self.chars)
     }
 
     /// The bytes of a field, with any quotes and spaces around it.
@@ -118,7 +120,7 @@ impl<'a> Records<'a> {
         (field..self.width(row)).all(|field| self.raw(row, field).trim_ascii().is_empty())
     }
 
-    /// The text of each field of a record, without the spaces around it.
+    /// Returns the text of each field of a record, without the spaces around it.
     pub fn texts(&self, row: usize) -> Result<Vec<String>, Fault> {
         let text = |field| {
             let text = self.cell(row, field)?.text(self.text, self.syntax())?;
@@ -128,60 +130,63 @@ impl<'a> Records<'a> {
     }
 
     pub fn cell(&self, row: usize, field: usize) -> Result<Cell, Fault> {
-        let quote = self.marks.quote.unwrap_or(b' ');
+        let quote = self.chars.quote.unwrap_or(b' ');
         let cell = self.cell_at(self.records[row].first as usize + field, quote)?;
-        Ok(self.marks.escape.map_or(cell, |escape| self.with_escapes(cell, escape)))
+        Ok(self.chars.escape.map_or(cell, |escape| self.with_escapes(cell, escape)))
     }
 
     #[inline(always)]
     fn cell_at(&self, bound: usize, quote: u8) -> Result<Cell, Fault> {
-        let (start, end) = (self.bounds[bound] as usize, self.bounds[bound + 1] as usize - 1);
+        let start = self.bounds[bound] as usize;
+        let end = self.bounds[bound + 1] as usize - 1;
         match self.text.get(start) {
             Some(first) if (*first == quote || *first == b' ') && start < end => {
-                self.quoted(start, end)
+                self.quoted_cell(start, end)
             }
             _ => Ok(Cell::new(start, end, if start == end { Form::Null } else { Form::Bare })),
         }
     }
 
     /// Fills `cells` with one field of every record.
-    pub fn column(&self, field: usize, cells: &mut Vec<Cell>) -> Result<(), Fault> {
+    pub fn read_column(&self, field: usize, cells: &mut Vec<Cell>) -> Result<(), Fault> {
         cells.resize(self.len(), Cell::null(0));
-        let quote = self.marks.quote.unwrap_or(b' ');
+        let quote = self.chars.quote.unwrap_or(b' ');
         for (cell, record) in cells.iter_mut().zip(&self.records) {
             *cell = self.cell_at(record.first as usize + field, quote)?;
         }
-        if let Some(escape) = self.marks.escape {
+        if let Some(escape) = self.chars.escape {
             cells.iter_mut().for_each(|cell| *cell = self.with_escapes(*cell, escape));
         }
         Ok(())
     }
 
-    /// Checks the quotes of a field that is not loaded, where a stray one could hide whole rows.
+    /// Checks the quotes of a field that is not loaded, because a stray quote could hide whole
+    /// rows.
     pub fn check_ignored(&self, field: usize) -> Result<(), Fault> {
         (0..if self.has_quoted_line_end { self.len() } else { 0 })
             .filter(|row| memchr::memchr2(b'\n', b'\r', self.raw(*row, field)).is_some())
             .try_for_each(|row| self.cell(row, field)?.text(self.text, self.syntax()).map(drop))
     }
 
-    /// The cell of a field that starts with a quote or a space.
+    /// Returns the cell of a field that starts with a quote or a space.
     #[inline(never)]
-    fn quoted(&self, start: usize, end: usize) -> Result<Cell, Fault> {
+    fn quoted_cell(&self, start: usize, end: usize) -> Result<Cell, Fault> {
         let field = &self.text[start..end];
         let padding = field.iter().take_while(|byte| **byte == b' ').count();
-        match (field[padding..].trim_ascii_end(), self.marks.quote) {
+        match (field[padding..].trim_ascii_end(), self.chars.quote) {
             ([first, inside @ .., last], Some(quote)) if *first == quote && *last == quote => {
                 let form = if inside.contains(&quote) { Form::Escaped } else { Form::Quoted };
                 Ok(Cell::new(start + padding + 1, start + padding + 1 + inside.len(), form))
             }
             ([first, ..], Some(quote)) if *first == quote => {
-                Err(self.marks.stray_quote(field).moved_to(start))
+                Err(self.chars.stray_quote_fault(field).moved_to(start))
             }
             _ => Ok(Cell::new(start, end, Form::Bare)),
         }
     }
 
-    /// Marks a cell that holds the escape. Programs that escape with a backslash write null as `\N`.
+    /// Marks a cell as escaped if it holds the escape character. Programs that escape with a
+    /// backslash write null as `\N`.
     fn with_escapes(&self, cell: Cell, escape: u8) -> Cell {
         match cell.raw(self.text) {
             b"\\N" if escape == b'\\' && cell.form() == Form::Bare => Cell::null(cell.start()),

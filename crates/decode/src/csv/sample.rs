@@ -1,12 +1,12 @@
-//! The first records of CSV text, and what their widths and their values show.
+//! A sample of the first records of CSV text, from which the dialect and the header are detected.
 
 use calve_core::schema::find_field;
 
-use super::{Dialect, Records, whole_records};
+use super::{Dialect, Records, whole_records_len};
 use crate::cell::Form;
-use crate::convert::{Fits, Rules};
+use crate::convert::{Rules, TypeSet};
 
-/// How many records, and about how many bytes, the choices rest on.
+/// How many records, and about how many bytes, are sampled.
 const SAMPLE_ROWS: usize = 50;
 const SAMPLE_BYTES: usize = 64 << 10;
 
@@ -28,7 +28,7 @@ impl<'a> Sample<'a> {
             let text = if is_all && is_last {
                 part
             } else {
-                &part[..whole_records(part, &dialect, false).unwrap_or(0)]
+                &part[..whole_records_len(part, &dialect, false).unwrap_or(0)]
             };
             let records = Records::read(text, &dialect);
             if is_all || records.len() >= 4 {
@@ -45,7 +45,7 @@ impl<'a> Sample<'a> {
     }
 
     pub fn delimiter(&self) -> u8 {
-        self.dialect.marks.delimiter
+        self.dialect.chars.delimiter
     }
 
     /// The bytes of a record.
@@ -53,13 +53,14 @@ impl<'a> Sample<'a> {
         &self.records.text[self.records.span(row)]
     }
 
-    /// The text of each field of a record, or none if its quotes are broken.
+    /// Returns the text of each field of a record, or no fields if the record's quotes are broken.
     pub fn texts(&self, row: usize) -> Vec<String> {
         self.records.texts(row).unwrap_or_default()
     }
 
-    /// Whether a space follows every delimiter from `first` on, unless a quote or nothing does.
-    pub fn is_spaced(&self, first: usize) -> bool {
+    /// Whether a space follows every delimiter from row `first` on. Quoted and empty fields do not
+    /// count.
+    pub fn has_delimiter_spaces(&self, first: usize) -> bool {
         let mut bare = (first..self.rows)
             .flat_map(|row| (1..self.records.width(row)).map(move |field| (row, field)))
             .filter_map(|(row, field)| self.records.cell(row, field).ok())
@@ -75,8 +76,8 @@ impl<'a> Sample<'a> {
 
     /// Whether the rows from `first` on have `columns` values, and then only delimiters.
     ///
-    /// One row with exactly `columns` fields rules that out: the longer rows may then hold a
-    /// delimiter that lacks its quotes, and an empty last value.
+    /// One row with exactly `columns` fields rules out trailing delimiters. The longer rows may
+    /// then have an unquoted delimiter inside a value, and an empty last value.
     pub fn has_trailing_delimiters(&self, first: usize, columns: usize) -> bool {
         self.width > columns
             && (first..self.rows).all(|row| match self.records.width(row) {
@@ -96,28 +97,32 @@ impl<'a> Sample<'a> {
         self.records.texts(row).is_ok_and(|names| names.iter().all(is_known))
     }
 
-    /// What each column fits below `row`.
-    pub fn fits_below(&self, row: usize, rules: &Rules) -> Vec<Fits> {
-        let mut fits = vec![Fits::ANYTHING; self.records.width(row)];
+    /// Returns the types that can hold each column's values below `row`.
+    pub fn infer_types_below(&self, row: usize, rules: &Rules) -> Vec<TypeSet> {
+        let mut types = vec![TypeSet::ANY; self.records.width(row)];
         for below in row + 1..self.rows {
-            fits.iter_mut()
+            types
+                .iter_mut()
                 .zip(self.texts(below))
-                .for_each(|(fits, text)| *fits = fits.and(rules.fits(text.as_bytes())));
+                .for_each(|(types, text)| *types = types.and(rules.infer_types(text.as_bytes())));
         }
-        fits
+        types
     }
 
-    /// For each column that holds something other than text below `row`, whether `row` does too.
+    /// For each column that is typed below `row`, returns whether the value in `row` has that type
+    /// too.
     pub fn typed_like_data(&self, row: usize, rules: &Rules) -> Vec<bool> {
-        let columns = self.fits_below(row, rules).into_iter().zip(self.texts(row));
+        let columns = self.infer_types_below(row, rules).into_iter().zip(self.texts(row));
         columns
-            .filter(|(fits, _)| fits.is_typed())
-            .map(|(fits, own)| !own.is_empty() && fits.and(rules.fits(own.as_bytes())).is_typed())
+            .filter(|(types, _)| types.is_typed())
+            .map(|(types, text)| {
+                !text.is_empty() && types.and(rules.infer_types(text.as_bytes())).is_typed()
+            })
             .collect()
     }
 
-    /// Whether any field of `row` is more than text.
+    /// Whether any field of `row` fits a type other than string.
     pub fn has_typed_value(&self, row: usize, rules: &Rules) -> bool {
-        self.texts(row).iter().any(|text| rules.fits(text.as_bytes()).is_typed())
+        self.texts(row).iter().any(|text| rules.infer_types(text.as_bytes()).is_typed())
     }
 }

@@ -3,9 +3,9 @@
 //! Each block becomes bit masks, with AVX2 where the processor has it and with word arithmetic
 //! elsewhere. Only quotes are then looked at one by one.
 
-use super::{Dialect, Marks};
+use super::{Dialect, SpecialChars};
 
-/// What a scan has learned of the quotes.
+/// What a scan found out about the quotes.
 pub(super) struct Scanned {
     /// The offset of a quote that is still open at the end.
     pub unclosed_quote: Option<usize>,
@@ -17,21 +17,21 @@ pub(super) struct Scanned {
 #[inline]
 #[allow(unsafe_code)]
 pub(super) fn scan(text: &[u8], dialect: &Dialect, visit: impl FnMut(usize, u64, u64)) -> Scanned {
-    if dialect.marks.escape.is_some() || dialect.has_comments() {
+    if dialect.chars.escape.is_some() || dialect.has_comments() {
         return scan_bytewise(text, dialect, visit);
     }
     #[cfg(target_arch = "x86_64")]
     if avx2::is_available() {
         // SAFETY: the processor has every feature that the function enables.
-        return unsafe { avx2::scan(text, dialect.marks, visit) };
+        return unsafe { avx2::scan(text, dialect.chars, visit) };
     }
-    scan_with(text, dialect.marks, visit, portable_mask)
+    scan_with(text, dialect.chars, visit, portable_mask)
 }
 
 #[inline(always)]
 fn scan_with(
     text: &[u8],
-    Marks { delimiter, quote, .. }: Marks,
+    SpecialChars { delimiter, quote, .. }: SpecialChars,
     mut visit: impl FnMut(usize, u64, u64),
     mask: impl Fn(&[u8; 64], u8) -> u64,
 ) -> Scanned {
@@ -56,9 +56,9 @@ fn scan_with(
     }
 }
 
-/// Where [`scan_bytewise`] is in a record.
+/// The position of [`scan_bytewise`] within a record.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum State {
     RecordStart,
     FieldStart,
     Unquoted,
@@ -67,58 +67,60 @@ enum Place {
     Comment,
 }
 
-/// The scan for dialects with escapes or comments, in which a byte's meaning depends on the bytes
-/// before it. It keeps that work away from plain CSV.
+/// Scans a dialect with escapes or comments, in which a byte's meaning depends on the bytes before
+/// it. This is a separate function so that plain CSV does not pay for that work.
 #[inline(never)]
 fn scan_bytewise(
     text: &[u8],
     dialect: &Dialect,
     mut visit: impl FnMut(usize, u64, u64),
 ) -> Scanned {
-    let Marks { delimiter, quote, escape } = dialect.marks;
-    let (mut place, mut is_escaped) = (Place::RecordStart, false);
-    let (mut opened, mut has_quoted_line_end) = (0, false);
+    let SpecialChars { delimiter, quote, escape } = dialect.chars;
+    let mut state = State::RecordStart;
+    let mut is_escaped = false;
+    let mut opened = 0;
+    let mut has_quoted_line_end = false;
     for (base, block) in (0..).step_by(64).zip(text.chunks(64)) {
         let (mut delimiters, mut line_ends) = (0, 0);
         for (bit, byte) in block.iter().copied().enumerate() {
             if std::mem::take(&mut is_escaped) {
                 continue;
             }
-            if place == Place::RecordStart && dialect.is_comment(&text[base + bit..]) {
-                place = Place::Comment;
+            if state == State::RecordStart && dialect.is_comment(&text[base + bit..]) {
+                state = State::Comment;
             }
-            place = match (place, byte) {
-                (Place::Quoted, b'\n' | b'\r') => {
+            state = match (state, byte) {
+                (State::Quoted, b'\n' | b'\r') => {
                     has_quoted_line_end = true;
-                    Place::Quoted
+                    State::Quoted
                 }
                 (_, b'\n' | b'\r') => {
                     line_ends |= 1 << bit;
-                    Place::RecordStart
+                    State::RecordStart
                 }
-                (Place::Comment, _) => Place::Comment,
+                (State::Comment, _) => State::Comment,
                 _ if Some(byte) == escape => {
                     is_escaped = true;
-                    if place == Place::Quoted { place } else { Place::Unquoted }
+                    if state == State::Quoted { state } else { State::Unquoted }
                 }
-                (Place::Quoted, _) if Some(byte) == quote => Place::AfterQuote,
-                (Place::Quoted, _) => Place::Quoted,
+                (State::Quoted, _) if Some(byte) == quote => State::AfterQuote,
+                (State::Quoted, _) => State::Quoted,
                 _ if byte == delimiter => {
                     delimiters |= 1 << bit;
-                    Place::FieldStart
+                    State::FieldStart
                 }
-                (Place::AfterQuote, _) if Some(byte) == quote => Place::Quoted,
-                (Place::RecordStart | Place::FieldStart, _) if Some(byte) == quote => {
+                (State::AfterQuote, _) if Some(byte) == quote => State::Quoted,
+                (State::RecordStart | State::FieldStart, _) if Some(byte) == quote => {
                     opened = base + bit;
-                    Place::Quoted
+                    State::Quoted
                 }
-                (Place::RecordStart | Place::FieldStart, b' ') => Place::FieldStart,
-                _ => Place::Unquoted,
+                (State::RecordStart | State::FieldStart, b' ') => State::FieldStart,
+                _ => State::Unquoted,
             };
         }
         visit(base, delimiters, line_ends);
     }
-    Scanned { unclosed_quote: (place == Place::Quoted).then_some(opened), has_quoted_line_end }
+    Scanned { unclosed_quote: (state == State::Quoted).then_some(opened), has_quoted_line_end }
 }
 
 struct Quotes<'a> {
@@ -127,12 +129,13 @@ struct Quotes<'a> {
     /// The offset of the quote that opened the last quoted field.
     opened: usize,
     is_inside: bool,
-    /// A quote here, right after a closing one, is the second half of `""`.
+    /// The offset right after the last closing quote. A quote at this offset is the second half of
+    /// `""`.
     after_close: usize,
 }
 
 impl Quotes<'_> {
-    /// The bytes of the block at `base` that are inside quotes.
+    /// Returns a mask of the bytes that are inside quotes in the block at `base`.
     #[inline(always)]
     fn inside(&mut self, base: usize, mut quotes: u64) -> u64 {
         let mut inside = if self.is_inside { u64::MAX } else { 0 };
@@ -178,7 +181,7 @@ mod avx2 {
         _mm256_cmpeq_epi8, _mm256_loadu_si256, _mm256_movemask_epi8, _mm256_set1_epi8,
     };
 
-    use super::{Marks, Scanned};
+    use super::{Scanned, SpecialChars};
 
     pub fn is_available() -> bool {
         is_x86_feature_detected!("avx2")
@@ -187,8 +190,12 @@ mod avx2 {
     }
 
     #[target_feature(enable = "avx2,bmi1,popcnt")]
-    pub(super) fn scan(text: &[u8], marks: Marks, visit: impl FnMut(usize, u64, u64)) -> Scanned {
-        super::scan_with(text, marks, visit, |block, byte| {
+    pub(super) fn scan(
+        text: &[u8],
+        chars: SpecialChars,
+        visit: impl FnMut(usize, u64, u64),
+    ) -> Scanned {
+        super::scan_with(text, chars, visit, |block, byte| {
             let half = |half: &[u8; 32]| {
                 // SAFETY: `half` is 32 readable bytes, and this load needs no alignment.
                 let bytes = unsafe { _mm256_loadu_si256(half.as_ptr().cast()) };

@@ -1,17 +1,17 @@
 //! A row of totals at the end of an input, which looks like data to the parser.
 //!
-//! Only its place and its neighbours show it, so the splitter looks for it. It becomes a fault of
-//! its own record, whatever the table's types are.
+//! Only the row's position and its neighbours identify it, so the splitter looks for it. The row
+//! becomes a bad record, whatever the table's types are.
 
 use calve_core::message;
 use calve_core::text::parse_double;
 
 use super::{CsvLayout, Records, column_name};
 use crate::DecimalSeparator;
-use crate::convert::plain_number;
+use crate::convert::normalize_number;
 use crate::fault::{Fault, excerpt};
 
-/// How many of the last rows may be totals. An average or a footnote often follows them.
+/// How many of the last rows may be totals. An average or a footnote often follows the totals.
 const LAST_ROWS: usize = 3;
 
 /// What spreadsheets write at the start of a row of sums.
@@ -36,7 +36,7 @@ pub(crate) fn is_totals_label(text: &str) -> bool {
     TOTALS.iter().any(|total| total.eq_ignore_ascii_case(label))
 }
 
-/// The field of `row` that has such a label, or one such as `Total sales`.
+/// Returns the field of `row` that has a totals label, alone or in a phrase such as `Total sales`.
 fn label_field(records: &Records<'_>, row: usize) -> Option<usize> {
     let is_label = |text: &str| {
         let mut words = text.trim_matches(['"', ' ']).split(' ');
@@ -46,26 +46,26 @@ fn label_field(records: &Records<'_>, row: usize) -> Option<usize> {
     (0..records.width(row)).find(|at| str::from_utf8(records.raw(row, *at)).is_ok_and(is_label))
 }
 
-/// Whether one of the last lines of `text` has a label. Only those lines are scanned.
+/// Whether one of the last lines of `text` has a totals label. Only those lines are scanned.
 fn ends_with_label(layout: &CsvLayout, text: &[u8]) -> bool {
     let lines = text.rsplit(|byte| matches!(byte, b'\n' | b'\r'));
     let lines = lines.filter(|line| {
         line.iter()
-            .any(|byte| !byte.is_ascii_whitespace() && *byte != layout.dialect.marks.delimiter)
+            .any(|byte| !byte.is_ascii_whitespace() && *byte != layout.dialect.chars.delimiter)
     });
     let mut last_lines = lines.take(LAST_ROWS).map(|line| Records::read(line, &layout.dialect));
     last_lines.any(|line| line.len() > 0 && label_field(&line, 0).is_some())
 }
 
-/// Where the rows start that must wait for more input, because the last of `text` may be totals.
+/// Returns the start of the rows that must wait for more input, because `text` may end in totals.
 pub(crate) fn possible_totals_start(layout: &CsvLayout, text: &[u8]) -> Option<usize> {
     let records = ends_with_label(layout, text).then(|| Records::read(text, &layout.dialect))?;
     (records.len() > 0).then(|| records.span(records.len().saturating_sub(LAST_ROWS)).start)
 }
 
-/// The faults of those of the last rows of an input, which `text` ends, that may be totals.
-/// `before` has the records that came just before `text`.
-pub(crate) fn totals_rows(layout: &CsvLayout, before: &[u8], text: &[u8]) -> Vec<Fault> {
+/// Returns a fault for each of the input's last rows that may be totals. `text` is the end of the
+/// input, and `before` has the records just before `text`.
+pub(crate) fn find_totals_rows(layout: &CsvLayout, before: &[u8], text: &[u8]) -> Vec<Fault> {
     if !ends_with_label(layout, text) {
         return Vec::new();
     }
@@ -93,12 +93,14 @@ pub(crate) fn totals_rows(layout: &CsvLayout, before: &[u8], text: &[u8]) -> Vec
     (records.len().saturating_sub(LAST_ROWS)..records.len()).filter_map(fault).collect()
 }
 
-/// Whether a number after the `label` of `row` could sum those above it.
+/// Whether a number after the `label` of `row` could be the sum of the numbers above it.
 ///
 /// A label that is on other rows too is data, as in a breakdown by group. A last row that starts
-/// with a plain label needs only the largest number, as it may also hold averages or rounded sums.
-/// That holds only if the input `has_header`, since otherwise no flag can say that the row is data.
-/// `is_partial` says that the input may have rows before `records`, which add to a sum.
+/// with a plain label only needs to have the largest number, because it may hold averages or
+/// rounded sums. That looser test applies only if the input `has_header`, since otherwise no
+/// setting can declare the row to be data.
+///
+/// `is_partial` means that the input may have rows before `records`, which add to a sum.
 fn may_be_totals(
     records: &Records<'_>,
     row: usize,
@@ -118,11 +120,11 @@ fn may_be_totals(
         let number = |row: usize| {
             let raw = str::from_utf8(records.cell(row, field).ok()?.raw(records.text)).ok()?;
             let digits = raw.trim_matches(|c: char| !c.is_ascii_digit() && c != '-');
-            parse_double(&plain_number(digits.as_bytes(), separator)?)
+            parse_double(&normalize_number(digits.as_bytes(), separator)?)
         };
         let terms = Vec::from_iter(alike().take_while(|other| *other < row).filter_map(number));
-        let (sum, nonzero) =
-            (terms.iter().sum::<f64>(), terms.iter().filter(|term| **term > 0.0).count());
+        let sum = terms.iter().sum::<f64>();
+        let nonzero = terms.iter().filter(|term| **term > 0.0).count();
         number(row).is_some_and(|total| match is_plain {
             true => {
                 !terms.is_empty()

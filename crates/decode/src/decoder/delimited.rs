@@ -2,15 +2,15 @@
 
 use calve_core::{Error, Result, Setting, message};
 
-use super::{Decoder, Read, column};
+use super::{Decoder, ParsedRecords, convert_column};
 use crate::Chunk;
 use crate::cell::Cell;
 use crate::convert::Rules;
 use crate::csv::{CsvLayout, Records, column_name};
-use crate::fault::{Fault, all_or_first, excerpt};
+use crate::fault::{Fault, collect_or_first_fault, excerpt};
 
 impl Decoder {
-    /// The table's column for each field of a CSV record.
+    /// Returns the position of the table's column for each field of a CSV record.
     pub(super) fn bind(&self, names: Option<&[String]>) -> Result<Vec<Option<usize>>> {
         let Some(names) = names else { return Ok(self.input_columns().map(Some).collect()) };
         let has_current_name =
@@ -19,7 +19,9 @@ impl Decoder {
         let rules = Rules { is_inferred: false, ..self.rules.clone() };
         let targets = (0..)
             .zip(names)
-            .map(|(at, name)| self.columns.target(&column_name(name, at), has_current_name, &rules))
+            .map(|(at, name)| {
+                self.columns.resolve(&column_name(name, at), has_current_name, &rules)
+            })
             .collect::<Result<Vec<_>>>()?;
         let mut is_taken = vec![false; self.constants.len()];
         for (name, target) in names.iter().zip(&targets) {
@@ -48,13 +50,13 @@ impl Decoder {
                     ]));
                 }
                 None if name.is_empty() || rules.options.ignore_unknown => {}
-                None => return Err(self.columns.unknown("", name, &rules)),
+                None => return Err(self.columns.unknown_field_error("", name, &rules)),
             }
         }
         Ok(targets)
     }
 
-    /// The columns of the records in `text`, which is all of `chunk` or the start of it.
+    /// Decodes the records in `text`, which is all of `chunk` or a prefix of it.
     pub(super) fn read_csv(
         &self,
         chunk: &Chunk,
@@ -62,38 +64,41 @@ impl Decoder {
         layout: &CsvLayout,
         targets: &[Option<usize>],
         rules: &Rules,
-    ) -> Result<Read, Fault> {
-        let rows = layout.rows(text, Some(targets.len()), &chunk.suspects);
+    ) -> Result<ParsedRecords, Fault> {
+        let rows = layout.rows(text, Some(targets.len()), &chunk.splitter_faults);
         let records = &rows.records;
-        let (mut given, mut cells) = (vec![None; self.constants.len()], Vec::new());
+        let (mut columns, mut cells) = (vec![None; self.constants.len()], Vec::new());
         let read = |(field, target): (usize, &Option<usize>)| {
             let name = column_name(layout.names.as_ref().map_or("", |names| &names[field]), field);
             match target {
                 Some(at) => {
                     let node = &self.columns.nodes[*at];
                     records
-                        .column(field, &mut cells)
+                        .read_column(field, &mut cells)
                         .map_err(|fault| fault.in_column(&node.path))?;
-                    column(node, &name, text, &mut cells, records.syntax(), rules)
-                        .map(|array| given[*at] = Some(array))
+                    convert_column(node, &name, text, &mut cells, records.syntax(), rules)
+                        .map(|array| columns[*at] = Some(array))
                 }
                 None if rules.options.ignore_unknown => records.check_ignored(field),
                 None => self.check_empty(records, field, &name, &mut cells),
             }
         };
-        all_or_first(targets.iter().enumerate().map(read).chain(rows.fault.clone().map(Err)))?;
+        collect_or_first_fault(
+            targets.iter().enumerate().map(read).chain(rows.fault.clone().map(Err)),
+        )?;
         if let Some(offset) = rows.first_merged {
             rules.notes.add("merged rows", || {
-                let (input, line) = (&chunk.source, chunk.position_of(offset));
+                let input = &chunk.source;
+                let line = chunk.position_of(offset);
                 message![format!("{input} line {line}: a quoted value spans lines that each look like a row; pass "), Setting::Quote.to("none"), " if they are rows"]
             });
         }
         let starts = (0..records.len()).map(|row| records.span(row).start as u32).collect();
-        Ok((given, starts, records.blank_rows(targets.len())))
+        Ok(ParsedRecords { columns, starts, blank_rows: records.blank_rows(targets.len()) })
     }
 
-    /// A field with no column may be the work of a trailing delimiter, or a new column that has no
-    /// value yet. It must stay empty.
+    /// Fails if a field that maps to no column has a value. Such a field may come from a trailing
+    /// delimiter, or be a new column that has no value yet.
     fn check_empty(
         &self,
         records: &Records<'_>,
@@ -101,13 +106,14 @@ impl Decoder {
         name: &str,
         cells: &mut Vec<Cell>,
     ) -> Result<(), Fault> {
-        records.column(field, cells)?;
+        records.read_column(field, cells)?;
         let filled = cells.iter().find(|cell| !cell.raw(records.text).trim_ascii().is_empty());
         let Some(cell) = filled else { return Ok(()) };
         if self.rules.options.evolve {
-            return Err(self.columns.unknown_at(cell.start(), "", name, &self.rules));
+            return Err(self.columns.unknown_field_fault(cell.start(), "", name, &self.rules));
         }
-        let (value, number) = (excerpt(cell.raw(records.text)), field + 1);
+        let value = excerpt(cell.raw(records.text));
+        let number = field + 1;
         Err(Fault::new(cell.start(), format!("{value} is in field {number}, which has no name"))
             .with_advice(message![
                 "Name it in the header, or pass ",

@@ -1,4 +1,4 @@
-//! Fits the batches of a typed input, such as Parquet, to the decoder's schema.
+//! Conforms the batches of a typed input, such as Parquet, to the decoder's schema.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::convert::Rules;
 use crate::plan::{Kind, Members, Node};
 
 impl Decoder {
-    /// The rows of `batch`, from an input that is not text, in the decoder's schema.
+    /// Converts `batch`, which comes from an input that is not text, to the decoder's schema.
     pub fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let batch = &self.with_current_names(batch)?;
         let names = || batch.schema_ref().fields().iter().map(|field| field.name());
@@ -28,25 +28,25 @@ impl Decoder {
         if let Some(name) = names().find(|name| self.columns.find(name, true).is_none())
             && !ignores_unknown
         {
-            return Err(self.columns.unknown("", name, &self.rules));
+            return Err(self.columns.unknown_field_error("", name, &self.rules));
         }
-        let own =
+        let input_schema =
             self.schema.project(&Vec::from_iter(self.input_columns())).map_err(Error::internal)?;
         let batch = conform_input(
             batch,
-            &own.into(),
+            &input_schema.into(),
             if self.rules.options.ignore_unknown { Matching::KnownName } else { Matching::Name },
             &self.table,
             self.rules.options.truncate_times,
         )?;
-        let mut given = vec![None; self.constants.len()];
+        let mut columns = vec![None; self.constants.len()];
         self.input_columns()
             .zip(batch.columns())
-            .for_each(|(at, column)| given[at] = Some(column.clone()));
-        self.assemble(given, batch.num_rows())
+            .for_each(|(at, column)| columns[at] = Some(column.clone()));
+        self.assemble(columns, batch.num_rows())
     }
 
-    /// `batch` with each former name, at any depth, replaced by the current one.
+    /// Returns `batch` with each former field name, at any depth, replaced by the current name.
     fn with_current_names(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         if !self.rules.options.column_names.has_former() {
             return Ok(batch.clone());
@@ -61,22 +61,23 @@ fn rename_members(array: &StructArray, members: &Members, rules: &Rules) -> Resu
     let has_current_name =
         |at| names.iter().any(|name| members.find_current(name, true) == Some(at));
     let targets = names.iter().map(|name| {
-        Ok(members.target(name, has_current_name, rules)?.map(|at| &members.nodes[at]))
+        Ok(members.resolve(name, has_current_name, rules)?.map(|at| &members.nodes[at]))
     });
     rename_columns(array, targets.collect::<Result<_>>()?, rules)
 }
 
-/// `array` with the name of its target on each column that has one.
+/// Returns `array` with each column that has a target renamed to that target.
 fn rename_columns(
     array: &StructArray,
     targets: Vec<Option<&Node>>,
     rules: &Rules,
 ) -> Result<ArrayRef> {
-    let (mut fields, mut columns) = (array.fields().to_vec(), array.columns().to_vec());
+    let mut fields = array.fields().to_vec();
+    let mut columns = array.columns().to_vec();
     for ((field, column), target) in fields.iter_mut().zip(&mut columns).zip(targets) {
         let Some(node) = target else { continue };
         *column = rename_inside(column, node, rules)?;
-        *field = Arc::new(typed_as(field, column).with_name(node.field.name()));
+        *field = Arc::new(with_type_of(field, column).with_name(node.field.name()));
     }
     let nulls = array.nulls().cloned();
     let renamed = StructArray::try_new_with_length(fields.into(), columns, nulls, array.len());
@@ -103,12 +104,12 @@ fn rename_inside(array: &ArrayRef, node: &Node, rules: &Rules) -> Result<ArrayRe
     if let T::List(field) | T::LargeList(field) | T::FixedSizeList(field, _) | T::Map(field, _) =
         &mut ty
     {
-        *field = Arc::new(typed_as(field, &inner));
+        *field = Arc::new(with_type_of(field, &inner));
     }
     let renamed = data.into_builder().data_type(ty).child_data(vec![inner.to_data()]).build();
     renamed.map(make_array).map_err(Error::internal)
 }
 
-fn typed_as(field: &Field, array: &ArrayRef) -> Field {
+fn with_type_of(field: &Field, array: &ArrayRef) -> Field {
     field.clone().with_data_type(array.data_type().clone())
 }

@@ -2,28 +2,28 @@
 //!
 //! Inferences of separate chunks merge, so a whole input can be read on all cores.
 
-mod grow;
+mod evolve;
 mod shape;
 mod values;
 
 use calve_core::iceberg::spec::{NestedFieldRef, Schema};
 use calve_core::schema::{MAX_COLUMNS, find_field, new_schema};
 use calve_core::{Error, Message, Result, Setting, message};
-pub(crate) use grow::is_hollow;
-use shape::{Choices, Fields};
+pub(crate) use evolve::has_only_nulls;
+use shape::{Fields, TypeChoices};
 use values::Values;
 
 use crate::cell::{Cell, Form, Syntax};
-use crate::changes::rows_without_schema;
+use crate::changes::for_each_schemaless_row;
 use crate::chunk::{Chunk, Layout};
 use crate::convert::{Evidence, Rules};
 use crate::csv::CsvLayout;
-use crate::decoder::{TEXT_COLUMN, set_twice};
+use crate::decoder::{TEXT_COLUMN, constant_conflict};
 use crate::fault::{Fault, count_lines};
 use crate::json::Lexer;
 use crate::{Options, csv};
 
-/// What some records have shown of their columns.
+/// The columns and the possible types that have been observed in some records.
 #[derive(Clone, Debug, Default)]
 pub struct Inference {
     columns: Fields,
@@ -37,7 +37,7 @@ pub struct Inference {
 pub struct Inferred {
     schema: Schema,
     notes: Vec<Message>,
-    /// The fields that are strings only because they had no value.
+    /// The paths of the fields that are strings only because they had no value.
     pub(crate) unseen: Vec<String>,
 }
 
@@ -47,19 +47,21 @@ impl Inferred {
         &self.schema
     }
 
-    /// What the user may want to know of the choices made.
+    /// The notes for the user about the chosen types.
     pub fn notes(&self) -> &[Message] {
         &self.notes
     }
 
-    /// Settles on strings for the columns that had no value. Until then, a decoder refuses a value
-    /// in one, so that the caller can look at more of the input and infer again.
+    /// Accepts `string` as the type of the columns that had no value. Until this is called, a
+    /// decoder rejects a value in such a column, so that the caller can read more input and infer
+    /// again.
     #[must_use]
     pub fn settled(self) -> Self {
         Self { unseen: Vec::new(), ..self }
     }
 
-    /// The same choices for `schema`, which is the inferred one with some columns made required.
+    /// Replaces the schema by `schema`, which is the inferred schema with some columns made
+    /// required.
     #[must_use]
     pub fn with_schema(self, schema: Schema) -> Self {
         Self { schema, ..self }
@@ -67,25 +69,26 @@ impl Inferred {
 }
 
 impl Inference {
-    /// What the records of `chunk` show.
+    /// Infers from the records of `chunk`.
     pub fn of(chunk: &Chunk, options: &Options) -> Result<Self> {
         Ok(Self::observe(chunk, &Rules::new(options))?)
     }
 
     fn observe(chunk: &Chunk, rules: &Rules) -> Result<Self, crate::BadRecord> {
         if chunk.has_plain_tombstones() {
-            return chunk.without_tombstones(|live| Self::observe(live, rules)).map(|(all, _)| all);
+            let observed = chunk.without_tombstones(|live| Self::observe(live, rules));
+            return observed.map(|(inference, _)| inference);
         }
-        // Inference judges each value by itself, so it asks no survey.
-        let rules = &Rules { survey: None, ..rules.for_chunk(chunk) };
+        // Inference classifies each value by itself, so it needs no lookahead.
+        let rules = &Rules { lookahead: None, ..rules.for_chunk(chunk) };
         let mut columns = chunk.read(|text| {
             let mut columns = Fields::default();
             match &*chunk.layout {
                 Layout::Csv(layout) => {
-                    observe_csv(&mut columns, text, layout, &chunk.suspects, rules)?
+                    observe_csv(&mut columns, text, layout, &chunk.splitter_faults, rules)?
                 }
                 Layout::Json => observe_json(&mut columns, text, rules)?,
-                Layout::Debezium => rows_without_schema(chunk, text, |lexer| {
+                Layout::Debezium => for_each_schemaless_row(chunk, text, |lexer| {
                     columns.observe_object(lexer, 0, rules, &mut 0)
                 })?,
                 Layout::Text => columns.entry(TEXT_COLUMN).values = Values::text(),
@@ -103,7 +106,7 @@ impl Inference {
         })
     }
 
-    /// Takes in what later records show.
+    /// Merges in the inference from later records.
     pub fn merge(&mut self, later: Self) -> Result<()> {
         self.has_records |= later.has_records;
         self.columns.merge(later.columns, later.has_header);
@@ -118,18 +121,18 @@ impl Inference {
         self.columns.evidence_by_field()
     }
 
-    /// The schema, with a column at the end for each constant.
+    /// Returns the inferred schema, with a column at the end for each constant.
     pub fn finish(&self, options: &Options) -> Result<Inferred> {
-        let mut choices = Choices::new(self.evidence().day_order(), options);
+        let mut choices = TypeChoices::new(self.evidence().day_order(), options);
         let fields = self.columns.fields("", &mut choices);
-        let Choices { unseen, notes, undecided, .. } = choices;
+        let TypeChoices { unseen, notes, first_ambiguity, .. } = choices;
         let notes = notes.into_iter().map(|(_, note)| note).collect();
         if fields.is_empty() || !self.has_records {
             return Err(Error::bad_input("the input has no rows to infer a schema from")
                 .with_advice(message!["Pass ", Setting::Schema, " to create an empty table."]));
         }
         let schema = with_constants(fields, options)?;
-        match undecided {
+        match first_ambiguity {
             Some(error) => {
                 let as_text = Setting::Schema.to(calve_core::syntax::format_schema(&schema));
                 Err(error.with_advice(message!["To keep it as text, pass ", as_text, "."]))
@@ -139,12 +142,14 @@ impl Inference {
     }
 }
 
-/// A schema of `fields`, and then of the constants, whose types are inferred from their values.
+/// Returns a schema of `fields` followed by the constants, whose types are inferred from their
+/// values.
 pub fn with_constants(mut fields: Vec<NestedFieldRef>, options: &Options) -> Result<Schema> {
-    let (mut constants, rules) = (Fields::default(), Rules::new(options));
+    let mut constants = Fields::default();
+    let rules = Rules::new(options);
     for (name, value) in &options.constants {
         if find_field(fields.iter().map(|field| field.name.as_str()), name).is_some() {
-            return Err(set_twice(name));
+            return Err(constant_conflict(name));
         }
         constants.entry(name).values.observe(
             Cell::new(0, value.len(), Form::Quoted),
@@ -153,7 +158,7 @@ pub fn with_constants(mut fields: Vec<NestedFieldRef>, options: &Options) -> Res
             &rules,
         );
     }
-    fields.extend(constants.fields("", &mut Choices::new(None, options)));
+    fields.extend(constants.fields("", &mut TypeChoices::new(None, options)));
     new_schema(&fields).map_err(Error::bad_input)
 }
 
@@ -171,23 +176,24 @@ fn observe_csv(
     columns: &mut Fields,
     text: &[u8],
     layout: &CsvLayout,
-    suspects: &[Fault],
+    splitter_faults: &[Fault],
     rules: &Rules,
 ) -> Result<(), Fault> {
     let names = layout.names.as_deref();
-    let rows = layout.rows(text, names.map(<[String]>::len), suspects);
-    let (records, mut cells) = (rows.fault.map_or(Ok(rows.records), Err)?, Vec::new());
+    let rows = layout.rows(text, names.map(<[String]>::len), splitter_faults);
+    let records = rows.fault.map_or(Ok(rows.records), Err)?;
+    let mut cells = Vec::new();
     let first_width = if records.len() > 0 { records.width(0) } else { 0 };
     for field in 0..names.map_or(first_width, <[String]>::len) {
-        let given = names.map_or("", |names| &names[field]);
-        let name = csv::column_name(given, field);
-        records.column(field, &mut cells).map_err(|fault| fault.in_column(&name))?;
+        let header = names.map_or("", |names| &names[field]);
+        let name = csv::column_name(header, field);
+        records.read_column(field, &mut cells).map_err(|fault| fault.in_column(&name))?;
         let mut values = Values::default();
         cells
             .iter()
             .for_each(|cell| values.observe(*cell, cell.raw(text), records.syntax(), rules));
-        // A header's trailing delimiter makes no column.
-        if names.is_none() || !given.is_empty() || values.is_seen() {
+        // A trailing delimiter in the header does not add a column.
+        if names.is_none() || !header.is_empty() || values.is_seen() {
             columns.entry(&name).values = values;
         }
     }
@@ -195,7 +201,8 @@ fn observe_csv(
 }
 
 fn observe_json(columns: &mut Fields, text: &[u8], rules: &Rules) -> Result<(), Fault> {
-    let (mut lexer, mut new_columns) = (Lexer { text, at: 0 }, 0);
+    let mut lexer = Lexer { text, at: 0 };
+    let mut new_columns = 0;
     while !lexer.is_done() {
         lexer.expect_record()?;
         columns.observe_object(&mut lexer, 0, rules, &mut new_columns)?;

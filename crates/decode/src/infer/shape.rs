@@ -1,4 +1,4 @@
-//! What has been seen of each field, at every depth.
+//! The values that inference has observed in each field, at every depth.
 
 use calve_core::iceberg::spec::{
     ListType, NestedField, NestedFieldRef, PrimitiveType, StructType, Type,
@@ -30,20 +30,20 @@ pub(super) struct Fields {
     positions: HashMap<String, usize>,
 }
 
-/// What is settled, and what is left over, in turning shapes into types.
-pub(super) struct Choices<'a> {
+/// The inputs and the side results of choosing a type for each shape.
+pub(super) struct TypeChoices<'a> {
     pub day_order: Option<DayOrder>,
     pub options: &'a Options,
     pub unseen: Vec<String>,
-    /// Each note, after the path of its field.
+    /// Each note, paired with the path of its field.
     pub notes: Vec<(String, Message)>,
-    /// The first column with two readings. It is given as a string.
-    pub undecided: Option<Error>,
+    /// The error for the first ambiguous column, which is typed as a string.
+    pub first_ambiguity: Option<Error>,
 }
 
-impl<'a> Choices<'a> {
+impl<'a> TypeChoices<'a> {
     pub fn new(day_order: Option<DayOrder>, options: &'a Options) -> Self {
-        Self { day_order, options, unseen: Vec::new(), notes: Vec::new(), undecided: None }
+        Self { day_order, options, unseen: Vec::new(), notes: Vec::new(), first_ambiguity: None }
     }
 }
 
@@ -69,7 +69,7 @@ impl Shape {
             }
             _ => {
                 let cell = lexer.value(depth)?;
-                if cell.form() != Form::Null && !self.values.is_plainly_text() {
+                if cell.form() != Form::Null && !self.values.is_certainly_text() {
                     self.values.observe(
                         cell,
                         &cell.text(lexer.text, Syntax::Json)?,
@@ -109,20 +109,24 @@ impl Shape {
         members.chain(items).fold(self.values.evidence(), Evidence::or)
     }
 
-    /// Objects, arrays and other values in one field make it a string, which holds their JSON.
-    fn ty(&self, path: &str, choices: &mut Choices<'_>) -> Type {
+    /// Chooses the field's type. A field that mixes objects, arrays and scalars is a string, which
+    /// holds their JSON.
+    fn choose_type(&self, path: &str, choices: &mut TypeChoices<'_>) -> Type {
         let members = self.members.as_ref();
         match (self.values.is_seen(), members, &self.items) {
             (false, Some(members), None) if members.count() > 0 => {
                 return Type::Struct(StructType::new(members.fields(path, choices)));
             }
             (false, None, Some(items)) => {
-                let element =
-                    NestedField::list_element(0, items.ty(&join(path, "element"), choices), false);
+                let element = NestedField::list_element(
+                    0,
+                    items.choose_type(&join(path, "element"), choices),
+                    false,
+                );
                 return Type::List(ListType::new(element.into()));
             }
             (false, _, None) => choices.unseen.push(path.to_owned()),
-            (true, None, None) => return Type::Primitive(self.values.ty(path, choices)),
+            (true, None, None) => return Type::Primitive(self.values.choose_type(path, choices)),
             _ => {}
         }
         Type::Primitive(PrimitiveType::String)
@@ -143,7 +147,7 @@ impl Fields {
         &mut self.shapes[at].1
     }
 
-    /// The lexer is at the object's opening brace.
+    /// Observes one object. The lexer is at the object's opening brace.
     pub fn observe_object(
         &mut self,
         lexer: &mut Lexer<'_>,
@@ -152,7 +156,8 @@ impl Fields {
         new_columns: &mut usize,
     ) -> Result<(), Fault> {
         lexer.items(b'}', |lexer| {
-            let (key, known) = (lexer.key()?, self.shapes.len());
+            let key = lexer.key()?;
+            let known = self.shapes.len();
             if key.len() == 0 {
                 return Err(Fault::new(key.start(), "a key is empty, and a column needs a name")
                     .with_advice(message![
@@ -187,7 +192,7 @@ impl Fields {
         }
     }
 
-    /// Gives each value that a message may show its place, from its offset in the chunk.
+    /// Resolves the chunk offset of each example value to a line, for use in messages.
     pub fn locate(&mut self, line_of: &LineOf<'_>) {
         self.shapes.iter_mut().for_each(|(_, shape)| shape.locate(line_of));
     }
@@ -196,18 +201,20 @@ impl Fields {
         self.shapes.iter().map(|(_, shape)| shape.count()).sum()
     }
 
-    /// What the values of all fields show together.
+    /// Returns the combined evidence of all fields.
     pub fn evidence(&self) -> Evidence {
-        self.evidence_by_field().map(|(_, own)| own).fold(Evidence::default(), Evidence::or)
+        self.evidence_by_field()
+            .map(|(_, evidence)| evidence)
+            .fold(Evidence::default(), Evidence::or)
     }
 
     pub fn evidence_by_field(&self) -> impl Iterator<Item = (&str, Evidence)> {
         self.shapes.iter().map(|(name, shape)| (name.as_str(), shape.evidence()))
     }
 
-    pub fn fields(&self, parent: &str, choices: &mut Choices<'_>) -> Vec<NestedFieldRef> {
+    pub fn fields(&self, parent: &str, choices: &mut TypeChoices<'_>) -> Vec<NestedFieldRef> {
         let field = |(name, shape): &(String, Shape)| {
-            NestedField::optional(0, name, shape.ty(&join(parent, name), choices)).into()
+            NestedField::optional(0, name, shape.choose_type(&join(parent, name), choices)).into()
         };
         self.shapes.iter().map(field).collect()
     }

@@ -13,70 +13,76 @@ use calve_core::text::same_bytes;
 use super::Lexer;
 use crate::cell::{Cell, Form, Syntax};
 use crate::convert::{self, Rules};
-use crate::decoder::{no_known_key, set_twice};
-use crate::fault::{Fault, all_or_first, excerpt};
-use crate::infer::is_hollow;
+use crate::decoder::{ParsedRecords, constant_conflict, no_known_key_fault};
+use crate::fault::{Fault, collect_or_first_fault, excerpt};
+use crate::infer::has_only_nulls;
 use crate::plan::{Kind, Members, Node};
 
-/// The values of one field so far. A struct, a list or a map has a cell too, which says only
-/// where it starts and whether it is null.
+/// The values of one field so far. A struct, a list or a map has a cell too, which records only
+/// where the value starts and whether it is null.
 struct Builder<'p> {
     node: &'p Node,
     cells: Vec<Cell>,
     children: Vec<Builder<'p>>,
-    /// For a list or a map, where each one's items end.
+    /// For a list or a map, the index after the last item of each value.
     ends: Vec<i32>,
-    /// For a struct's field, the one that followed it last time, which is likely to again.
+    /// For a struct's field, the field that followed it in the last object, and so is likely to
+    /// follow it again.
     next: usize,
     /// For a field with a default, the rows whose objects lack its key.
     absent: Vec<usize>,
 }
 
-fn builders<'p>(nodes: &'p [Node], capacity: usize) -> Vec<Builder<'p>> {
+fn new_builders<'p>(nodes: &'p [Node], capacity: usize) -> Vec<Builder<'p>> {
     let builder =
         |(at, node): (usize, &'p Node)| Builder { next: at + 1, ..Builder::new(node, capacity) };
     nodes.iter().enumerate().map(builder).collect()
 }
 
-/// The columns of the records in `text`, and where each record starts.
+/// Decodes the JSON records in `text`.
 pub(crate) fn read_records(
     text: &[u8],
     columns: &Members,
     is_constant: &dyn Fn(usize) -> bool,
     rules: &Rules,
-) -> Result<(Vec<Option<ArrayRef>>, Vec<u32>), Fault> {
+) -> Result<ParsedRecords, Fault> {
     let likely_rows = text.len() / (12 * columns.nodes.len() + 16);
-    let (mut lexer, mut fields) = (Lexer { text, at: 0 }, builders(&columns.nodes, likely_rows));
-    let (mut starts, mut broken) = (Vec::with_capacity(likely_rows), None);
+    let mut lexer = Lexer { text, at: 0 };
+    let mut fields = new_builders(&columns.nodes, likely_rows);
+    let mut starts = Vec::with_capacity(likely_rows);
+    let mut parse_fault = None;
     let needs_known_key = rules.options.ignore_unknown
         && !rules.options.allows_null_rows
         && !(0..columns.nodes.len()).all(is_constant);
-    while broken.is_none() && !lexer.is_done() {
+    while parse_fault.is_none() && !lexer.is_done() {
         let start = lexer.at as u32;
-        match lexer
-            .expect_record()
-            .and_then(|()| object(&mut lexer, columns, &mut fields, "", starts.len(), 0, rules))
-        {
-            Ok(Keys::OnlyUnknown) if needs_known_key => broken = Some(no_known_key(start as usize)),
+        match lexer.expect_record().and_then(|()| {
+            read_object(&mut lexer, columns, &mut fields, "", starts.len(), 0, rules)
+        }) {
+            Ok(Keys::OnlyUnknown) if needs_known_key => {
+                parse_fault = Some(no_known_key_fault(start as usize))
+            }
             Ok(_) => starts.push(start),
-            Err(fault) => broken = Some(fault),
+            Err(fault) => parse_fault = Some(fault),
         }
     }
-    // A bad value in an earlier record comes first, so the whole records are converted anyway.
+    // A bad value in an earlier record must be reported before `parse_fault`, so the complete
+    // records are converted anyway.
     let finish = |(at, mut field): (usize, Builder<'_>)| {
         field.truncate(starts.len());
         if !is_constant(at) {
             return field.finish(text, None, rules).map(Some);
         }
-        let given = field.cells.iter().find(|cell| cell.form() != Form::Null);
-        given.map_or(Ok(None), |cell| {
-            Err(Fault::from_error(cell.start(), set_twice(&field.node.path)))
+        let value = field.cells.iter().find(|cell| cell.form() != Form::Null);
+        value.map_or(Ok(None), |cell| {
+            Err(Fault::from_error(cell.start(), constant_conflict(&field.node.path)))
         })
     };
-    Ok((all_or_first(fields.into_iter().enumerate().map(finish).chain(broken.map(Err)))?, starts))
+    let arrays = fields.into_iter().enumerate().map(finish).chain(parse_fault.map(Err));
+    Ok(ParsedRecords { columns: collect_or_first_fault(arrays)?, starts, blank_rows: 0 })
 }
 
-/// A nested column whose values are JSON inside the CSV `cells` of `text`.
+/// Decodes a nested column whose values are JSON inside the CSV `cells` of `text`.
 pub(crate) fn read_embedded(
     node: &Node,
     text: &[u8],
@@ -84,7 +90,8 @@ pub(crate) fn read_embedded(
     syntax: Syntax,
     rules: &Rules,
 ) -> Result<ArrayRef, Fault> {
-    let (mut json, mut starts) = (Vec::new(), Vec::with_capacity(cells.len() + 1));
+    let mut json = Vec::new();
+    let mut starts = Vec::with_capacity(cells.len() + 1);
     for cell in cells {
         starts.push(json.len());
         json.extend_from_slice(cell.text(text, syntax)?.trim_ascii());
@@ -98,7 +105,7 @@ pub(crate) fn read_embedded(
             if lexer.is_done() {
                 builder.push_null(span[0]);
             } else if builder
-                .value(&mut lexer, 1, rules)
+                .read_value(&mut lexer, 1, rules)
                 .map_err(|f| f.moved_to(span[0]))
                 .map(|()| !lexer.is_done())?
             {
@@ -114,17 +121,17 @@ pub(crate) fn read_embedded(
     })
 }
 
-/// What the keys of an object were.
+/// How the keys of an object matched the schema.
 enum Keys {
-    /// There were some, and the schema has none of them.
+    /// The object has keys, and the schema has none of them.
     OnlyUnknown,
-    /// There were none, or the schema has at least one.
+    /// The object is empty, or the schema has at least one of its keys.
     KnownOrNone,
 }
 
 /// Reads one object into `fields`, each of which holds `row` values so far.
 #[inline]
-fn object(
+fn read_object(
     lexer: &mut Lexer<'_>,
     members: &Members,
     fields: &mut [Builder<'_>],
@@ -133,8 +140,11 @@ fn object(
     depth: usize,
     rules: &Rules,
 ) -> Result<Keys, Fault> {
-    let (start, mut given, mut has_unknown) = (lexer.at, 0, false);
-    let (mut last, mut likely) = (usize::MAX, 0);
+    let start = lexer.at;
+    let mut known_keys = 0;
+    let mut has_unknown = false;
+    let mut last = usize::MAX;
+    let mut likely = 0;
     lexer.items(b'}', |lexer| {
         lexer.peek();
         let key_start = lexer.at;
@@ -164,20 +174,20 @@ fn object(
                 Fault::new(key_start, "the record has this key twice").in_column(&field.node.path)
             );
         }
-        (last, likely, given) = (at, field.next, given + 1);
-        field.value(lexer, depth + 1, rules)
+        (last, likely, known_keys) = (at, field.next, known_keys + 1);
+        field.read_value(lexer, depth + 1, rules)
     })?;
-    if given < fields.len() {
+    if known_keys < fields.len() {
         fields
             .iter_mut()
             .filter(|field| field.cells.len() == row)
             .for_each(|field| field.push_absent(start));
     }
-    Ok(if given == 0 && has_unknown { Keys::OnlyUnknown } else { Keys::KnownOrNone })
+    Ok(if known_keys == 0 && has_unknown { Keys::OnlyUnknown } else { Keys::KnownOrNone })
 }
 
-/// Reads a key of the object at `object_start`, and gives its field, or `None` if it is unknown and
-/// may be left out.
+/// Reads a key of the object at `object_start`, and returns the position of its field. Returns
+/// `None` if the key is unknown and may be skipped.
 fn find_key(
     lexer: &mut Lexer<'_>,
     object_start: usize,
@@ -189,15 +199,15 @@ fn find_key(
     let name = key.text(lexer.text, Syntax::Json)?;
     let name = String::from_utf8_lossy(&name);
     let has_current_name = |at| has_key(Lexer { text: lexer.text, at: object_start }, members, at);
-    let target = members.target(&name, has_current_name, rules);
+    let target = members.resolve(&name, has_current_name, rules);
     match target.map_err(|error| Fault::from_error(key.start(), error))? {
         None if rules.options.evolve
-            && is_hollow(&mut Lexer { text: lexer.text, at: lexer.at }, 0)? =>
+            && has_only_nulls(&mut Lexer { text: lexer.text, at: lexer.at }, 0)? =>
         {
             Ok(None)
         }
         None if !rules.options.ignore_unknown => {
-            Err(members.unknown_at(key.start(), parent, &name, rules))
+            Err(members.unknown_field_fault(key.start(), parent, &name, rules))
         }
         found => Ok(found),
     }
@@ -205,7 +215,8 @@ fn find_key(
 
 /// Whether the object at `lexer` has a key that is the current name of the field `at`.
 fn has_key(mut lexer: Lexer<'_>, members: &Members, at: usize) -> bool {
-    let (wanted, mut is_found) = (members.nodes[at].field.name().as_bytes(), false);
+    let wanted = members.nodes[at].field.name().as_bytes();
+    let mut is_found = false;
     // Broken JSON is reported by the parser, which is reading the same object.
     let _ = lexer.items(b'}', |lexer| {
         is_found |= lexer.key()?.text(lexer.text, Syntax::Json)?.eq_ignore_ascii_case(wanted);
@@ -219,7 +230,7 @@ impl<'p> Builder<'p> {
         let children = match &node.kind {
             Kind::Leaf(_) => Vec::new(),
             Kind::Struct(Members { nodes, .. }) | Kind::List(nodes) | Kind::Map(nodes) => {
-                builders(nodes, capacity)
+                new_builders(nodes, capacity)
             }
         };
         let cells = Vec::with_capacity(capacity);
@@ -227,26 +238,37 @@ impl<'p> Builder<'p> {
     }
 
     #[inline]
-    fn value(&mut self, lexer: &mut Lexer<'_>, depth: usize, rules: &Rules) -> Result<(), Fault> {
+    fn read_value(
+        &mut self,
+        lexer: &mut Lexer<'_>,
+        depth: usize,
+        rules: &Rules,
+    ) -> Result<(), Fault> {
         match self.node.kind {
             Kind::Leaf(_) => lexer.value(depth).map(|cell| self.cells.push(cell)),
-            _ => self.nested(lexer, depth, rules),
+            _ => self.read_nested(lexer, depth, rules),
         }
     }
 
-    fn nested(&mut self, lexer: &mut Lexer<'_>, depth: usize, rules: &Rules) -> Result<(), Fault> {
-        let (first, start) = (lexer.peek(), lexer.at);
+    fn read_nested(
+        &mut self,
+        lexer: &mut Lexer<'_>,
+        depth: usize,
+        rules: &Rules,
+    ) -> Result<(), Fault> {
+        let first = lexer.peek();
+        let start = lexer.at;
         match (&self.node.kind, first, &mut self.children[..]) {
             (Kind::Struct(members), b'{', fields) => {
-                object(lexer, members, fields, &self.node.path, self.cells.len(), depth, rules)
+                read_object(lexer, members, fields, &self.node.path, self.cells.len(), depth, rules)
                     .map(drop)?
             }
             (Kind::List(_), b'[', [item]) => {
-                lexer.items(b']', |lexer| item.value(lexer, depth + 1, rules))?
+                lexer.items(b']', |lexer| item.read_value(lexer, depth + 1, rules))?
             }
             (Kind::Map(_), b'{', [key, value]) => lexer.items(b'}', |lexer| {
                 key.cells.push(lexer.key()?);
-                value.value(lexer, depth + 1, rules)
+                value.read_value(lexer, depth + 1, rules)
             })?,
             (kind, _, _) => {
                 let cell = lexer.value(depth)?;
@@ -287,7 +309,7 @@ impl<'p> Builder<'p> {
         self.push_null(at);
     }
 
-    /// Drops what a broken record left after the first `len` values.
+    /// Drops the values that a broken record left after the first `len`.
     fn truncate(&mut self, len: usize) {
         self.cells.truncate(len);
         self.ends.truncate(len);
@@ -297,7 +319,7 @@ impl<'p> Builder<'p> {
         self.children.iter_mut().for_each(|child| child.truncate(inner));
     }
 
-    /// `parent` says where the struct around this field is null.
+    /// Builds the field's array. `parent` has the nulls of the enclosing struct.
     fn finish(
         mut self,
         text: &[u8],
@@ -308,7 +330,15 @@ impl<'p> Builder<'p> {
         let array = match &node.kind {
             Kind::Leaf(ty) => {
                 convert::mark_nulls(text, &mut self.cells, Syntax::Json, &rules.options);
-                convert::leaf(node, ty, &node.path, text, &self.cells, Syntax::Json, rules)?
+                convert::convert_primitive(
+                    node,
+                    ty,
+                    &node.path,
+                    text,
+                    &self.cells,
+                    Syntax::Json,
+                    rules,
+                )?
             }
             kind => {
                 if let (Kind::Map(_), Some(keys)) = (kind, self.children.first()) {
@@ -318,7 +348,7 @@ impl<'p> Builder<'p> {
                     NullBuffer::from_iter(self.cells.iter().map(|cell| cell.form() != Form::Null));
                 let nulls = Some(nulls).filter(|nulls| nulls.null_count() > 0);
                 let around = nulls.as_ref().filter(|_| matches!(kind, Kind::Struct(_)));
-                let children = all_or_first(
+                let children = collect_or_first_fault(
                     self.children.into_iter().map(|child| child.finish(text, around, rules)),
                 )?;
                 let array =
@@ -343,10 +373,11 @@ fn with_default(array: &ArrayRef, default: &ArrayRef, absent: &[usize]) -> Resul
         .map_err(|error| Fault::from_error(0, Error::internal(error)))
 }
 
-/// Other engines refuse a map that has a key twice.
+/// Fails if a map has a key twice, because other engines reject such a map.
 fn check_keys(text: &[u8], keys: &Builder<'_>, ends: &[i32]) -> Result<(), Fault> {
     let is_text = matches!(keys.node.kind, Kind::Leaf(PrimitiveType::String));
-    let (mut seen, mut start) = (foldhash::HashSet::default(), 0);
+    let mut seen = foldhash::HashSet::default();
+    let mut start = 0;
     for end in ends.iter().map(|end| *end as usize) {
         seen.clear();
         for cell in &keys.cells[std::mem::replace(&mut start, end)..end] {

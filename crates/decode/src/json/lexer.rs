@@ -28,7 +28,8 @@ pub(super) fn unexpected(text: &[u8], at: usize, wanted: &str) -> Fault {
     }
 }
 
-/// The offset of the first quote, backslash or control character from `at` on, or the text's end.
+/// Returns the offset of the first quote, backslash or control character from `at` on, or the
+/// length of `text`.
 #[inline]
 pub(super) fn plain_run_end(text: &[u8], mut at: usize) -> usize {
     let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
@@ -51,7 +52,7 @@ impl Lexer<'_> {
         self.text.get(self.at).copied().unwrap_or(0)
     }
 
-    /// Moves past white space, and gives the next byte, or 0 at the end.
+    /// Skips white space and returns the next byte, or 0 at the end.
     #[inline]
     pub fn peek(&mut self) -> u8 {
         loop {
@@ -114,7 +115,7 @@ impl Lexer<'_> {
             if self.eat(close) {
                 return Ok(());
             }
-            // The fault is the bracket that is missing, which belongs after the last value.
+            // The fault is the missing bracket, which belongs after the last value.
             let after_value = self.text[..self.at].trim_ascii_end().len();
             return Err(self
                 .unexpected(if close == b'}' { "`,` or `}`" } else { "`,` or `]`" })
@@ -122,7 +123,7 @@ impl Lexer<'_> {
         }
     }
 
-    /// A key and its colon.
+    /// Reads a key and its colon.
     #[inline]
     pub fn key(&mut self) -> Result<Cell, Fault> {
         if self.peek() != b'"' {
@@ -132,7 +133,7 @@ impl Lexer<'_> {
         if self.eat(b':') { Ok(key) } else { Err(self.unexpected("`:`")) }
     }
 
-    /// Any value. An object or an array is checked, and given whole as a bare cell.
+    /// Reads any value. An object or an array is validated, and returned whole as a bare cell.
     #[inline]
     pub fn value(&mut self, depth: usize) -> Result<Cell, Fault> {
         let first = self.peek();
@@ -180,7 +181,8 @@ impl Lexer<'_> {
 
     #[inline]
     fn string(&mut self) -> Result<Cell, Fault> {
-        let (start, mut form) = (self.at + 1, Form::Quoted);
+        let start = self.at + 1;
+        let mut form = Form::Quoted;
         self.at = start;
         loop {
             self.at = plain_run_end(self.text, self.at);
@@ -240,7 +242,7 @@ impl Lexer<'_> {
     }
 }
 
-/// Appends the inside of a string with its escapes resolved.
+/// Appends the contents of a string to `out`, with its escapes resolved.
 pub(crate) fn unescape(raw: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
     let mut at = 0;
     loop {

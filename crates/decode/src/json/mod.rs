@@ -7,5 +7,5 @@ mod frame;
 mod lexer;
 
 pub(crate) use build::{read_embedded, read_records};
-pub(crate) use frame::{Framer, first_record, standalone_records};
+pub(crate) use frame::{Framer, first_record_len, standalone_records_len};
 pub(crate) use lexer::{Lexer, unescape};

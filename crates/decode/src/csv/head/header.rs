@@ -1,14 +1,14 @@
-//! Which of the first records of a CSV input is the header.
+//! Detects which of the first records of a CSV input is the header.
 
 use calve_core::schema::find_field;
 use calve_core::{Setting, message};
 
-use crate::convert::{Fits, Rules};
+use crate::convert::{Rules, TypeSet};
 use crate::csv::dialect::single_quote_advice;
 use crate::csv::sample::Sample;
 use crate::fault::{Fault, count_lines, excerpt};
 
-/// A sample of the start of an input, with the rows that stand above its table.
+/// The start of an input as one possible delimiter splits it, and the title rows above its header.
 pub(super) struct Candidate<'a> {
     pub sample: Sample<'a>,
     /// How many of the first rows look like a title.
@@ -34,10 +34,11 @@ impl<'a> Candidate<'a> {
         candidate
     }
 
-    /// Whether the last row that looks like a title differs from the rows below it only by
-    /// trailing delimiters, and they have no header of their own.
+    /// Whether the last row that looks like a title differs from the rows below it only by trailing
+    /// delimiters, and those rows have no header of their own.
     fn is_last_title_the_header(&self) -> bool {
-        let (sample, row) = (&self.sample, self.titles - 1);
+        let sample = &self.sample;
+        let row = self.titles - 1;
         let width = sample.records.width(row);
         let differs_at_the_end = sample.has_trailing_delimiters(row + 1, width)
             || (width > sample.width && sample.records.is_empty_from(row, sample.width));
@@ -49,7 +50,7 @@ impl<'a> Candidate<'a> {
             && (self.names_columns(row) || !(self.has_title_apart() || is_next_a_header()))
     }
 
-    /// Whether all rows below any title have the same several fields.
+    /// Whether all rows below any title have the same number of fields, and more than one.
     pub fn is_even(&self) -> bool {
         let Sample { records, rows, width, .. } = &self.sample;
         let first = self.titles + usize::from(self.has_uneven_header);
@@ -63,14 +64,15 @@ impl<'a> Candidate<'a> {
     /// Whether the title ends in a single cell, or a blank line follows it.
     fn has_title_apart(&self) -> bool {
         let records = &self.sample.records;
-        let (last, next) = (records.span(self.titles - 1), records.span(self.titles));
+        let last = records.span(self.titles - 1);
+        let next = records.span(self.titles);
         self.sample.is_one_cell(self.titles - 1)
             || count_lines(&records.text[last.end..next.start]) > 1
     }
 
-    /// Whether several fields of `row` hold a word for a missing value.
-    fn has_missing(&self, row: usize) -> bool {
-        let is_missing = |text: &&String| Fits::like_null(text.as_bytes()).is_some();
+    /// Whether several fields of `row` hold a null marker, such as `NA`.
+    fn has_null_markers(&self, row: usize) -> bool {
+        let is_missing = |text: &&String| TypeSet::as_null_marker(text.as_bytes()).is_some();
         self.sample.texts(row).iter().filter(is_missing).count() > 1
     }
 
@@ -80,9 +82,11 @@ impl<'a> Candidate<'a> {
         !like_data.is_empty() && !self.sample.has_typed_value(row, self.rules)
     }
 
-    /// The row of the header. `lines_before` counts the lines of the input before the sample.
+    /// Returns the index of the header's row. `lines_before` counts the input's lines before the
+    /// sample.
     pub fn header_row(&self, lines_before: u64) -> Result<usize, Fault> {
-        let (sample, found) = (&self.sample, self.row_below_titles(lines_before));
+        let sample = &self.sample;
+        let found = self.row_below_titles(lines_before);
         let comment = match found {
             Ok(row) => Some(row).filter(|row| self.may_be_comment(*row)),
             Err(_) => (0..self.titles)
@@ -97,14 +101,15 @@ impl<'a> Candidate<'a> {
     }
 
     fn row_below_titles(&self, lines_before: u64) -> Result<usize, Fault> {
-        let (sample, row) = (&self.sample, self.titles);
+        let sample = &self.sample;
+        let row = self.titles;
         if row == 0 || self.names_columns(0) {
             return Ok(0);
         }
         let is_wordy = self.has_words_above_values(row);
         // One word above numbers may be a first row's `n/a`, below a header that lacks a name.
         let is_sure = sample.typed_like_data(row, self.rules).len() > 1 || self.has_title_apart();
-        if self.names_columns(row) || (is_wordy && is_sure && !self.has_missing(row)) {
+        if self.names_columns(row) || (is_wordy && is_sure && !self.has_null_markers(row)) {
             return Ok(row);
         }
         if !is_wordy && !sample.is_one_cell(0) {
@@ -130,14 +135,16 @@ impl<'a> Candidate<'a> {
     }
 
     /// Whether the row that would be the header may be a comment instead. `#id,name` is a header,
-    /// and so is `# of items,price` with numbers right below it.
+    /// and so is `# of items,price` if numbers come right below it.
     fn may_be_comment(&self, row: usize) -> bool {
-        let (sample, line) = (&self.sample, self.sample.line(row));
+        let sample = &self.sample;
+        let line = self.sample.line(row);
         if sample.dialect.possible_comment(line).is_none() || self.names_columns(row) {
             return false;
         }
         let has_space_after = |mark: u8| memchr::memmem::find(line, &[mark, b' ']).is_some();
-        let is_prose = has_space_after(b':') || (has_space_after(b',') && !sample.is_spaced(row));
+        let is_prose =
+            has_space_after(b':') || (has_space_after(b',') && !sample.has_delimiter_spaces(row));
         let has_next = row + 1 < sample.rows;
         let is_above_data = has_next && sample.has_typed_value(row + 1, self.rules);
         (is_prose && (line.starts_with(b"#") || !is_above_data))
@@ -168,13 +175,14 @@ impl<'a> Candidate<'a> {
         ]))
     }
 
-    /// Whether the numbers of `row` are years that name columns, as in `state,2021`: there are
-    /// several in order, or each stands above many fractions as small as percentages.
+    /// Whether the numbers of `row` are years that name columns, as in `state,2021`. They are if
+    /// several years are in order, or if each year is above many fractions as small as percentages.
     fn names_years(&self, row: usize) -> bool {
-        let (sample, names) = (&self.sample, self.sample.texts(row));
+        let sample = &self.sample;
+        let names = self.sample.texts(row);
         let year =
             |text: &String| text.parse().ok().filter(|year: &u16| (1900..2100).contains(year));
-        let is_typed = |at: &usize| self.rules.fits(names[*at].as_bytes()).is_typed();
+        let is_typed = |at: &usize| self.rules.infer_types(names[*at].as_bytes()).is_typed();
         let fields = Vec::from_iter((0..names.len()).filter(is_typed));
         let years: Option<Vec<_>> = fields.iter().map(|at| year(&names[*at])).collect();
         let rows = Vec::from_iter((row + 1..sample.rows).map(|below| sample.texts(below)));
@@ -189,19 +197,19 @@ impl<'a> Candidate<'a> {
         })
     }
 
-    /// Fails if several rows from `first` on are broken by a backslash before a quote. To set only
-    /// those aside would leave the other rows' escapes in their values.
+    /// Fails if several rows from `first` on are broken by a backslash before a quote. Rejecting
+    /// only those rows would leave the escapes in the values of the other rows.
     pub fn check_escapes(&self, first: usize) -> Result<(), Fault> {
         let Sample { dialect, records, rows, .. } = &self.sample;
         let escaped =
-            (first..*rows).filter(|row| dialect.marks.has_escaped_quote(self.sample.line(*row)));
+            (first..*rows).filter(|row| dialect.chars.has_escaped_quote(self.sample.line(*row)));
         let mut faults = escaped.filter_map(|row| Some((row, records.texts(row).err()?)));
         match (faults.next(), faults.next()) {
             (Some((row, _)), Some(_)) if !dialect.is_quote_stated => {
                 let line = self.sample.line(row);
                 let message = format!("{} has a backslash before a quote", excerpt(line));
                 Err(Fault::new(records.span(row).start, message)
-                    .with_advice(dialect.marks.quoting_hint(line)))
+                    .with_advice(dialect.chars.quoting_advice(line)))
             }
             _ => Ok(()),
         }
@@ -216,10 +224,13 @@ impl<'a> Candidate<'a> {
                     .map(move |field| (row, records.raw(row, field).trim_ascii()))
             });
             let mut texts = fields.filter(|(_, raw)| {
-                self.rules.fits(raw) == Fits::ONLY_TEXT && Fits::like_null(raw).is_none()
+                self.rules.infer_types(raw) == TypeSet::STRING_ONLY
+                    && TypeSet::as_null_marker(raw).is_none()
             });
             let is_enclosed = |(_, raw): &(usize, &[u8])| matches!(raw, [b'\'', .., b'\'']);
-            texts.next().filter(|own| is_enclosed(own) && texts.all(|own| is_enclosed(&own)))
+            texts
+                .next()
+                .filter(|field| is_enclosed(field) && texts.all(|field| is_enclosed(&field)))
         };
         let enclosed = all_enclosed(first..first + 1).or_else(|| all_enclosed(first + 1..*rows));
         enclosed.filter(|_| !dialect.is_quote_stated).map_or(Ok(()), |(row, raw)| {

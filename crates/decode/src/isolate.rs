@@ -1,14 +1,15 @@
 //! Separates the good records of a chunk from the bad, in order.
 //!
-//! A chunk that fails is cut around the record at fault, and each part is tried by itself. So a
-//! record is called bad only when it fails alone, whatever its neighbours hold.
+//! A chunk that fails is cut around the failing record, and each part is retried separately. A
+//! record is therefore reported as bad only if it fails alone, whatever its neighbours hold.
 
 use std::borrow::Cow;
 
 use crate::{BadRecord, Chunk};
 
-/// What `read` makes of each run of good records of `chunk`, and each bad record between them.
-pub(crate) fn sift<'a, T>(
+/// Yields the result of `read` for each run of good records in `chunk`, and each bad record between
+/// the runs.
+pub(crate) fn isolate_bad_records<'a, T>(
     chunk: &'a Chunk,
     read: impl Fn(&Chunk) -> Result<T, BadRecord> + 'a,
 ) -> impl Iterator<Item = Result<T, BadRecord>> + 'a {
@@ -33,7 +34,7 @@ pub(crate) fn sift<'a, T>(
                 ranges
                     .into_iter()
                     .filter(|range| !range.is_empty())
-                    .map(|range| Cow::Owned(part.part(range))),
+                    .map(|range| Cow::Owned(part.slice(range))),
             );
         }
     })

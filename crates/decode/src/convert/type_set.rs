@@ -5,16 +5,17 @@ use calve_core::iceberg::spec::PrimitiveType;
 use calve_core::text::{DateTime, parse_double, parse_long};
 
 use super::number::{
-    is_exponent_code, is_grouped, keeps_digits, plain_number, separator_shown, with_ascii_minus,
+    implied_separator, is_exponent_code, is_grouped, keeps_digits, normalize_number,
+    with_ascii_minus,
 };
-use super::time::by_order;
+use super::time::{ParsedTime, parse_with_order};
 use super::{DayOrder, Rules};
 use crate::cell::{Cell, Form, Syntax};
 use crate::{DecimalSeparator, Options};
 
-/// A set of types, and of readings that need a decision first.
+/// A set of types, and of interpretations that apply once an ambiguity is resolved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Fits(u32);
+pub(crate) struct TypeSet(u32);
 
 const BOOLEAN: u32 = 1;
 const LONG: u32 = 1 << 1;
@@ -25,20 +26,21 @@ const TIMESTAMP: u32 = 1 << 5;
 const TIMESTAMPTZ: u32 = 1 << 6;
 const DAY_FIRST: u32 = 1 << 7;
 const MONTH_FIRST: u32 = 1 << 8;
-/// With either order, that there is no time of day.
+/// Qualifies `DAY_FIRST` and `MONTH_FIRST`: the date has no time of day.
 const WHOLE_DAY: u32 = 1 << 9;
 /// A number, once it is known what its commas and points mean.
 const SEPARATED: u32 = 1 << 10;
-/// A number that has no comma, and so needs no such decision.
+/// A number that has no comma, and so needs no decision on separators.
 const PLAIN: u32 = 1 << 11;
 /// A whole number, or one whose point may group its thousands.
 const MAYBE_WHOLE: u32 = 1 << 12;
-/// A time whose digits all fit in microseconds, and one within the range of nanoseconds.
+/// A time whose digits all fit in microseconds.
 const MICROS: u32 = 1 << 13;
+/// A time within the range of nanosecond timestamps.
 const NANOS: u32 = 1 << 14;
-/// How far `LONG` and `DOUBLE` are shifted to say what a number fits if its decimal separator
-/// turns out to be a point, and if a comma.
+/// Shifts `LONG` and `DOUBLE` to the bits for a number whose decimal separator is a point.
 const IF_POINT: u32 = 14;
+/// Shifts `LONG` and `DOUBLE` to the bits for a number whose decimal separator is a comma.
 const IF_COMMA: u32 = 16;
 /// The bits that only qualify others.
 const QUALIFIERS: u32 = WHOLE_DAY
@@ -50,7 +52,7 @@ const QUALIFIERS: u32 = WHOLE_DAY
 const EITHER_ORDER: u32 = DAY_FIRST | MONTH_FIRST;
 const TEMPORAL: u32 = TIME | DATE | TIMESTAMP | TIMESTAMPTZ | DAY_FIRST | MONTH_FIRST | WHOLE_DAY;
 
-/// The types in the order of preference. A number is a date only by a pattern of the user's.
+/// The types in order of preference. A number is a date only if it matches a user's pattern.
 const TYPES: [(u32, PrimitiveType); 7] = [
     (DATE, PrimitiveType::Date),
     (TIMESTAMP, PrimitiveType::Timestamp),
@@ -61,36 +63,38 @@ const TYPES: [(u32, PrimitiveType); 7] = [
     (DOUBLE, PrimitiveType::Double),
 ];
 
-/// Why values that are more than text get no other type.
-pub(crate) enum Doubt {
+/// Why no type can be chosen for values that look like numbers or times.
+pub(crate) enum Ambiguity {
     /// `1.500` may have a decimal point or grouped thousands.
     Point,
     /// `1,500` may have a decimal comma or grouped thousands.
     Comma,
     DayOrder,
     /// A time has digits below the microsecond. A timestamp could keep them in format version 3.
-    FineTime {
+    SubMicrosecond {
         fits_version_3: bool,
     },
 }
 
-impl Fits {
-    /// What a null fits.
-    pub const ANYTHING: Self = Self(u32::MAX);
-    pub const ONLY_TEXT: Self = Self(0);
+impl TypeSet {
+    /// The set for a null, which fits every type.
+    pub const ANY: Self = Self(u32::MAX);
+    pub const STRING_ONLY: Self = Self(0);
 
-    /// The text that `text` is, if that often means null. It stays text unless the user says so.
-    pub fn like_null(text: &[u8]) -> Option<&'static str> {
+    /// Returns the common null marker that `text` spells, such as `NA`. A marker stays text unless
+    /// the user declares it to mean null.
+    pub fn as_null_marker(text: &[u8]) -> Option<&'static str> {
         ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N", "-"]
             .into_iter()
-            .find(|like| like.as_bytes() == text.trim_ascii())
+            .find(|marker| marker.as_bytes() == text.trim_ascii())
     }
 
     pub fn and(self, other: Self) -> Self {
         Self(self.0 & other.0)
     }
 
-    /// The bits of which a value needs one for inference to give its column the type `ty`.
+    /// Returns the bits that allow the type `ty`. A value needs at least one of them for inference
+    /// to choose `ty`.
     pub fn of_type(ty: &PrimitiveType) -> Self {
         use PrimitiveType as T;
         let any_separator = |bit: u32| bit | bit << IF_POINT | bit << IF_COMMA;
@@ -124,12 +128,12 @@ impl Fits {
         self.0 & (LONG | DOUBLE) == DOUBLE
     }
 
-    /// Whether there were values, and they are more than text.
+    /// Whether there were values, and they fit some type other than string.
     pub fn is_typed(self) -> bool {
-        self != Self::ANYTHING && ![0, SEPARATED | PLAIN].contains(&(self.0 & !QUALIFIERS))
+        self != Self::ANY && ![0, SEPARATED | PLAIN].contains(&(self.0 & !QUALIFIERS))
     }
 
-    /// The only order in which the values are dates, if there is just one.
+    /// Returns the order of day and month, if the values are valid dates in only one order.
     pub fn day_order(self) -> Option<DayOrder> {
         match self.0 & (DAY_FIRST | MONTH_FIRST) {
             DAY_FIRST => Some(DayOrder::DayFirst),
@@ -138,27 +142,28 @@ impl Fits {
         }
     }
 
-    /// The type of a column with these values. `order` and `separator` are what the input shows.
+    /// Chooses the type of a column with these values. `order` and `separator` come from the
+    /// evidence in the input.
     pub fn choose(
         self,
         order: Option<DayOrder>,
         separator: Option<DecimalSeparator>,
         options: &Options,
-    ) -> Result<PrimitiveType, Doubt> {
+    ) -> Result<PrimitiveType, Ambiguity> {
         use PrimitiveType as T;
         let first = |bits: u32| TYPES.iter().find(|(bit, _)| bits & bit != 0);
         let timestamp = if options.timezone.is_some() { T::Timestamptz } else { T::Timestamp };
         let ty = match (first(self.0), separator) {
             _ if !self.is_typed() => return Ok(T::String),
             (Some((TIMESTAMP, _)), _) => timestamp,
-            (Some((DOUBLE, _)), _) if self.0 & MAYBE_WHOLE != 0 => return Err(Doubt::Point),
+            (Some((DOUBLE, _)), _) if self.0 & MAYBE_WHOLE != 0 => return Err(Ambiguity::Point),
             (Some((_, ty)), _) => ty.clone(),
             (None, Some(separator)) if self.0 & SEPARATED != 0 => {
                 let shift = if separator == DecimalSeparator::Point { IF_POINT } else { IF_COMMA };
                 first(self.0 >> shift & (LONG | DOUBLE)).map_or(T::String, |(_, ty)| ty.clone())
             }
-            (None, None) if self.0 & SEPARATED != 0 => return Err(Doubt::Comma),
-            (None, _) if order.is_none() => return Err(Doubt::DayOrder),
+            (None, None) if self.0 & SEPARATED != 0 => return Err(Ambiguity::Comma),
+            (None, _) if order.is_none() => return Err(Ambiguity::DayOrder),
             (None, _) if self.0 & WHOLE_DAY != 0 => T::Date,
             (None, _) => timestamp,
         };
@@ -169,42 +174,44 @@ impl Fits {
             T::Timestamptz if fits_version_3 && options.has_nanosecond_types => {
                 Ok(T::TimestamptzNs)
             }
-            _ => Err(Doubt::FineTime { fits_version_3 }),
+            _ => Err(Ambiguity::SubMicrosecond { fits_version_3 }),
         }
     }
 }
 
 impl Rules {
-    /// What a cell fits. In JSON, only a string can be a time, and only what is bare a number.
-    pub fn cell_fits(&self, cell: Cell, text: &[u8], syntax: Syntax) -> Fits {
+    /// Returns the types that can hold a cell. In JSON, only a string can be a time, and only an
+    /// unquoted value can be a number.
+    pub fn infer_cell_types(&self, cell: Cell, text: &[u8], syntax: Syntax) -> TypeSet {
         match (syntax, cell.form()) {
-            (_, Form::Null) => Fits::ANYTHING,
-            (Syntax::Csv(_), _) => self.fits(text),
-            _ if self.options.is_null(text) => Fits::ANYTHING,
-            (Syntax::Json, Form::Bare) => Fits(boolean_fits(text) | number_fits(text)),
-            (Syntax::Json, _) => Fits(self.time_fits(text.trim_ascii())),
+            (_, Form::Null) => TypeSet::ANY,
+            (Syntax::Csv(_), _) => self.infer_types(text),
+            _ if self.options.is_null(text) => TypeSet::ANY,
+            (Syntax::Json, Form::Bare) => TypeSet(boolean_types(text) | number_types(text)),
+            (Syntax::Json, _) => TypeSet(self.time_types(text.trim_ascii())),
         }
     }
 
-    /// What a CSV field fits.
-    pub fn fits(&self, text: &[u8]) -> Fits {
+    /// Returns the types that can hold a CSV field.
+    pub fn infer_types(&self, text: &[u8]) -> TypeSet {
         let text = text.trim_ascii();
         if text.is_empty() || self.options.is_null(text) {
-            return Fits::ANYTHING;
+            return TypeSet::ANY;
         }
         let text = &*with_ascii_minus(text);
-        let with =
-            |separator| plain_number(text, separator).map_or(0, |own| text_number_fits(&own));
+        let with_separator = |separator| {
+            normalize_number(text, separator).map_or(0, |number| text_number_types(&number))
+        };
         let has_separators = || {
             text.len() < 40
                 && (text.contains(&b',')
-                    || (self.points_may_group && separator_shown(text, true).is_some()))
+                    || (self.points_may_group && implied_separator(text, true).is_some()))
         };
-        let number = match (self.options.decimal_separator, text_number_fits(text)) {
-            (Some(separator), _) => with(separator),
+        let number = match (self.options.decimal_separator, text_number_types(text)) {
+            (Some(separator), _) => with_separator(separator),
             (None, 0) if has_separators() => {
-                match with(DecimalSeparator::Point) << IF_POINT
-                    | with(DecimalSeparator::Comma) << IF_COMMA
+                match with_separator(DecimalSeparator::Point) << IF_POINT
+                    | with_separator(DecimalSeparator::Comma) << IF_COMMA
                 {
                     0 => 0,
                     readings => readings | SEPARATED,
@@ -222,34 +229,36 @@ impl Rules {
             }
         };
         let is_plain_number = number != 0 && self.options.time_formats.is_empty();
-        Fits(number | if is_plain_number { 0 } else { boolean_fits(text) | self.time_fits(text) })
+        TypeSet(
+            number | if is_plain_number { 0 } else { boolean_types(text) | self.time_types(text) },
+        )
     }
 
-    fn time_fits(&self, text: &[u8]) -> u32 {
+    fn time_types(&self, text: &[u8]) -> u32 {
         let zoned = if self.options.timezone.is_some() { TIMESTAMPTZ } else { 0 };
         let precision = |time: DateTime| {
             (if self.micros(time).is_some() { MICROS } else { 0 })
                 | if time.nanos().is_some() { NANOS } else { 0 }
         };
-        if let Some((time, has_time)) = self.written_without_order(text) {
+        if let Some(ParsedTime { time, has_time }) = self.parse_unordered_date(text) {
             let date = if has_time { 0 } else { DATE };
             let types = if time.offset.is_some() { TIMESTAMPTZ } else { TIMESTAMP | zoned | date };
             return types | precision(time);
         }
-        if let Some(time) = self.unmistakable_time_of_day(text) {
+        if let Some(time) = self.parse_unambiguous_time_of_day(text) {
             return TIME | precision(time);
         }
         let orders = [(DayOrder::DayFirst, DAY_FIRST), (DayOrder::MonthFirst, MONTH_FIRST)];
-        orders.iter().fold(0, |fits, (order, bit)| match by_order(text, Some(*order)) {
-            Some((time, has_time)) => {
-                fits | bit | precision(time) | if has_time { 0 } else { WHOLE_DAY }
+        orders.iter().fold(0, |types, (order, bit)| match parse_with_order(text, Some(*order)) {
+            Some(ParsedTime { time, has_time }) => {
+                types | bit | precision(time) | if has_time { 0 } else { WHOLE_DAY }
             }
-            None => fits,
+            None => types,
         })
     }
 }
 
-fn boolean_fits(text: &[u8]) -> u32 {
+fn boolean_types(text: &[u8]) -> u32 {
     if text.eq_ignore_ascii_case(b"true") || text.eq_ignore_ascii_case(b"false") {
         BOOLEAN
     } else {
@@ -257,16 +266,16 @@ fn boolean_fits(text: &[u8]) -> u32 {
     }
 }
 
-/// What a number fits that was written as text, where it may be a code instead.
-fn text_number_fits(text: &[u8]) -> u32 {
-    match number_fits(text) {
+/// Returns the types of a number that was written as text, where it may be a code instead.
+fn text_number_types(text: &[u8]) -> u32 {
+    match number_types(text) {
         DOUBLE if is_exponent_code(text) => 0,
-        fits => fits,
+        types => types,
     }
 }
 
 /// `007` and `+47` are not numbers: they would not read back as they were written.
-fn number_fits(text: &[u8]) -> u32 {
+fn number_types(text: &[u8]) -> u32 {
     let unsigned = text.strip_prefix(b"-").unwrap_or(text);
     match unsigned {
         b"NaN" | b"nan" | b"Infinity" | b"inf" | b"Inf" => DOUBLE,
