@@ -18,7 +18,8 @@ fn decoder() -> Decoder {
     Decoder::new(&schema, &Options::default()).unwrap()
 }
 
-/// The changes of `messages`, each of which says whether it is a tombstone, and the bad among them.
+/// Decodes `messages`, and returns the changes and the errors. Each message is paired with whether
+/// it is a tombstone.
 fn read(decoder: &Decoder, format: Format, messages: &[(Vec<u8>, bool)]) -> [Vec<String>; 2] {
     let (mut bytes, mut ends, mut tombstones) = (Vec::new(), Vec::new(), Vec::new());
     for (message, is_tombstone) in messages {
@@ -75,7 +76,7 @@ fn messages_together_are_read_as_each_alone() {
             }));
             let alone = Vec::from_iter(messages.chunks(1).map(|one| read(&decoder, format, one)));
             let joined =
-                [0, 1].map(|at| Vec::from_iter(alone.iter().flat_map(|own| own[at].clone())));
+                [0, 1].map(|at| Vec::from_iter(alone.iter().flat_map(|result| result[at].clone())));
             assert_eq!(read(&decoder, format, &messages), joined, "{messages:?}");
         }
     }

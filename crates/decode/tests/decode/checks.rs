@@ -1,5 +1,6 @@
-//! Rows that are not data are refused alike by a new table, an existing one and a stated schema.
+//! Rows that are not data are refused alike by a new table, an existing table and a stated schema.
 
+use calve_core::Setting;
 use calve_core::syntax::parse_schema;
 use calve_decode::{Decoder, Format, Options, Splitter};
 use serde_json::json;
@@ -92,7 +93,7 @@ fn totals_are_found_wherever_the_input_is_cut() {
 
 #[test]
 fn data_in_the_place_of_the_header() {
-    input("1,a\n2,b\n").is_refused("id long, name string", "--no-header");
+    input("1,a\n2,b\n").is_refused("id long, name string", Setting::NoHeader);
 }
 
 #[test]
@@ -103,7 +104,7 @@ fn years_can_name_columns() {
     assert_eq!(shares.schema, "state string, `2021` double");
     for below in ["of,15\n", "car,850.5\n", "film,1999\n"] {
         let text = format!("the,2021\n{}", below.repeat(10));
-        input(&text).is_refused("word string, n double", "--no-header");
+        input(&text).is_refused("word string, n double", Setting::NoHeader);
     }
 }
 

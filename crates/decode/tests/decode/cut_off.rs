@@ -1,4 +1,5 @@
-//! JSON lines that are cut short. Each is judged by the lines next to it, so many take linear time.
+//! Truncated JSON lines. Each line is framed by its neighbours alone, so many such lines take
+//! linear time.
 
 use calve_core::syntax::parse_schema;
 use calve_decode::{Decoder, Format, Options, Splitter};

@@ -7,11 +7,11 @@ use calve_decode::Format;
 use csv::{QuoteStyle, ReaderBuilder, StringRecord, Terminator, WriterBuilder};
 use fastrand::Rng;
 
-use crate::input::{csv_options, decode, pick, soup};
+use crate::input::{csv_options, decode, pick, random_text};
 
 type Rows = Vec<Vec<String>>;
 
-fn ours(rng: &mut Rng, text: &str, delimiter: u8) -> Result<Rows> {
+fn read_with_calve(rng: &mut Rng, text: &str, delimiter: u8) -> Result<Rows> {
     let schema = parse_schema("a string, b string").unwrap();
     let mut rows = Vec::new();
     let mut options = csv_options(delimiter);
@@ -29,8 +29,8 @@ fn ours(rng: &mut Rng, text: &str, delimiter: u8) -> Result<Rows> {
     Ok(rows)
 }
 
-/// The crate's records, without the blank rows that Calve skips.
-fn theirs(text: &str, delimiter: u8) -> Rows {
+/// Returns the `csv` crate's records, without the blank rows that Calve skips.
+fn read_with_csv_crate(text: &str, delimiter: u8) -> Rows {
     let mut reader =
         ReaderBuilder::new().delimiter(delimiter).flexible(true).from_reader(text.as_bytes());
     let (mut record, mut rows) = (StringRecord::new(), Vec::new());
@@ -43,7 +43,7 @@ fn theirs(text: &str, delimiter: u8) -> Rows {
     rows
 }
 
-/// Whether every quoted field is closed, and ends there. The crate lets both faults pass.
+/// Whether every quoted field is closed, and ends there. The `csv` crate checks neither.
 fn quotes_are_sound(text: &str) -> bool {
     enum In {
         Start,
@@ -76,13 +76,17 @@ fn what_the_crate_writes_is_read_alike() {
             .from_writer(Vec::new());
         writer.write_record(["a", "b"]).unwrap();
         for _ in 0..rng.usize(..20) {
-            let most = pick(rng, &[1, 4, 70]);
+            let max_parts = pick(rng, &[1, 4, 70]);
             let parts = ["x", "word", "é", "😀", " ", ",", ";", "\t", "\"", "\n", "\r\n", "\\"];
-            writer.write_record([0; 2].map(|_| soup(rng, &parts, most))).unwrap();
+            writer.write_record([0; 2].map(|_| random_text(rng, &parts, max_parts))).unwrap();
         }
         let text = String::from_utf8(writer.into_inner().unwrap()).unwrap();
         let text = if rng.bool() { text.trim_end_matches(['\r', '\n']) } else { &text };
-        assert_eq!(ours(rng, text, delimiter).unwrap(), theirs(text, delimiter), "{text:?}");
+        assert_eq!(
+            read_with_calve(rng, text, delimiter).unwrap(),
+            read_with_csv_crate(text, delimiter),
+            "{text:?}"
+        );
     }
 }
 
@@ -93,13 +97,13 @@ fn arbitrary_text_is_read_alike_or_refused_for_a_reason() {
         // The first row moves the rest across the edge of a 64-byte block.
         let mut text = format!("a,b\n{},y\n", "x".repeat(rng.usize(40..60)));
         for _ in 0..rng.usize(1..3) {
-            let [a, b] =
-                [0; 2].map(|_| soup(rng, &["x", "x", "é", "\"", "\"", "\"\"", "\",\"", "\n"], 3));
+            let [a, b] = [0; 2]
+                .map(|_| random_text(rng, &["x", "x", "é", "\"", "\"", "\"\"", "\",\"", "\n"], 3));
             text += &format!("{a},{b}{}", pick(rng, &["\n", "\r\n", "\r", ""]));
         }
-        let expected = Some(theirs(&text, b','))
+        let expected = Some(read_with_csv_crate(&text, b','))
             .filter(|rows| quotes_are_sound(&text) && rows.iter().all(|row| row.len() == 2));
-        let found = ours(rng, &text, b',')
+        let found = read_with_calve(rng, &text, b',')
             .inspect_err(|error| assert_eq!(error.kind(), ErrorKind::BadInput));
         accepted += usize::from(found.is_ok());
         assert_eq!(found.ok(), expected, "{text:?}");
@@ -109,6 +113,6 @@ fn arbitrary_text_is_read_alike_or_refused_for_a_reason() {
 
 #[test]
 fn spaces_around_quotes_are_padding() {
-    let rows = ours(&mut Rng::with_seed(3), "a,b\n  \"x,y\" , z \n", b',').unwrap();
+    let rows = read_with_calve(&mut Rng::with_seed(3), "a,b\n  \"x,y\" , z \n", b',').unwrap();
     assert_eq!(rows, [["x,y", " z "]]);
 }

@@ -1,11 +1,12 @@
-//! Quotes, escapes, comments and stray delimiters: the right rows, or a refusal that names the flag.
+//! Quotes, escapes, comments and stray delimiters: the right rows, or an error with a remedy.
 
+use calve_core::Setting;
 use calve_decode::Quote;
 use csv::{QuoteStyle, WriterBuilder};
 use fastrand::Rng;
 use serde_json::json;
 
-use crate::input::{pick, soup};
+use crate::input::{pick, random_text};
 use crate::load::{Input, input};
 
 const ID_TEXT: &str = "id long, text string";
@@ -26,25 +27,25 @@ fn a_quote_that_swallows_whole_rows_is_refused_in_tsv_and_as_a_ditto_mark() {
         ("id,text\n1,Oslo\n2,\"\n", json!([[1, "Oslo"], [2, "\""]])),
         ("id\ttext\n1\t\"Weird\" Al\n", json!([[1, "\"Weird\" Al"]])),
     ] {
-        input(text).is_refused(ID_TEXT, "--quote none");
+        input(text).is_refused(ID_TEXT, Setting::Quote.to("none"));
         input(text).with(|options| options.quote = Some(Quote::NONE)).gives(ID_TEXT, &rows);
     }
 }
 
 #[test]
 fn a_quote_in_the_header_swallows_no_row() {
-    input("id\t\"text\n1\t12\"\n2\ty\n").is_refused(ID_TEXT, "--quote none");
+    input("id\t\"text\n1\t12\"\n2\ty\n").is_refused(ID_TEXT, Setting::Quote.to("none"));
 }
 
 #[test]
 fn a_quoted_value_whose_lines_look_like_rows_gets_a_note_in_csv() {
     let file = input("id,text\n1,\"a\n2,b\"\n");
     file.gives(ID_TEXT, &json!([[1, "a\n2,b"]]));
-    assert!(file.existing_table(ID_TEXT).unwrap().notes.contains("--quote none"));
+    assert!(file.existing_table(ID_TEXT).unwrap().remedies.contains(&Setting::Quote.to("none")));
 }
 
 #[test]
-fn a_quoted_line_break_that_hides_no_row_needs_no_flag() {
+fn a_quoted_line_break_that_hides_no_row_needs_no_setting() {
     for text in ["id\ttext\n1\t\"a\nb\"\n", "id,text\n1,\"a\nb\"\n"] {
         input(text).gives(ID_TEXT, &json!([[1, "a\nb"]]));
         assert_eq!(input(text).new_table().unwrap().notes, "");
@@ -54,7 +55,7 @@ fn a_quoted_line_break_that_hides_no_row_needs_no_flag() {
 #[test]
 fn single_quotes_around_every_text_are_refused_until_one_reading_is_chosen() {
     let text = "id,text\n1,'a'\n2,'it''s'\n";
-    input(text).is_refused(ID_TEXT, "--quote \"'\"");
+    input(text).is_refused(ID_TEXT, Setting::Quote.to("'"));
     for (quote, values) in [("'", ["a", "it's"]), ("\"", ["'a'", "'it''s'"])] {
         let file = input(text).with(|options| options.quote = Some(quote.parse().unwrap()));
         file.gives(ID_TEXT, &json!([[1, values[0]], [2, values[1]]]));
@@ -71,7 +72,7 @@ fn backslash_escapes_are_refused_until_they_are_named() {
         (r"a\,b", "a,b"),
     ] {
         let text = format!("id,text\n1,x\n2,{field}\n3,y\n");
-        input(&text).is_refused(ID_TEXT, "--escape");
+        input(&text).is_refused(ID_TEXT, Setting::Escape);
         escaped(&text).gives(ID_TEXT, &json!([[1, "x"], [2, value], [3, "y"]]));
     }
 }
@@ -99,7 +100,7 @@ fn what_the_csv_crate_writes_with_other_marks_is_read_alike() {
             .quote_style(QuoteStyle::Always)
             .from_writer(b"a,b\n".to_vec());
         let parts = ["x", "some words", "é", ",", "\"", "'", "\n", "\n# no comment", "#"];
-        let rows = Vec::from_iter((0..5).map(|_| [0; 2].map(|_| soup(rng, &parts, 12))));
+        let rows = Vec::from_iter((0..5).map(|_| [0; 2].map(|_| random_text(rng, &parts, 12))));
         rows.iter().for_each(|row| writer.write_record(row).unwrap());
         let text = String::from_utf8(writer.into_inner().unwrap()).unwrap();
         let file = input(&format!("{text}# it's \"done\n")).with(|options| {
@@ -124,7 +125,7 @@ fn comments_are_refused_until_they_are_named() {
         ("site,name\nA1,x\nA2,y\n#end\n", "#"),
         ("site,name\nA1,x\n// checked\nA2,y\n", "// "),
     ] {
-        input(text).is_refused(schema, &format!("--comment '{prefix}'"));
+        input(text).is_refused(schema, Setting::Comment.to(prefix));
         input(text).with(|options| options.comment = Some(prefix.into())).gives(schema, &rows);
     }
 }

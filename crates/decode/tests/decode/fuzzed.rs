@@ -55,7 +55,7 @@ fn manifest() {
     }
 }
 
-/// Each type names the one before it twice, so the last stands for 2^60 fields.
+/// Each type refers to the previous type twice, so the last type stands for 2^60 fields.
 #[test]
 fn a_manifest_schema_that_doubles_at_each_step_is_refused() {
     let step = |n: u32| {

@@ -58,8 +58,8 @@ const TIMES: [&str; 7] = [
     "\"4/25/2026 9:05\"",
 ];
 
-/// A number's sign, its significant digits and its power of ten.
-fn normal(text: &str) -> (bool, String, i32) {
+/// Returns a number's sign, its significant digits and its power of ten.
+fn normalize(text: &str) -> (bool, String, i32) {
     let (number, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let all = format!("{}{fraction}", whole.trim_start_matches('-'));
@@ -90,7 +90,7 @@ fn check(format: Format, others: &[&'static str], line: fn(&str) -> String, head
         assert_eq!(found.len(), values.len(), "{text}");
         for (value, found) in values.iter().zip(&found) {
             if NUMBERS.contains(value) {
-                assert_eq!(normal(found.as_ref().unwrap()), normal(value), "{text}");
+                assert_eq!(normalize(found.as_ref().unwrap()), normalize(value), "{text}");
             } else if ["007", "+47"].contains(value) {
                 assert_eq!(found.as_deref(), Some(*value), "{text}");
             }

@@ -10,12 +10,12 @@ pub fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }
 
-/// Up to `most` of `parts`, joined.
-pub fn soup(rng: &mut Rng, parts: &[&str], most: usize) -> String {
-    (0..rng.usize(..=most)).map(|_| pick(rng, parts)).collect()
+/// Joins up to `max_parts` random picks from `parts`.
+pub fn random_text(rng: &mut Rng, parts: &[&str], max_parts: usize) -> String {
+    (0..rng.usize(..=max_parts)).map(|_| pick(rng, parts)).collect()
 }
 
-/// `bytes` with one or two bytes inserted, replaced or removed, or with its end cut off.
+/// Returns `bytes` with one or two bytes inserted, replaced or removed, or with its end cut off.
 pub fn mutated(rng: &mut Rng, bytes: &[u8], alphabet: &[u8]) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     for _ in 0..rng.usize(1..=2) {
@@ -56,7 +56,7 @@ pub fn decode(
         .collect()
 }
 
-/// CSV with a header, and nothing left to be judged from its first bytes.
+/// Returns options for CSV with a stated header and delimiter, so that nothing is detected.
 pub fn csv_options(delimiter: u8) -> Options {
     let mut options = Options::default();
     (options.header, options.delimiter) = (Some(true), Some(delimiter));

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value, json};
 
-use crate::input::{decode, mutated, pick, soup};
+use crate::input::{decode, mutated, pick, random_text};
 
 const SCHEMA: &str = "s string, n long, x double, b boolean, l list<struct<s string, n list<long>>>, m map<string, string>";
 
@@ -31,7 +31,7 @@ fn string(rng: &mut Rng) -> String {
         "}\n{",
         "]",
     ];
-    soup(rng, &parts, 6)
+    random_text(rng, &parts, 6)
 }
 
 fn or_null(rng: &mut Rng, value: fn(&mut Rng) -> Value) -> Value {
@@ -60,7 +60,8 @@ fn record(rng: &mut Rng) -> Value {
     fields.into_iter().collect()
 }
 
-/// `records` as lines, pretty-printed or in an array. Some null fields are left out.
+/// Returns random records, and their text as lines, pretty-printed or in an array. The text leaves
+/// out some null fields.
 pub fn document(rng: &mut Rng) -> (Vec<Value>, String) {
     let records = Vec::from_iter((0..rng.usize(1..5)).map(|_| record(rng)));
     let mut written = records.clone();
@@ -84,15 +85,20 @@ pub fn document(rng: &mut Rng) -> (Vec<Value>, String) {
     )
 }
 
-fn ours(rng: &mut Rng, text: &[u8], schema: &str, options: &Options) -> Result<Vec<Value>> {
+fn read_with_calve(
+    rng: &mut Rng,
+    text: &[u8],
+    schema: &str,
+    options: &Options,
+) -> Result<Vec<Value>> {
     let schema = parse_schema(schema).unwrap();
     let batches = decode(rng, text, Format::Json, options, &schema)?;
     let rows = batches.iter().flat_map(|batch| json_rows(batch, schema.as_struct()).unwrap());
     Ok(rows.map(|row| serde_json::from_str(&row).unwrap()).collect())
 }
 
-/// How many records `serde_json` finds, if it accepts the text.
-fn their_count(text: &[u8]) -> Option<usize> {
+/// Returns how many records `serde_json` finds, if it accepts the text.
+fn count_with_serde(text: &[u8]) -> Option<usize> {
     type Record = BTreeMap<String, Box<RawValue>>;
     let stream = Deserializer::from_slice(text);
     match text.trim_ascii_start().first() {
@@ -107,7 +113,7 @@ fn values_are_those_that_were_written() {
     for _ in 0..600 {
         let (records, text) = document(rng);
         assert_eq!(
-            ours(rng, text.as_bytes(), SCHEMA, &Options::default()).unwrap(),
+            read_with_calve(rng, text.as_bytes(), SCHEMA, &Options::default()).unwrap(),
             records,
             "{text}"
         );
@@ -123,12 +129,12 @@ fn damaged_text_is_accepted_exactly_when_serde_accepts_it() {
         let (_, intact) = document(rng);
         for _ in 0..12 {
             let text = mutated(rng, intact.as_bytes(), b"{}[]\",:\\ \n\t\x0c\x00\xff01-+.eEux");
-            let found = ours(rng, &text, "absent string", &options);
+            let found = read_with_calve(rng, &text, "absent string", &options);
             let found = found.inspect_err(|error| assert_eq!(error.kind(), ErrorKind::BadInput));
             accepted += usize::from(found.is_ok());
             assert_eq!(
                 found.ok().map(|rows| rows.len()),
-                their_count(&text),
+                count_with_serde(&text),
                 "{}",
                 text.escape_ascii()
             );
@@ -139,8 +145,9 @@ fn damaged_text_is_accepted_exactly_when_serde_accepts_it() {
 
 #[test]
 fn it_departs_from_serde_only_on_purpose() {
-    let read =
-        |text: &str| ours(&mut Rng::with_seed(3), text.as_bytes(), SCHEMA, &Options::default());
+    let read = |text: &str| {
+        read_with_calve(&mut Rng::with_seed(3), text.as_bytes(), SCHEMA, &Options::default())
+    };
     for word in ["NaN", "Infinity", "-Infinity"] {
         assert_eq!(read(&format!(r#"{{"x":{word}}}"#)).unwrap()[0]["x"], word);
     }

@@ -6,9 +6,9 @@ use calve_core::{TableDefinition, TableMetadata};
 use calve_decode::Decoder;
 use serde_json::json;
 
-use crate::load::{Input, input, said};
+use crate::load::{Input, error_text, input};
 
-/// `text`, for a table that had the columns `before` and has those of `now`, by position.
+/// Makes an input for a table whose columns were `before` and are `now`, matched by position.
 fn after_change(text: &str, before: &str, now: &str) -> Input {
     let mut definition = TableDefinition::default();
     definition.partition_by = Some("bucket(4, id)".into());
@@ -32,8 +32,9 @@ fn a_former_name_fills_the_renamed_column() {
     let now = "id long, customer_id long";
     for text in ["id,customer\n1,7\n", "id,CUSTOMER\n1,7\n", "{\"id\":1,\"customer\":7}"] {
         for (ignore_unknown, evolve) in [(false, false), (true, false), (false, true)] {
-            let file = after_change(text, "id long, customer long", now)
-                .with(|own| (own.ignore_unknown, own.evolve) = (ignore_unknown, evolve));
+            let file = after_change(text, "id long, customer long", now).with(|options| {
+                (options.ignore_unknown, options.evolve) = (ignore_unknown, evolve)
+            });
             let found = file.existing_table(now).unwrap();
             assert_eq!(found.rows, json!([[1, 7]]));
             assert!(found.notes.contains("go to column \"customer_id\""), "{}", found.notes);
@@ -71,5 +72,5 @@ fn a_key_named_like_a_partition_field_is_a_bad_record_that_asks_for_no_column() 
     let chunk = file.chunk(None).unwrap().0;
     let bad = Vec::from_iter(decoder.sift(&chunk).filter_map(Result::err));
     assert_eq!(Vec::from_iter(bad.iter().map(|bad| bad.growth.is_some())), [false, true]);
-    assert!(said(&bad[0].error).contains("a partition field"));
+    assert!(error_text(&bad[0].error).contains("a partition field"));
 }

@@ -10,15 +10,15 @@ use fastrand::Rng;
 
 use crate::input::{chunks, csv_options, pick};
 
-fn digits(rng: &mut Rng, most: usize) -> String {
+fn digits(rng: &mut Rng, max_len: usize) -> String {
     let alphabet = pick(rng, &[&b"0123456789"[..], b"0123456789", b"9", b"01"]);
-    (0..rng.usize(1..=most)).map(|_| char::from(pick(rng, alphabet))).collect()
+    (0..rng.usize(1..=max_len)).map(|_| char::from(pick(rng, alphabet))).collect()
 }
 
 fn whole(rng: &mut Rng) -> String {
     let edge = (1_i128 << pick(rng, &[31, 53, 63, 64])) + rng.i128(-1..=1);
     let size = if rng.u8(..8) == 0 { edge.to_string() } else { digits(rng, 21) };
-    // The last two are the neighbours of the digits in ASCII.
+    // `/` and `:` are the neighbours of the digits in ASCII.
     let stray = if rng.u8(..10) == 0 { pick(rng, &["-1", "x", "/1", ":1"]) } else { "" };
     format!("{}{size}{stray}", pick(rng, &["", "", "-", "+"]))
 }
@@ -52,7 +52,7 @@ fn check<T: ArrowPrimitiveType>(
         let decoded = decoder.decode(chunks.iter().find(|chunk| chunk.has_records()).unwrap());
         let found =
             decoded.ok().map(|decoded| decoded.batch.column(0).as_primitive::<T>().value(0));
-        // As text, so that the sign of a zero counts.
+        // The values are compared as text, so that the sign of a zero counts.
         assert_eq!(format!("{found:?}"), format!("{:?}", expected(&text)), "{text} as {ty}");
     }
 }
