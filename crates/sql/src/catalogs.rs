@@ -1,4 +1,4 @@
-//! A session's catalogs, and which table a name means in them.
+//! A session's catalogs, and the resolution of table names in them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::syntax::{Name, Options};
 /// Flink's name for the catalog that a session starts with.
 pub(crate) const DEFAULT_CATALOG: &str = "default_catalog";
 
-/// The keys without a dot, and the prefixes of the others, that catalogs and stores read.
+/// The property keys without a dot that catalogs and stores read.
 const KEYS: &[&str] = &[
     "uri",
     "warehouse",
@@ -32,6 +32,7 @@ const KEYS: &[&str] = &[
     "namespace-separator",
     "scan-planning-mode",
 ];
+/// The prefixes of the other property keys that catalogs and stores read.
 const PREFIXES: &[&str] = &[
     "s3.", "client.", "gcs.", "adls.", "hdfs.", "dfs.", "fs.", "hadoop.", "header.", "rest.",
     "auth.", "ssl.", "jdbc.", "hive.", "iceberg.",
@@ -63,11 +64,12 @@ impl Address {
         self.catalog.namespaces().ok_or_else(|| Error::unsupported("this catalog has no databases"))
     }
 
-    /// The tables directly in this namespace.
+    /// Lists the tables directly in this namespace.
     pub async fn tables(&self) -> Result<Vec<String>> {
         let all = self.catalog.list(&self.name).await?;
-        let own = all.iter().filter(|own| own.levels().len() == self.name.levels().len() + 1);
-        Ok(own.filter_map(|own| own.levels().last().cloned()).collect())
+        let children =
+            all.iter().filter(|table| table.levels().len() == self.name.levels().len() + 1);
+        Ok(children.filter_map(|table| table.levels().last().cloned()).collect())
     }
 
     pub fn child(&self, name: &str) -> Result<Self> {
@@ -75,36 +77,38 @@ impl Address {
         Ok(Self { catalog: self.catalog.clone(), name: TableName::new(levels)? })
     }
 
-    /// The namespace `levels` below this one as the catalog spells it, and whether it exists.
+    /// Returns the namespace that is `levels` below this one, in the catalog's letter case, and
+    /// whether that namespace exists.
     async fn descend(mut self, levels: &[String]) -> Result<(Self, bool)> {
         let mut exists = true;
         for level in levels {
             let known =
                 if exists { self.namespaces()?.below(&self.name).await? } else { Vec::new() };
-            let found = spelled(known, level);
+            let found = match_name(known, level);
             exists = found.is_some();
             self = self.child(found.as_ref().unwrap_or(level))?;
         }
         Ok((self, exists))
     }
 
-    /// This table as the catalog spells it, as far as the catalog has it.
-    async fn respelled(&self) -> Result<Self> {
-        let ((levels, table), catalog) = (self.name.split()?, self.catalog.clone());
+    /// Returns this table's address in the catalog's letter case, for as many levels as exist.
+    async fn respell(&self) -> Result<Self> {
+        let (levels, table) = self.name.split()?;
+        let catalog = self.catalog.clone();
         let (namespace, exists) =
             Self { catalog, name: TableName::default() }.descend(levels).await?;
         let known = if exists { namespace.tables().await? } else { Vec::new() };
-        namespace.child(spelled(known, table).as_deref().unwrap_or(table))
+        namespace.child(match_name(known, table).as_deref().unwrap_or(table))
     }
 }
 
-fn spelled(mut known: Vec<String>, name: &str) -> Option<String> {
+fn match_name(mut known: Vec<String>, name: &str) -> Option<String> {
     known.sort();
     known.dedup();
     find_field(known.iter().map(String::as_str), name).map(|at| known.swap_remove(at))
 }
 
-/// The path in `'PATH'`, `` `PATH` `` or ``FORMAT.`PATH` ``, with any format.
+/// Returns the format, if any, and the path in `'PATH'`, `` `PATH` `` or ``FORMAT.`PATH` ``.
 pub(crate) fn path_of(name: &Name) -> Option<(Option<String>, &str)> {
     let formats = ["iceberg", "csv", "tsv", "json", "parquet", "text"];
     match &name.0[..] {
@@ -112,7 +116,8 @@ pub(crate) fn path_of(name: &Name) -> Option<(Option<String>, &str)> {
             Some((None, &path.value))
         }
         [format, path] if path.value.contains(['/', '.']) => {
-            let format = Some(format.value.to_lowercase()).filter(|own| formats.contains(&&**own));
+            let format =
+                Some(format.value.to_lowercase()).filter(|format| formats.contains(&&**format));
             Some((Some(format?), &path.value))
         }
         _ => None,
@@ -123,8 +128,9 @@ impl Catalogs {
     pub fn new(connector: Connector, context: &Context) -> Result<Self> {
         let database = TableName::new(["default"])?;
         let entry = |catalog| Entry { catalog, default_database: database.clone() };
-        let all = connector.catalog()?.map(|own| (DEFAULT_CATALOG.to_owned(), entry(own)));
-        let (all, current) = (all.into_iter().collect(), DEFAULT_CATALOG.to_owned());
+        let all = connector.catalog()?.map(|catalog| (DEFAULT_CATALOG.to_owned(), entry(catalog)));
+        let all = all.into_iter().collect();
+        let current = DEFAULT_CATALOG.to_owned();
         Ok(Self { connector, context: context.clone(), all, current, database })
     }
 
@@ -133,7 +139,7 @@ impl Catalogs {
     }
 
     pub fn find(&self, name: &str) -> Option<String> {
-        spelled(self.names(), name)
+        match_name(self.names(), name)
     }
 
     pub fn create(&mut self, name: &str, mut options: Options) -> Result<()> {
@@ -159,13 +165,13 @@ impl Catalogs {
                     .find(|kind| class == format!("org.apache.iceberg.{kind}.{kind}catalog"))
             },
         )?;
-        let kind = options.read("catalog-type", "hive, hadoop, rest or jdbc", |own| {
-            kinds.into_iter().find(|kind| *kind == own)
+        let kind = options.read("catalog-type", "hive, hadoop, rest or jdbc", |value| {
+            kinds.into_iter().find(|kind| *kind == value)
         })?;
         let default_database =
             TableName::parse(options.take("default-database").as_deref().unwrap_or("default"))?;
         let mut properties =
-            options.take_all(|key| PREFIXES.iter().any(|own| key.starts_with(own)));
+            options.take_all(|key| PREFIXES.iter().any(|prefix| key.starts_with(prefix)));
         properties
             .extend(KEYS.iter().filter_map(|key| Some(((*key).to_owned(), options.take(key)?))));
         options.finish("the catalog option")?;
@@ -201,7 +207,7 @@ impl Catalogs {
         Ok(())
     }
 
-    /// The top of the catalog called `name`.
+    /// Returns the root namespace of the catalog called `name`.
     pub fn root(&self, name: &str) -> Result<Address> {
         let entry = self.all.get(name).ok_or_else(|| {
             Error::invalid("there is no catalog in use").with_advice(message!["Pass ", Setting::Catalog, " with a folder or a URL, run CREATE CATALOG and USE CATALOG, or give a path in single quotes."])
@@ -209,23 +215,24 @@ impl Catalogs {
         Ok(Address { catalog: entry.catalog.clone(), name: TableName::default() })
     }
 
-    /// The catalog that `name` starts with if it has at least `least` parts, and the other parts.
-    fn split(&self, name: &Name, least: usize) -> (String, Vec<String>) {
+    /// Splits `name` into a catalog and the remaining parts. The first part can name a catalog only
+    /// if `name` has at least `min_parts` parts.
+    fn split(&self, name: &Name, min_parts: usize) -> (String, Vec<String>) {
         let mut parts = name.parts();
-        match self.find(&parts[0]).filter(|_| parts.len() >= least) {
+        match self.find(&parts[0]).filter(|_| parts.len() >= min_parts) {
             Some(catalog) => (catalog, parts.split_off(1)),
             None => (self.current.clone(), parts),
         }
     }
 
-    /// The catalog's name, the namespace, and whether that exists.
+    /// Resolves `name` to a catalog's name, a namespace, and whether that namespace exists.
     pub async fn namespace(&self, name: &Name) -> Result<(String, Address, bool)> {
         let (catalog, levels) = self.split(name, 2);
         let (address, exists) = self.root(&catalog).placed(name.at())?.descend(&levels).await?;
         Ok((catalog, address, exists))
     }
 
-    /// Where the table called `name` is or would be, and the table if it is there.
+    /// Resolves `name` to a table's address, and loads the table if it exists.
     pub async fn look_up(&self, name: &Name) -> Result<(Address, Option<Table>)> {
         let load = |Address { catalog, name }| Table::load(catalog, name, &self.context);
         let find = async {
@@ -242,16 +249,24 @@ impl Catalogs {
             if let Some(table) = load(address.clone()).await? {
                 return Ok((address, Some(table)));
             }
-            // Someone may be allowed to create a table, and not to list the others.
-            match address.respelled().await.ok().filter(|own| own.name != address.name) {
-                Some(own) => Ok((own.clone(), load(own).await?)),
+            // A user may be allowed to create a table but not to list tables, so a failure to list
+            // is ignored.
+            match address
+                .respell()
+                .await
+                .ok()
+                .filter(|respelled_address| respelled_address.name != address.name)
+            {
+                Some(respelled_address) => {
+                    Ok((respelled_address.clone(), load(respelled_address).await?))
+                }
                 None => Ok((address, None)),
             }
         };
         find.await.placed(name.at())
     }
 
-    /// As [`look_up`](Self::look_up), for a table that must exist.
+    /// Like [`look_up`](Self::look_up), but fails if the table does not exist.
     pub async fn table(&self, name: &Name) -> Result<(Address, Table)> {
         match self.look_up(name).await? {
             (address, Some(table)) => Ok((address, table)),

@@ -1,4 +1,4 @@
-//! Errors that say where in the SQL they are.
+//! Errors that carry their location in the SQL text.
 
 use std::fmt::Display;
 
@@ -10,7 +10,8 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::Location;
 
 pub(crate) trait Place {
-    /// Puts `at` in front of the message, unless that has a place in the SQL already.
+    /// Adds the location `at` to the error, unless the error already has a location in the SQL
+    /// text.
     fn placed(self, at: Location) -> Self;
 }
 
@@ -41,8 +42,8 @@ pub(crate) fn interrupted() -> Error {
     Error::new(ErrorKind::Interrupted, "the statement was interrupted")
 }
 
-/// The parser gives its place only as the end of its message.
-pub(crate) fn of_parser(error: ParserError) -> Error {
+/// Converts an error of `sqlparser`, which reports its location only at the end of its message.
+pub(crate) fn from_parser_error(error: ParserError) -> Error {
     let (ParserError::TokenizerError(text) | ParserError::ParserError(text)) = error else {
         return Error::invalid("the statement is nested too deeply");
     };
@@ -55,7 +56,7 @@ pub(crate) fn of_parser(error: ParserError) -> Error {
     mistake(at, message.replacen("found EOF", "found the end of the statement", 1))
 }
 
-pub(crate) fn into_engine(error: Error) -> DataFusionError {
+pub(crate) fn into_datafusion_error(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
@@ -70,18 +71,18 @@ pub(crate) fn of_arrow(error: &ArrowError) -> Error {
     }
 }
 
-pub(crate) fn of_engine(error: DataFusionError) -> Error {
+pub(crate) fn from_datafusion_error(error: DataFusionError) -> Error {
     use DataFusionError as E;
     let first = error.iter().next().unwrap_or(&error);
     let mut causes = std::iter::successors(Some(first as &dyn std::error::Error), |e| e.source());
-    if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<Error>()) {
-        return ours.clone();
+    if let Some(calve_error) = causes.find_map(|cause| cause.downcast_ref::<Error>()) {
+        return calve_error.clone();
     }
     let line = |text: &str| text.lines().next().unwrap_or_default().to_owned();
     let plain = match first.find_root() {
         E::ArrowError(error, _) => of_arrow(error),
-        E::SQL(error, _) => of_parser(ParserError::clone(error)),
-        E::SchemaError(error, _) => of_schema(error),
+        E::SQL(error, _) => from_parser_error(ParserError::clone(error)),
+        E::SchemaError(error, _) => from_schema_error(error),
         // What follows a bracket is a dump of the syntax tree.
         E::NotImplemented(what) => {
             let what = what.split(['(', '{', '\n']).next().unwrap_or_default();
@@ -99,7 +100,7 @@ pub(crate) fn of_engine(error: DataFusionError) -> Error {
     }
 }
 
-fn of_schema(error: &SchemaError) -> Error {
+fn from_schema_error(error: &SchemaError) -> Error {
     let SchemaError::FieldNotFound { field, valid_fields } = error else {
         return Error::invalid(error.to_string());
     };

@@ -1,4 +1,5 @@
-//! The time in a stream. DataFusion's own functions give the moment at which a query was planned.
+//! The current time in a streaming query. DataFusion's own functions return the moment at which the
+//! query was planned.
 
 use std::sync::Arc;
 use std::time::SystemTime;

@@ -1,6 +1,6 @@
 //! Spark's `get_json_object`, and Flink's `json_value` and `json_query`.
 //!
-//! As in both, text that is not JSON gives null, and so does a path that leads nowhere.
+//! As in Spark and Flink, the result is null if the text is not JSON or the path matches nothing.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -18,7 +18,7 @@ enum Step<'a> {
     Index(usize),
 }
 
-/// Which values a function gives.
+/// The kinds of JSON value that a function returns.
 #[derive(Clone, Copy, PartialEq)]
 enum Wanted {
     Any,
@@ -39,10 +39,10 @@ pub(super) fn functions() -> Vec<ScalarUDF> {
     all.map(function).into()
 }
 
-/// Reads `$.a.b[0]['c d']`.
-fn steps(path: &str) -> Option<Vec<Step<'_>>> {
-    let (mut rest, mut steps) =
-        (path.trim().trim_start_matches("lax ").strip_prefix('$')?, Vec::new());
+/// Parses a path such as `$.a.b[0]['c d']`.
+fn parse_path(path: &str) -> Option<Vec<Step<'_>>> {
+    let mut rest = path.trim().trim_start_matches("lax ").strip_prefix('$')?;
+    let mut steps = Vec::new();
     while !rest.is_empty() {
         let step;
         (step, rest) = if let Some(inside) = rest.strip_prefix("['") {
@@ -82,19 +82,22 @@ fn find<'a>(json: &'a str, steps: &[Step<'_>], wanted: Wanted) -> Option<Cow<'a,
 }
 
 fn extract(arguments: &[ColumnarValue], wanted: Wanted) -> Result<ColumnarValue> {
-    let (arrays, mut last) = (ColumnarValue::values_to_arrays(arguments)?, (None, Vec::new()));
+    let arrays = ColumnarValue::values_to_arrays(arguments)?;
+    let mut last_path = None;
+    let mut steps = Vec::new();
     let pairs = arrays[0].as_string::<i32>().iter().zip(arrays[1].as_string::<i32>());
     let found = pairs.map(|(json, path)| {
         let Some((json, path)) = json.zip(path) else { return Ok(None) };
-        if last.0 != Some(path) {
+        if last_path != Some(path) {
             let wrong = || {
                 exec_datafusion_err!(
                     "{path:?} is not a JSON path of keys and indexes, such as $.a[0].b"
                 )
             };
-            last = (Some(path), steps(path).ok_or_else(wrong)?);
+            steps = parse_path(path).ok_or_else(wrong)?;
+            last_path = Some(path);
         }
-        Ok(find(json, &last.1, wanted))
+        Ok(find(json, &steps, wanted))
     });
     Ok(ColumnarValue::Array(Arc::new(found.collect::<Result<StringArray>>()?)))
 }

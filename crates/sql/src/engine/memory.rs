@@ -1,7 +1,7 @@
 //! Lets DataFusion reserve from Calve's memory pool.
 //!
-//! Scans can wait and writers can flush, but a query that is refused memory may fail. So the query
-//! may take the whole budget, and the scans and the writer around it make do with what it leaves.
+//! Scans can wait and writers can flush, but a query that is refused memory may fail. The query may
+//! therefore take the whole budget, and its scans and its writer use whatever is left.
 
 use std::fmt;
 use std::sync::{Mutex, PoisonError};

@@ -1,15 +1,15 @@
-//! DataFusion, as Calve sets it up, and the ways in and out of it.
+//! Configures DataFusion, feeds it Calve's inputs, and converts its results.
 
 mod assign;
 mod clock;
 mod coercion;
-mod extract;
-mod feed;
 mod json;
 mod long_rows;
 mod memory;
 mod opaque;
+mod provider;
 mod pushdown;
+mod regexp_extract;
 mod shape;
 mod steps;
 mod table;
@@ -31,10 +31,10 @@ use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::sqlparser::ast;
-pub(crate) use feed::{Input, Opened, Readable, Request};
 use futures::FutureExt;
 use futures::stream::BoxStream;
 pub(crate) use opaque::OPAQUE;
+pub(crate) use provider::{Input, Opened, Readable, Request};
 pub(crate) use pushdown::{all_of, whole_condition};
 pub(crate) use shape::Shape;
 pub(crate) use steps::Steps;
@@ -42,9 +42,9 @@ pub(crate) use table::{FileRows, TableRows};
 pub(crate) use values::assigned_alone;
 pub(crate) use view::view_of;
 
-use crate::error::{into_engine, of_engine};
+use crate::error::{from_datafusion_error, into_datafusion_error};
 use crate::query::{Spelling, translate};
-use crate::syntax::type_named;
+use crate::syntax::parse_type;
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -56,27 +56,28 @@ pub(crate) struct Plan {
     pub names: Vec<String>,
 }
 
-/// What a query may use.
+/// The cores and the memory that a query may use.
 #[derive(Clone, Copy)]
 pub(crate) enum Resources<'a> {
     /// All cores, and the memory budget.
     All(&'a Context),
-    /// The budget and one core, so that rows keep their order.
+    /// The memory budget and one core, so that rows keep their order.
     Ordered(&'a Context),
-    /// None: it will run as [`Steps`], on batch after batch.
+    /// No budget or cores of its own, because the query runs as [`Steps`] on one batch at a time.
     Stream,
 }
 
-/// Gives a cast the types that a column can have.
+/// Lets a cast name any type that a column can have.
 #[derive(Debug)]
-struct Types;
+struct IcebergTypePlanner;
 
-impl TypePlanner for Types {
+impl TypePlanner for IcebergTypePlanner {
     fn plan_type(&self, ty: &ast::DataType) -> datafusion::error::Result<Option<DataType>> {
-        let Some(ty) = type_named(&ty.to_string()) else { return Ok(None) };
+        let Some(ty) = parse_type(&ty.to_string()) else { return Ok(None) };
         let field = calve_core::iceberg::spec::NestedField::optional(0, "value", ty);
-        let view = calve_core::schema::new_schema(&[field.into()]).and_then(|own| view_of(&own));
-        Ok(Some(view.map_err(into_engine)?.field(0).data_type().clone()))
+        let view =
+            calve_core::schema::new_schema(&[field.into()]).and_then(|schema| view_of(&schema));
+        Ok(Some(view.map_err(into_datafusion_error)?.field(0).data_type().clone()))
     }
 }
 
@@ -102,14 +103,14 @@ fn new_state(resources: Resources<'_>) -> datafusion::error::Result<SessionState
     let mut state = SessionStateBuilder::new_with_default_features()
         .with_config(config)
         .with_runtime_env(runtime.build_arc()?)
-        .with_type_planner(Arc::new(Types))
+        .with_type_planner(Arc::new(IcebergTypePlanner))
         .build();
     state.register_function_rewrite(Arc::new(coercion::Coercion))?;
-    let of_streams =
+    let stream_functions =
         clock::functions().into_iter().filter(|_| matches!(resources, Resources::Stream));
-    for function in json::functions().into_iter().chain(of_streams).chain([
+    for function in json::functions().into_iter().chain(stream_functions).chain([
         opaque::function(),
-        extract::function(),
+        regexp_extract::function(),
         values::function(),
     ]) {
         state.register_udf(Arc::new(function))?;
@@ -117,11 +118,12 @@ fn new_state(resources: Resources<'_>) -> datafusion::error::Result<SessionState
     Ok(state)
 }
 
-/// Whether `name`, in lower case, is that of an aggregate function.
+/// Whether the lower-case `name` is the name of an aggregate function.
 pub(crate) fn is_aggregate(name: &str) -> bool {
     let all = datafusion::functions_aggregate::all_default_aggregate_functions();
-    all.iter().any(|own| own.name() == name || own.aliases().iter().any(|alias| alias == name))
-        || ["collect", "collect_list", "collect_set", "listagg"].contains(&name)
+    all.iter().any(|function| {
+        function.name() == name || function.aliases().iter().any(|alias| alias == name)
+    }) || ["collect", "collect_list", "collect_set", "listagg"].contains(&name)
 }
 
 impl Plan {
@@ -135,19 +137,23 @@ impl Plan {
             let context = SessionContext::new_with_state(new_state(resources)?);
             for input in inputs {
                 let name = TableReference::bare(input.name.as_str());
-                context.register_table(name, Arc::new(feed::Feed::new(input, &spelling)))?;
+                context.register_table(
+                    name,
+                    Arc::new(provider::InputProvider::new(input, &spelling)),
+                )?;
             }
-            let (state, statement) = (context.state(), ast::Statement::Query(query.into()));
+            let state = context.state();
+            let statement = ast::Statement::Query(query.into());
             let statement = datafusion::sql::parser::Statement::Statement(statement.into());
-            // The tables are in hand, so nothing is waited for.
+            // The tables are already resolved, so planning never waits.
             let planned = state.statement_to_plan(statement).now_or_never();
-            let planned =
-                planned.ok_or_else(|| into_engine(Error::internal("planning waited")))??;
+            let planned = planned
+                .ok_or_else(|| into_datafusion_error(Error::internal("planning waited")))??;
             let names = planned.schema().fields().iter();
             let names = names.map(|field| spelling.as_written(field.name())).collect();
             Ok(Self { logical: state.optimize(&planned)?, state, names })
         };
-        plan().map_err(of_engine)
+        plan().map_err(from_datafusion_error)
     }
 
     /// The columns of the result.
@@ -157,21 +163,24 @@ impl Plan {
 
     async fn physical(&self) -> Result<Arc<dyn ExecutionPlan>> {
         let planner = self.state.query_planner();
-        planner.create_physical_plan(&self.logical, &self.state).await.map_err(of_engine)
+        planner
+            .create_physical_plan(&self.logical, &self.state)
+            .await
+            .map_err(from_datafusion_error)
     }
 
     pub async fn run(&self) -> Result<Batches> {
         long_rows::run(&self.logical, &self.state).await
     }
 
-    /// The lines that describe how it would run.
+    /// Returns the lines of the physical plan, for `EXPLAIN`.
     pub async fn explain(&self) -> Result<Vec<String>> {
         let text = displayable(&*self.physical().await?).indent(false).to_string();
         Ok(text.lines().map(str::to_owned).collect())
     }
 }
 
-/// An empty batch with the columns of `schema`.
+/// Returns an empty batch with the columns of `schema`.
 pub(crate) fn no_rows(schema: &calve_core::iceberg::spec::Schema) -> Result<RecordBatch> {
     arrow_schema(schema).map(RecordBatch::new_empty)
 }

@@ -1,7 +1,7 @@
-//! A function that gives its argument back, and that the optimizer cannot see into.
+//! An identity function that the optimizer cannot see through.
 //!
-//! It keeps away simplifications that forget nulls, or that would compute a branch of a `CASE` for
-//! all rows. Of floats it gives one NaN and one zero, since Arrow compares their bits.
+//! It blocks simplifications that ignore nulls, or that would compute a branch of a `CASE` for all
+//! rows. It also normalizes floats to one NaN and one zero, since Arrow compares their bits.
 
 use std::sync::Arc;
 
@@ -38,12 +38,12 @@ impl ScalarUDFImpl for Opaque {
         let array = call.args[0].to_array(call.number_rows)?;
         Ok(ColumnarValue::Array(match array.data_type() {
             DataType::Float32 => {
-                let plain = |own: f32| if own.is_nan() { f32::NAN } else { own + 0.0 };
-                Arc::new(array.as_primitive::<Float32Type>().unary::<_, Float32Type>(plain))
+                let normalize = |value: f32| if value.is_nan() { f32::NAN } else { value + 0.0 };
+                Arc::new(array.as_primitive::<Float32Type>().unary::<_, Float32Type>(normalize))
             }
             DataType::Float64 => {
-                let plain = |own: f64| if own.is_nan() { f64::NAN } else { own + 0.0 };
-                Arc::new(array.as_primitive::<Float64Type>().unary::<_, Float64Type>(plain))
+                let normalize = |value: f64| if value.is_nan() { f64::NAN } else { value + 0.0 };
+                Arc::new(array.as_primitive::<Float64Type>().unary::<_, Float64Type>(normalize))
             }
             _ => array,
         }))

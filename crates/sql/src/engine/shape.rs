@@ -1,4 +1,4 @@
-//! Turns the results of a query into rows of Iceberg's types.
+//! Converts the results of a query to Iceberg types.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,14 +16,15 @@ use super::Plan;
 use super::assign::{assign, is_assignable};
 use crate::error::of_arrow;
 
-/// The columns that a result becomes, by position. All are optional: the writer checks for nulls.
+/// The columns to which a query's result is cast, by position. Every column is optional, because
+/// the writer checks for nulls.
 #[derive(Clone)]
 pub(crate) struct Shape {
     pub schema: Schema,
     pub(super) arrow: SchemaRef,
 }
 
-/// Whether `plan` reads a column that is or holds a timestamp of nanoseconds.
+/// Whether `plan` reads a column that is or contains a nanosecond timestamp.
 fn reads_nanos(plan: &LogicalPlan) -> bool {
     let has_nanos = |node: &LogicalPlan| {
         let read = matches!(node, LogicalPlan::TableScan(_)).then(|| node.schema().fields());
@@ -42,32 +43,35 @@ impl Shape {
         Ok(Self { arrow: arrow_schema(&schema)?, schema })
     }
 
-    /// The nearest types to those that `plan` gives.
+    /// Returns the shape with the Iceberg types that are nearest to the result types of `plan`.
     pub fn natural(plan: &Plan) -> Result<Self> {
-        let (columns, mut taken) = (plan.columns(), HashSet::new());
+        let columns = plan.columns();
+        let mut taken = HashSet::new();
         let field = |(field, name): (&Arc<Field>, &String)| {
             let ty = match field.data_type() {
                 DataType::UInt64 => DataType::Int64,
                 DataType::Interval(_) | DataType::Duration(_) => DataType::Utf8,
-                own => own.clone(),
+                other => other.clone(),
             };
             let mut names = [name.clone()].into_iter().chain((1..).map(|n| format!("{name}_{n}")));
             Field::new(names.find(|name| taken.insert(name.clone())).unwrap_or_default(), ty, true)
         };
         let fields = Fields::from_iter(columns.fields().iter().zip(&plan.names).map(field));
         let fields = fields_for(&fields, [])?;
-        // DataFusion's own functions give nanoseconds, which only format version 3 can store.
+        // DataFusion's own functions return nanoseconds, which only format version 3 can store.
         Self::new(&if reads_nanos(&plan.logical) { fields } else { without_nanos(&fields) })
     }
 
-    /// The columns `fields` of a table, which are assigned values of `types`.
+    /// Returns the shape of a table's `fields`. Fails unless values of `types` can be assigned to
+    /// them.
     pub fn assigned<'a>(
         fields: &[NestedFieldRef],
         types: impl ExactSizeIterator<Item = &'a DataType>,
     ) -> Result<Self> {
         if types.len() != fields.len() {
             let names = Vec::from_iter(fields.iter().map(|field| field.name.as_str())).join(", ");
-            let (given, wanted) = (types.len(), fields.len());
+            let given = types.len();
+            let wanted = fields.len();
             return Err(Error::invalid(format!(
                 "{given} values are given for {wanted} columns: {names}"
             )));
@@ -75,7 +79,8 @@ impl Shape {
         let shape = Self::new(fields)?;
         for ((from, to), field) in types.zip(shape.arrow.fields()).zip(fields) {
             if !is_assignable(from, to.data_type()) {
-                let (name, ty) = (&field.name, format_type(&field.field_type));
+                let name = &field.name;
+                let ty = format_type(&field.field_type);
                 return Err(Error::invalid(format!(
                     "column {name:?} is {ty}, and cannot be given {from}"
                 ))

@@ -1,6 +1,6 @@
-//! Runs a query that keeps no state on one batch, at once and on the caller's thread.
+//! Runs a stateless query on one batch, synchronously and on the caller's thread.
 //!
-//! DataFusion's own operators hold rows back to fill batches, which would part them from their
+//! DataFusion's own operators buffer rows to fill batches, which would separate the rows from their
 //! source positions.
 
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::cast::as_boolean_array;
 use datafusion::common::not_impl_err;
 use datafusion::datasource::memory::MemorySourceConfig;
-use datafusion::error::Result as EngineResult;
+use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{LogicalPlan, Unnest};
 use datafusion::physical_expr::expressions::Column;
@@ -22,15 +22,15 @@ use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
 use futures::TryStreamExt;
 
 use super::Plan;
-use super::view::viewed;
-use crate::error::of_engine;
+use super::view::apply_view;
+use crate::error::from_datafusion_error;
 
 enum Step {
     Project(Vec<Arc<dyn PhysicalExpr>>, SchemaRef),
     Filter(Arc<dyn PhysicalExpr>),
     Unnest(Unnest),
     /// The optimizer has found that no row can pass.
-    Nothing(SchemaRef),
+    Empty(SchemaRef),
 }
 
 pub(crate) struct Steps {
@@ -40,14 +40,14 @@ pub(crate) struct Steps {
 }
 
 impl Steps {
-    /// The steps of `plan`, whose one table has the columns `source`.
+    /// Compiles `plan`, whose only table has the columns `source`.
     pub fn new(plan: &Plan, source: SchemaRef) -> Result<Self> {
         let mut steps = Self { source, steps: Vec::new(), task: plan.state.task_ctx() };
-        steps.add(&plan.logical, plan).map_err(of_engine)?;
+        steps.add(&plan.logical, plan).map_err(from_datafusion_error)?;
         Ok(steps)
     }
 
-    fn add(&mut self, node: &LogicalPlan, plan: &Plan) -> EngineResult<()> {
+    fn add(&mut self, node: &LogicalPlan, plan: &Plan) -> DataFusionResult<()> {
         node.inputs().into_iter().try_for_each(|input| self.add(input, plan))?;
         let compile = |expr, input: &LogicalPlan| {
             create_physical_expr(expr, input.schema(), plan.state.execution_props())
@@ -64,13 +64,13 @@ impl Steps {
                     |at: &usize| Arc::new(Column::new(self.source.field(*at).name(), *at)) as _;
                 Step::Project(wanted.iter().map(column).collect(), columns())
             }
-            LogicalPlan::Projection(own) => {
-                let exprs = own.expr.iter().map(|expr| compile(expr, &own.input));
-                Step::Project(exprs.collect::<EngineResult<_>>()?, columns())
+            LogicalPlan::Projection(projection) => {
+                let exprs = projection.expr.iter().map(|expr| compile(expr, &projection.input));
+                Step::Project(exprs.collect::<DataFusionResult<_>>()?, columns())
             }
-            LogicalPlan::Filter(own) => Step::Filter(compile(&own.predicate, &own.input)?),
-            LogicalPlan::Unnest(own) => Step::Unnest(own.clone()),
-            LogicalPlan::EmptyRelation(own) if !own.produce_one_row => Step::Nothing(columns()),
+            LogicalPlan::Filter(filter) => Step::Filter(compile(&filter.predicate, &filter.input)?),
+            LogicalPlan::Unnest(unnest) => Step::Unnest(unnest.clone()),
+            LogicalPlan::EmptyRelation(empty) if !empty.produce_one_row => Step::Empty(columns()),
             other => return not_impl_err!("{} in a stream", other.display()),
         };
         self.steps.push(step);
@@ -78,43 +78,50 @@ impl Steps {
     }
 
     pub fn run(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let batch = viewed(batch.clone(), &self.source)?;
-        self.steps.iter().try_fold(batch, |batch, step| self.step(step, batch)).map_err(of_engine)
+        let batch = apply_view(batch.clone(), &self.source)?;
+        self.steps
+            .iter()
+            .try_fold(batch, |batch, step| self.run_step(step, batch))
+            .map_err(from_datafusion_error)
     }
 
-    fn step(&self, step: &Step, batch: RecordBatch) -> EngineResult<RecordBatch> {
+    fn run_step(&self, step: &Step, batch: RecordBatch) -> DataFusionResult<RecordBatch> {
         let rows = batch.num_rows();
         let evaluate = |expr: &Arc<dyn PhysicalExpr>| expr.evaluate(&batch)?.into_array(rows);
         Ok(match step {
-            Step::Nothing(schema) => RecordBatch::new_empty(schema.clone()),
+            Step::Empty(schema) => RecordBatch::new_empty(schema.clone()),
             Step::Project(_, schema) if rows == 0 => RecordBatch::new_empty(schema.clone()),
             Step::Project(exprs, schema) => {
-                let columns = exprs.iter().map(evaluate).collect::<EngineResult<_>>()?;
+                let columns = exprs.iter().map(evaluate).collect::<DataFusionResult<_>>()?;
                 let options = RecordBatchOptions::new()
                     .with_row_count(Some(rows))
                     .with_match_field_names(false);
                 RecordBatch::try_new_with_options(schema.clone(), columns, &options)?
             }
             Step::Filter(test) => filter_record_batch(&batch, as_boolean_array(&evaluate(test)?)?)?,
-            Step::Unnest(own) => self.unnest(own, batch)?,
+            Step::Unnest(unnest) => self.unnest(unnest, batch)?,
         })
     }
 
-    fn unnest(&self, unnest: &Unnest, batch: RecordBatch) -> EngineResult<RecordBatch> {
-        let (from, to) = (batch.schema(), unnest.schema.inner().clone());
+    fn unnest(&self, unnest: &Unnest, batch: RecordBatch) -> DataFusionResult<RecordBatch> {
+        let from = batch.schema();
+        let to = unnest.schema.inner().clone();
         let input = MemorySourceConfig::try_new_exec(&[vec![batch]], from, None)?;
         let lists = unnest.list_type_columns.iter();
         let lists =
             lists.map(|(at, list)| ListUnnest { index_in_input_schema: *at, depth: list.depth });
-        let (structs, options) = (unnest.struct_type_columns.clone(), unnest.options.clone());
+        let structs = unnest.struct_type_columns.clone();
+        let options = unnest.options.clone();
         let exec = UnnestExec::new(input, lists.collect(), structs, to.clone(), options)?;
-        // Out of tokio's reach, nothing yields to a runtime that is not there.
+        // `unconstrained` turns off tokio's cooperative scheduling, so that the stream never yields
+        // to a runtime that is not driving it.
         let batches = tokio::task::unconstrained(exec.execute(0, self.task.clone())?.try_collect());
         let batches: Vec<_> = futures::executor::block_on(batches)?;
         Ok(concat_batches(&to, &batches)?)
     }
 
-    /// The source column of which the result's column `at` is a copy, if each row gives one row.
+    /// Returns the source column that the result's column `at` copies, if the query maps each input
+    /// row to one output row.
     pub fn origin(&self, at: usize) -> Option<usize> {
         self.steps.iter().rev().try_fold(at, |at, step| match step {
             Step::Project(exprs, _) => Some(exprs.get(at)?.downcast_ref::<Column>()?.index()),

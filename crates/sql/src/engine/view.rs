@@ -1,7 +1,7 @@
 //! A table's rows as a query sees them.
 //!
-//! As in Spark, a UUID is a string. The fields of a null struct are null, even required ones:
-//! DataFusion takes a field without looking at the struct.
+//! As in Spark, a UUID is a string. The fields of a null struct are null, even if they are
+//! required, because DataFusion reads a field without checking whether its struct is null.
 
 use std::sync::Arc;
 
@@ -23,17 +23,22 @@ pub(super) const UUID: Type = Type::Primitive(PrimitiveType::Uuid);
 
 pub(crate) fn view_of(schema: &Schema) -> Result<SchemaRef> {
     let arrow = arrow_schema(schema)?;
-    let fields = schema.as_struct().fields().iter().zip(arrow.fields()).map(|(own, field)| {
-        Field::new(field.name(), loose(field.data_type(), &own.field_type), field.is_nullable())
+    let fields = schema.as_struct().fields().iter().zip(arrow.fields()).map(|(column, field)| {
+        Field::new(
+            field.name(),
+            view_type(field.data_type(), &column.field_type),
+            field.is_nullable(),
+        )
     });
     Ok(Arc::new(datatypes::Schema::new(Vec::from_iter(fields))))
 }
 
-/// `arrow`, which holds `ty`, with no field ids, and with all but a map's keys optional.
-fn loose(arrow: &DataType, ty: &Type) -> DataType {
+/// Returns `arrow`, the Arrow type of `ty`, without field ids and with every field optional except
+/// a map's keys.
+fn view_type(arrow: &DataType, ty: &Type) -> DataType {
     let inner = children(ty);
-    let field = |(at, own): (usize, &FieldRef)| {
-        Field::new(own.name(), loose(own.data_type(), &inner[at].field_type), true)
+    let field = |(at, child): (usize, &FieldRef)| {
+        Field::new(child.name(), view_type(child.data_type(), &inner[at].field_type), true)
     };
     match arrow {
         DataType::Struct(fields) => {
@@ -49,7 +54,7 @@ fn loose(arrow: &DataType, ty: &Type) -> DataType {
     }
 }
 
-fn loosen(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+fn to_view_array(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     let nulls = array.nulls().cloned();
     Ok(match to {
         DataType::Struct(fields) => {
@@ -57,8 +62,8 @@ fn loosen(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
             let members =
                 array.as_struct().columns().iter().zip(fields).map(
                     |(member, field)| match &absent {
-                        Some(absent) => loosen(&nullif(member, absent)?, field.data_type()),
-                        None => loosen(member, field.data_type()),
+                        Some(absent) => to_view_array(&nullif(member, absent)?, field.data_type()),
+                        None => to_view_array(member, field.data_type()),
                     },
                 );
             let members = members.collect::<Result<_, _>>()?;
@@ -66,14 +71,15 @@ fn loosen(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
         }
         DataType::List(item) => {
             let list = array.as_list::<i32>();
-            let values = loosen(list.values(), item.data_type())?;
+            let values = to_view_array(list.values(), item.data_type())?;
             Arc::new(ListArray::try_new(item.clone(), list.offsets().clone(), values, nulls)?)
         }
         DataType::Map(entry, sorted) => {
             let map = array.as_map();
             let entries =
-                loosen(&(Arc::new(map.entries().clone()) as ArrayRef), entry.data_type())?;
-            let (offsets, entries) = (map.offsets().clone(), entries.as_struct().clone());
+                to_view_array(&(Arc::new(map.entries().clone()) as ArrayRef), entry.data_type())?;
+            let offsets = map.offsets().clone();
+            let entries = entries.as_struct().clone();
             Arc::new(MapArray::try_new(entry.clone(), offsets, entries, nulls, *sorted)?)
         }
         DataType::Utf8 if *array.data_type() == DataType::FixedSizeBinary(16) => {
@@ -85,11 +91,11 @@ fn loosen(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     })
 }
 
-/// `batch` under the names and the types of `view`.
-pub(super) fn viewed(batch: RecordBatch, view: &SchemaRef) -> Result<RecordBatch> {
+/// Converts `batch` to the names and the types of `view`.
+pub(super) fn apply_view(batch: RecordBatch, view: &SchemaRef) -> Result<RecordBatch> {
     let (_, mut columns, rows) = batch.into_parts();
     for (column, field) in columns.iter_mut().zip(view.fields()) {
-        *column = loosen(column, field.data_type()).map_err(|error| of_arrow(&error))?;
+        *column = to_view_array(column, field.data_type()).map_err(|error| of_arrow(&error))?;
     }
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     RecordBatch::try_new_with_options(view.clone(), columns, &options).map_err(|e| of_arrow(&e))

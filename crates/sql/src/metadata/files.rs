@@ -11,7 +11,7 @@ use calve_core::{Result, TableMetadata, Value};
 use calve_table::Table;
 use serde_json::{Value as Json, json};
 
-use super::Listing;
+use super::MetadataRows;
 use crate::query::quoted;
 
 const FILE_COLUMNS: &str = "record_count long, file_size_in_bytes long, column_sizes map<int, long>, \
@@ -20,8 +20,12 @@ const FILE_COLUMNS: &str = "record_count long, file_size_in_bytes long, column_s
     equality_ids list<int>, sort_order_id int, first_row_id long, referenced_data_file string, \
     content_offset long, content_size_in_bytes long";
 
-/// The fields of all of a table's specs, by id, under their newest names.
-struct Partitioning<'a>(&'a TableMetadata, BTreeMap<i32, (String, PrimitiveType)>);
+/// The partition fields of all of a table's specs.
+struct Partitioning<'a> {
+    metadata: &'a TableMetadata,
+    /// The newest name and the type of each field, by field id.
+    fields: BTreeMap<i32, (String, PrimitiveType)>,
+}
 
 impl<'a> Partitioning<'a> {
     fn new(metadata: &'a TableMetadata) -> Result<Self> {
@@ -37,24 +41,25 @@ impl<'a> Partitioning<'a> {
                 *name = format!("{name}_{id}");
             }
         }
-        Ok(Self(metadata, fields))
+        Ok(Self { metadata, fields })
     }
 
-    /// The column with its comma. A table that was never partitioned lacks it.
-    fn column(&self) -> String {
+    /// Returns the definition of the `partition` column with a trailing comma. It is empty for a
+    /// table that was never partitioned.
+    fn partition_column(&self) -> String {
         let field = |(name, ty): &(String, PrimitiveType)| {
             format!("{} {}", quoted(name), format_type(&Type::Primitive(ty.clone())))
         };
-        match Vec::from_iter(self.1.values().map(field)).join(", ") {
+        match Vec::from_iter(self.fields.values().map(field)).join(", ") {
             fields if fields.is_empty() => fields,
             fields => format!("partition struct<{fields}>, "),
         }
     }
 
-    fn of(&self, file: &DataFile) -> Result<Json> {
-        let fields = self.0.spec_by_id(file.spec_id)?.fields().iter().zip(&file.partition);
+    fn partition_json(&self, file: &DataFile) -> Result<Json> {
+        let fields = self.metadata.spec_by_id(file.spec_id)?.fields().iter().zip(&file.partition);
         let values = fields.filter_map(|(field, value)| {
-            let (name, ty) = self.1.get(&field.field_id)?;
+            let (name, ty) = self.fields.get(&field.field_id)?;
             Some((name, format_value(value.as_ref()?, ty)))
         });
         Ok(json!(BTreeMap::from_iter(values)))
@@ -63,34 +68,37 @@ impl<'a> Partitioning<'a> {
     fn file_columns(&self) -> String {
         format!(
             "content int, file_path string, file_format string, spec_id int, {}{FILE_COLUMNS}",
-            self.column()
+            self.partition_column()
         )
     }
 
-    fn file(&self, file: &DataFile) -> Result<Json> {
-        let columns =
-            Vec::from_iter((1..=self.0.last_column_id()).map(|id| (id, file.metrics.column(id))));
+    fn file_json(&self, file: &DataFile) -> Result<Json> {
+        let ids = 1..=self.metadata.last_column_id();
+        let columns = Vec::from_iter(ids.map(|id| (id, file.metrics.column(id))));
         let map = |get: &dyn Fn(&ColumnMetrics) -> Option<Json>| {
-            BTreeMap::from_iter(columns.iter().filter_map(|(id, own)| Some((*id, get(own)?))))
+            BTreeMap::from_iter(
+                columns.iter().filter_map(|(id, metrics)| Some((*id, get(metrics)?))),
+            )
         };
-        let bytes =
-            |own: &Vec<u8>| json!(format_value(&Value::Bytes(own.into()), &PrimitiveType::Binary));
+        let bytes = |bound: &Vec<u8>| {
+            json!(format_value(&Value::Bytes(bound.into()), &PrimitiveType::Binary))
+        };
         Ok(json!({
             "content": file.content as u8,
             "file_path": file.path,
             "file_format": file.format.name(),
             "spec_id": file.spec_id,
-            "partition": self.of(file)?,
+            "partition": self.partition_json(file)?,
             "record_count": file.record_count,
             "file_size_in_bytes": file.size,
-            "column_sizes": map(&|own| own.size.map(Json::from)),
-            "value_counts": map(&|own| own.values.map(Json::from)),
-            "null_value_counts": map(&|own| own.nulls.map(Json::from)),
-            "nan_value_counts": map(&|own| own.nans.map(Json::from)),
-            "lower_bounds": map(&|own| own.lower.as_ref().map(bytes)),
-            "upper_bounds": map(&|own| own.upper.as_ref().map(bytes)),
-            "split_offsets": Some(&file.split_offsets).filter(|own| !own.is_empty()),
-            "equality_ids": Some(&file.equality_ids).filter(|own| !own.is_empty()),
+            "column_sizes": map(&|metrics| metrics.size.map(Json::from)),
+            "value_counts": map(&|metrics| metrics.values.map(Json::from)),
+            "null_value_counts": map(&|metrics| metrics.nulls.map(Json::from)),
+            "nan_value_counts": map(&|metrics| metrics.nans.map(Json::from)),
+            "lower_bounds": map(&|metrics| metrics.lower.as_ref().map(bytes)),
+            "upper_bounds": map(&|metrics| metrics.upper.as_ref().map(bytes)),
+            "split_offsets": Some(&file.split_offsets).filter(|offsets| !offsets.is_empty()),
+            "equality_ids": Some(&file.equality_ids).filter(|ids| !ids.is_empty()),
             "sort_order_id": file.sort_order_id,
             "first_row_id": file.first_row_id,
             "referenced_data_file": file.referenced_data_file,
@@ -100,16 +108,17 @@ impl<'a> Partitioning<'a> {
     }
 }
 
-/// The entries of each manifest that any of `snapshots` has.
-async fn read(table: &Table, snapshots: &[Arc<Snapshot>]) -> Result<Vec<ManifestEntry>> {
-    let (mut manifests, mut seen) = (Vec::new(), HashSet::new());
+/// Reads the entries of every manifest in `snapshots`. A shared manifest is read once.
+async fn read_entries(table: &Table, snapshots: &[Arc<Snapshot>]) -> Result<Vec<ManifestEntry>> {
+    let mut manifests = Vec::new();
+    let mut seen = HashSet::new();
     for snapshot in snapshots {
         manifests.extend(
             table
                 .manifests(snapshot)
                 .await?
                 .into_iter()
-                .filter(|own| seen.insert(own.path.clone())),
+                .filter(|manifest| seen.insert(manifest.path.clone())),
         );
     }
     table.entries(manifests, Some).await
@@ -119,46 +128,45 @@ pub(super) async fn files(
     table: &Table,
     snapshots: &[Arc<Snapshot>],
     kind: &str,
-) -> Result<Listing> {
-    let (partitioning, entries) =
-        (Partitioning::new(table.metadata())?, read(table, snapshots).await?);
-    let left_out = |own: &ManifestEntry| {
-        if own.file.content == Content::Data { "delete_files" } else { "data_files" }
+) -> Result<MetadataRows> {
+    let partitioning = Partitioning::new(table.metadata())?;
+    let entries = read_entries(table, snapshots).await?;
+    let left_out = |entry: &ManifestEntry| {
+        if entry.file.content == Content::Data { "delete_files" } else { "data_files" }
     };
-    let wanted = entries.iter().filter(|own| own.is_live() && kind != left_out(own));
-    Ok((
-        partitioning.file_columns(),
-        wanted.map(|own| partitioning.file(&own.file)).collect::<Result<_>>()?,
-    ))
+    let wanted = entries.iter().filter(|entry| entry.is_live() && kind != left_out(entry));
+    let rows = wanted.map(|entry| partitioning.file_json(&entry.file)).collect::<Result<_>>()?;
+    Ok(MetadataRows { columns: partitioning.file_columns(), rows })
 }
 
-pub(super) async fn entries(table: &Table, snapshots: &[Arc<Snapshot>]) -> Result<Listing> {
-    let (partitioning, entries) =
-        (Partitioning::new(table.metadata())?, read(table, snapshots).await?);
+pub(super) async fn entries(table: &Table, snapshots: &[Arc<Snapshot>]) -> Result<MetadataRows> {
+    let partitioning = Partitioning::new(table.metadata())?;
+    let entries = read_entries(table, snapshots).await?;
     let columns = format!(
         "status int, snapshot_id long, sequence_number long, file_sequence_number long, data_file struct<{}>",
         partitioning.file_columns()
     );
-    let rows = entries.iter().map(|own| {
+    let rows = entries.iter().map(|entry| {
         Ok(json!({
-            "status": own.status as u8,
-            "snapshot_id": own.snapshot_id,
-            "sequence_number": own.sequence_number,
-            "file_sequence_number": own.file_sequence_number,
-            "data_file": partitioning.file(&own.file)?,
+            "status": entry.status as u8,
+            "snapshot_id": entry.snapshot_id,
+            "sequence_number": entry.sequence_number,
+            "file_sequence_number": entry.file_sequence_number,
+            "data_file": partitioning.file_json(&entry.file)?,
         }))
     });
-    Ok((columns, rows.collect::<Result<_>>()?))
+    Ok(MetadataRows { columns, rows: rows.collect::<Result<_>>()? })
 }
 
-pub(super) async fn partitions(table: &Table, snapshots: &[Arc<Snapshot>]) -> Result<Listing> {
-    let (partitioning, mut all) = (Partitioning::new(table.metadata())?, BTreeMap::new());
-    let mut entries = read(table, snapshots).await?;
-    let adder = |entry: &ManifestEntry| table.metadata().snapshot(entry.snapshot_id);
+pub(super) async fn partitions(table: &Table, snapshots: &[Arc<Snapshot>]) -> Result<MetadataRows> {
+    let partitioning = Partitioning::new(table.metadata())?;
+    let mut all = BTreeMap::new();
+    let mut entries = read_entries(table, snapshots).await?;
+    let added_by = |entry: &ManifestEntry| table.metadata().snapshot(entry.snapshot_id);
     entries.retain(ManifestEntry::is_live);
-    entries.sort_by_key(|entry| adder(entry).map(|own| own.timestamp_ms()));
+    entries.sort_by_key(|entry| added_by(entry).map(|snapshot| snapshot.timestamp_ms()));
     for entry @ ManifestEntry { file, .. } in &entries {
-        let partition = partitioning.of(file)?;
+        let partition = partitioning.partition_json(file)?;
         let row =
             all.entry(partition.to_string()).or_insert_with(|| json!({"partition": partition}));
         let kinds = [
@@ -169,44 +177,49 @@ pub(super) async fn partitions(table: &Table, snapshots: &[Arc<Snapshot>]) -> Re
         let mut add = |name: String, applies: bool, more: u64| {
             row[&name] = json!(row[&name].as_u64().unwrap_or(0) + if applies { more } else { 0 });
         };
-        for (content, lead) in kinds {
-            add(format!("{lead}record_count"), file.content == content, file.record_count);
-            add(format!("{lead}file_count"), file.content == content, 1);
+        for (content, prefix) in kinds {
+            add(format!("{prefix}record_count"), file.content == content, file.record_count);
+            add(format!("{prefix}file_count"), file.content == content, 1);
         }
         add("total_data_file_size_in_bytes".to_owned(), file.content == Content::Data, file.size);
         row["spec_id"] = json!(file.spec_id);
-        row["last_updated_at"] = json!(adder(entry).map(|own| format_millis(own.timestamp_ms())));
-        row["last_updated_snapshot_id"] = json!(adder(entry).map(|own| own.snapshot_id()));
+        row["last_updated_at"] =
+            json!(added_by(entry).map(|snapshot| format_millis(snapshot.timestamp_ms())));
+        row["last_updated_snapshot_id"] =
+            json!(added_by(entry).map(|snapshot| snapshot.snapshot_id()));
     }
     let columns = format!(
         "{}spec_id int, record_count long, file_count int, total_data_file_size_in_bytes long, \
         position_delete_record_count long, position_delete_file_count int, equality_delete_record_count long, \
         equality_delete_file_count int, last_updated_at timestamptz, last_updated_snapshot_id long",
-        partitioning.column()
+        partitioning.partition_column()
     );
-    Ok((columns, all.into_values().collect()))
+    Ok(MetadataRows { columns, rows: all.into_values().collect() })
 }
 
-pub(super) async fn manifests(table: &Table, snapshots: &[Arc<Snapshot>]) -> Result<Listing> {
+pub(super) async fn manifests(table: &Table, snapshots: &[Arc<Snapshot>]) -> Result<MetadataRows> {
     let columns = "content int, path string, length long, partition_spec_id int, added_snapshot_id long, \
         added_data_files_count int, existing_data_files_count int, deleted_data_files_count int, \
         added_delete_files_count int, existing_delete_files_count int, deleted_delete_files_count int, \
         reference_snapshot_id long";
-    let row = |own: &ManifestFile, snapshot: &Snapshot| {
+    let row = |manifest: &ManifestFile, snapshot: &Snapshot| {
         let mut row = json!({
-            "content": u8::from(own.has_deletes),
-            "path": own.path,
-            "length": own.length,
-            "partition_spec_id": own.spec_id,
-            "added_snapshot_id": own.added_snapshot_id,
+            "content": u8::from(manifest.has_deletes),
+            "path": manifest.path,
+            "length": manifest.length,
+            "partition_spec_id": manifest.spec_id,
+            "added_snapshot_id": manifest.added_snapshot_id,
             "reference_snapshot_id": snapshot.snapshot_id(),
         });
         for (status, name) in
             [(Status::Added, "added"), (Status::Existing, "existing"), (Status::Deleted, "deleted")]
         {
-            for (of_deletes, kind) in [(false, "data"), (true, "delete")] {
-                let count =
-                    if of_deletes == own.has_deletes { own.file_count(status) } else { Some(0) };
+            for (is_deletes, kind) in [(false, "data"), (true, "delete")] {
+                let count = if is_deletes == manifest.has_deletes {
+                    manifest.file_count(status)
+                } else {
+                    Some(0)
+                };
                 row[format!("{name}_{kind}_files_count")] = json!(count);
             }
         }
@@ -214,7 +227,9 @@ pub(super) async fn manifests(table: &Table, snapshots: &[Arc<Snapshot>]) -> Res
     };
     let mut rows = Vec::new();
     for snapshot in snapshots {
-        rows.extend(table.manifests(snapshot).await?.iter().map(|own| row(own, snapshot)));
+        rows.extend(
+            table.manifests(snapshot).await?.iter().map(|manifest| row(manifest, snapshot)),
+        );
     }
-    Ok((columns.to_owned(), rows))
+    Ok(MetadataRows { columns: columns.to_owned(), rows })
 }

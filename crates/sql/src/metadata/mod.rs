@@ -1,6 +1,6 @@
-//! The metadata tables, with the names and the columns that Java gives them.
+//! The metadata tables, with the same names and columns as in Iceberg's Java library.
 //!
-//! Each is made as JSON, which the decoder reads into its columns.
+//! Each table is built as JSON rows, which the decoder converts to Arrow.
 
 mod files;
 mod history;
@@ -17,8 +17,12 @@ use crate::engine::{FileRows, no_rows};
 #[derive(Clone, Copy)]
 pub(crate) struct View(&'static str);
 
-/// Columns, as `--schema` takes them, and rows.
-type Listing = (String, Vec<Json>);
+/// The contents of a metadata table.
+struct MetadataRows {
+    /// The schema, in the syntax of [`parse_schema`].
+    columns: String,
+    rows: Vec<Json>,
+}
 
 impl View {
     pub fn named(name: &str) -> Option<Self> {
@@ -39,7 +43,7 @@ impl View {
             "all_data_files",
             "all_delete_files",
         ];
-        all.into_iter().find(|own| own.eq_ignore_ascii_case(name)).map(Self)
+        all.into_iter().find(|known| known.eq_ignore_ascii_case(name)).map(Self)
     }
 }
 
@@ -49,17 +53,19 @@ pub(crate) async fn rows(table: &Table, View(name): View, at: &At) -> Result<Fil
         Some(name) => (Vec::from_iter(metadata.snapshots().cloned()), name),
         None => (Vec::from_iter(table.resolve(at)?.0), name),
     };
-    let (columns, rows) = match name {
+    let MetadataRows { columns, rows } = match name {
         "snapshots" => history::snapshots(metadata),
         "history" => history::history(metadata),
-        "metadata_log_entries" => history::log(table),
+        "metadata_log_entries" => history::metadata_log_entries(table),
         "refs" => history::refs(table),
         "manifests" => files::manifests(table, &snapshots).await?,
         "partitions" => files::partitions(table, &snapshots).await?,
         "entries" => files::entries(table, &snapshots).await?,
         kind => files::files(table, &snapshots, kind).await?,
     };
-    let (schema, mut options, mut text) = (parse_schema(&columns)?, Options::default(), Vec::new());
+    let schema = parse_schema(&columns)?;
+    let mut options = Options::default();
+    let mut text = Vec::new();
     options.ignore_unknown = true;
     if rows.is_empty() {
         return FileRows::of_batch(&schema, no_rows(&schema)?);

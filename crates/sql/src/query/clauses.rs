@@ -1,4 +1,4 @@
-//! The clauses of a query that DataFusion would ignore, and the names of its columns.
+//! Rejects the clauses of a query that DataFusion would ignore, and names the query's columns.
 
 use std::collections::HashSet;
 
@@ -13,22 +13,24 @@ use super::quoted;
 use crate::error::refusal;
 use crate::syntax::expression;
 
-pub(super) fn refuse_any(at: Location, clauses: &[(bool, &str)]) -> Result<()> {
+pub(super) fn reject_clauses(at: Location, clauses: &[(bool, &str)]) -> Result<()> {
     let found = clauses.iter().find(|(is_there, _)| *is_there);
     found.map_or(Ok(()), |(_, name)| Err(refusal(at, name)))
 }
 
-/// `FETCH FIRST` becomes a limit.
+/// Rejects the unsupported clauses of `query`, and turns `FETCH FIRST` into a limit.
 pub(super) fn check_query(query: &mut Query) -> Result<()> {
-    if let Some(fetch) =
-        query.fetch.take_if(|own| !own.with_ties && !own.percent && query.limit_clause.is_none())
+    if let Some(fetch) = query
+        .fetch
+        .take_if(|fetch| !fetch.with_ties && !fetch.percent && query.limit_clause.is_none())
     {
         let limit = Some(fetch.quantity.map_or_else(|| expression("1", &[]), Ok)?);
         query.limit_clause =
             Some(LimitClause::LimitOffset { limit, offset: None, limit_by: Vec::new() });
     }
     order_by_position(query)?;
-    let (mut bodies, mut counts_rows) = (vec![&*query.body], false);
+    let mut bodies = vec![&*query.body];
+    let mut counts_rows = false;
     while let Some(body) = bodies.pop() {
         if let SetExpr::SetOperation { op, set_quantifier, left, right } = body {
             counts_rows |= *op != SetOperator::Union && *set_quantifier == SetQuantifier::All;
@@ -42,7 +44,7 @@ pub(super) fn check_query(query: &mut Query) -> Result<()> {
         (query.settings.is_some(), "SETTINGS"),
         (query.format_clause.is_some(), "FORMAT"),
     ];
-    refuse_any(Location::empty(), &clauses)
+    reject_clauses(Location::empty(), &clauses)
 }
 
 pub(super) fn check_select(select: &Select) -> Result<()> {
@@ -54,11 +56,12 @@ pub(super) fn check_select(select: &Select) -> Result<()> {
         (!select.distribute_by.is_empty(), "DISTRIBUTE BY"),
         (!modifiers.is_empty(), "GROUP BY … WITH"),
     ];
-    refuse_any(select.select_token.0.span.start, &clauses)
+    reject_clauses(select.select_token.0.span.start, &clauses)
 }
 
-/// Names each computed column by its text, and gives a column whose name is taken another. In a
-/// stream, a cast column keeps its name, since no `ORDER BY` can then mistake one for the other.
+/// Names each computed column after its text, and adds a suffix to a name that is taken. In a
+/// stream, a cast column keeps its name, since there is no `ORDER BY` that could confuse the cast
+/// with the original column.
 pub(super) fn name_columns(select: &mut Select, is_stream: bool) {
     let mut taken = HashSet::new();
     let plain = |expr: &Expr| match expr {
@@ -78,7 +81,7 @@ pub(super) fn name_columns(select: &mut Select, is_stream: bool) {
             _ => continue,
         };
         let mut names = [name.clone()].into_iter().chain((1..).map(|n| format!("{name}_{n}")));
-        let free = names.find(|own| taken.insert(own.to_lowercase())).unwrap_or_default();
+        let free = names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default();
         let is_named = matches!(
             item,
             SelectItem::ExprWithAlias { .. } | SelectItem::UnnamedExpr(Expr::Identifier(_))
@@ -89,7 +92,8 @@ pub(super) fn name_columns(select: &mut Select, is_stream: bool) {
     }
 }
 
-/// After `DISTINCT`, DataFusion does not find an expression among columns that have names.
+/// Replaces `ORDER BY` expressions by column positions. After `DISTINCT`, DataFusion does not find
+/// an expression among aliased columns.
 fn order_by_position(query: &mut Query) -> Result<()> {
     let (Some(OrderBy { kind: OrderByKind::Expressions(terms), .. }), Some(select)) =
         (&mut query.order_by, query.body.as_select())
@@ -103,7 +107,7 @@ fn order_by_position(query: &mut Query) -> Result<()> {
     let is_computed = |expr: &Expr| !matches!(expr, Expr::Identifier(_) | Expr::Value(_));
     for term in terms.iter_mut().filter(|term| select.distinct.is_some() && is_computed(&term.expr))
     {
-        if let Some(at) = columns.iter().position(|own| **own == term.expr) {
+        if let Some(at) = columns.iter().position(|column| **column == term.expr) {
             term.expr = expression(&(at + 1).to_string(), &[])?;
         }
     }

@@ -1,5 +1,5 @@
 //! Flink's `CROSS JOIN UNNEST` and Spark's `LATERAL VIEW explode`, which DataFusion cannot run as
-//! joins. Each becomes `unnest` in a subquery.
+//! joins. Both are rewritten to `unnest` in a subquery.
 
 use std::ops::ControlFlow;
 
@@ -13,8 +13,14 @@ use super::functions::arguments;
 use super::{alias, alias_of, derived, quoted};
 use crate::error::refusal;
 
-/// An array, the name of the table of its elements, and that of their column.
-type Explosion = (Expr, Option<Ident>, Ident);
+/// An array that is expanded to one row for each element.
+struct Explosion {
+    array: Expr,
+    /// The alias of the table of elements.
+    table: Option<Ident>,
+    /// The name of the column of elements.
+    column: Ident,
+}
 
 pub(super) fn flatten(select: &mut Select) -> Result<()> {
     let mut explosions = Vec::new();
@@ -29,18 +35,18 @@ pub(super) fn flatten(select: &mut Select) -> Result<()> {
     }
     let joined = first.joins.iter().map(|join| &join.relation);
     for factor in joined.chain(others.iter().map(|other| &other.relation)) {
-        explosions.push(of_unnest(factor)?);
+        explosions.push(parse_unnest(factor)?);
     }
     for view in std::mem::take(&mut select.lateral_views) {
-        explosions.push(of_view(view)?);
+        explosions.push(parse_lateral_view(view)?);
     }
     select.from.truncate(1);
     select.from[0].joins.clear();
     let name = alias_of(&select.from[0].relation).cloned().unwrap_or_else(|| quoted("exploded"));
-    let tables = Vec::from_iter(explosions.iter().filter_map(|(_, table, _)| table.clone()));
-    for (array, _, column) in explosions {
-        let (from, all) =
-            (&mut select.from[0].relation, format!("*, unnest($1) AS {}", quoted(&column.value)));
+    let tables = Vec::from_iter(explosions.iter().filter_map(|explosion| explosion.table.clone()));
+    for Explosion { array, column, .. } in explosions {
+        let from = &mut select.from[0].relation;
+        let all = format!("*, unnest($1) AS {}", quoted(&column.value));
         *from = derived(&all, &[array], from.clone(), alias(name.clone()))?;
     }
     if !tables.is_empty() {
@@ -56,7 +62,7 @@ pub(super) fn flatten(select: &mut Select) -> Result<()> {
     Ok(())
 }
 
-fn of_unnest(factor: &TableFactor) -> Result<Explosion> {
+fn parse_unnest(factor: &TableFactor) -> Result<Explosion> {
     if let TableFactor::UNNEST {
         alias: Some(alias),
         array_exprs,
@@ -66,20 +72,25 @@ fn of_unnest(factor: &TableFactor) -> Result<Explosion> {
     } = factor
         && let ([array], [column]) = (&array_exprs[..], &alias.columns[..])
     {
-        return Ok((array.clone(), Some(alias.name.clone()), column.name.clone()));
+        let table = Some(alias.name.clone());
+        return Ok(Explosion { array: array.clone(), table, column: column.name.clone() });
     }
     Err(refusal(factor.span().start, "this form of UNNEST")
         .with_hint("Write UNNEST(array) AS t (element)."))
 }
 
-fn of_view(view: LateralView) -> Result<Explosion> {
+fn parse_lateral_view(view: LateralView) -> Result<Explosion> {
     if let (Expr::Function(call), [column], false) =
         (&view.lateral_view, &view.lateral_col_alias[..], view.outer)
         && call.name.to_string().eq_ignore_ascii_case("explode")
         && let Some([array]) = arguments(call).as_deref()
     {
         let table = view.lateral_view_name.0.first().and_then(|part| part.as_ident());
-        return Ok((array.clone(), table.cloned(), column.clone()));
+        return Ok(Explosion {
+            array: array.clone(),
+            table: table.cloned(),
+            column: column.clone(),
+        });
     }
     Err(refusal(view.lateral_view.span().start, "this form of LATERAL VIEW")
         .with_hint("Write LATERAL VIEW explode(array) t AS element."))

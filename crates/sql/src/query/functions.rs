@@ -1,4 +1,4 @@
-//! Flink's and Spark's functions, where DataFusion lacks them or means something else by them.
+//! Translates the functions of Flink and Spark that DataFusion lacks or defines differently.
 
 use calve_core::{Error, Result};
 use datafusion::sql::sqlparser::ast::{
@@ -6,12 +6,12 @@ use datafusion::sql::sqlparser::ast::{
     ObjectName, Spanned, Value,
 };
 
-use super::patterns::{for_parsing, replacement, strftime};
+use super::patterns::{replacement, strftime, with_default_fields};
 use super::text;
 use crate::error::{Place, mistake, refusal};
-use crate::syntax::{LONGEST_CHAIN, expression};
+use crate::syntax::{MAX_OPERATOR_CHAIN, expression};
 
-/// Other names of DataFusion's functions.
+/// Names in Flink or Spark, each with DataFusion's name for the same function.
 const SYNONYMS: [(&str, &str); 10] = [
     ("explode", "unnest"),
     ("array", "make_array"),
@@ -27,7 +27,7 @@ const SYNONYMS: [(&str, &str); 10] = [
 
 const DEFAULT_PATTERN: &str = "yyyy-MM-dd HH:mm:ss";
 
-/// The arguments of a plain call.
+/// Returns the arguments of a call that has only positional arguments and no clauses.
 pub(super) fn arguments(call: &Function) -> Option<Vec<Expr>> {
     let FunctionArguments::List(list) = &call.args else { return None };
     let plain = |argument: &FunctionArg| match argument {
@@ -40,12 +40,12 @@ pub(super) fn arguments(call: &Function) -> Option<Vec<Expr>> {
 }
 
 pub(super) fn literal(expr: &Expr) -> Option<String> {
-    if let Expr::Value(own) = expr { own.value.clone().into_string() } else { None }
+    if let Expr::Value(literal) = expr { literal.value.clone().into_string() } else { None }
 }
 
 pub(super) fn translate(expr: &mut Expr) -> Result<()> {
     let translated = match expr {
-        Expr::Value(own) => match &own.value {
+        Expr::Value(literal) => match &literal.value {
             Value::Number(digits, _) if digits.contains(['e', 'E']) => {
                 Some(expression("CAST($1 AS DOUBLE)", &[text(digits)])?)
             }
@@ -55,19 +55,23 @@ pub(super) fn translate(expr: &mut Expr) -> Result<()> {
             let Some(name) = call.name.0.last().and_then(|part| part.as_ident()) else {
                 return Ok(());
             };
-            let (span, name) = (name.span, name.value.to_lowercase());
-            let synonym = SYNONYMS.iter().find(|(theirs, _)| *theirs == name);
-            let own = Ident::with_span(span, synonym.map_or(&*name, |(_, ours)| ours));
+            let span = name.span;
+            let name = name.value.to_lowercase();
+            let synonym = SYNONYMS.iter().find(|(synonym, _)| *synonym == name);
+            let translated_name = Ident::with_span(
+                span,
+                synonym.map_or(&*name, |(_, datafusion_name)| datafusion_name),
+            );
             if call.name.0.len() == 1 {
-                call.name = ObjectName::from(vec![own]);
+                call.name = ObjectName::from(vec![translated_name]);
             }
             check_clauses(call)?;
-            let translated = arguments(call).map_or(Ok(None), |given| of_call(&name, &given));
+            let translated = arguments(call).map_or(Ok(None), |args| translate_call(&name, &args));
             let mut translated = translated.placed(span.start)?;
-            if let (Some(Expr::Function(Function { filter: Some(ours), .. })), Some(theirs)) =
+            if let (Some(Expr::Function(Function { filter: Some(added), .. })), Some(original)) =
                 (&mut translated, &call.filter)
             {
-                **ours = expression("$1 AND $2", &[Expr::clone(ours), Expr::clone(theirs)])?;
+                **added = expression("$1 AND $2", &[Expr::clone(added), Expr::clone(original)])?;
             }
             translated
         }
@@ -76,7 +80,7 @@ pub(super) fn translate(expr: &mut Expr) -> Result<()> {
             Some(expression(template, &[Expr::clone(expr), Expr::clone(pattern)])?)
         }
         Expr::Extract { field: DateTimeField::Dow, expr, .. } => {
-            of_call("dayofweek", std::slice::from_ref(expr))?
+            translate_call("dayofweek", std::slice::from_ref(expr))?
         }
         Expr::Substring { expr, substring_from: Some(start), .. }
             if !start.to_string().parse().is_ok_and(|at: i64| at > 0) =>
@@ -97,25 +101,25 @@ pub(super) fn translate(expr: &mut Expr) -> Result<()> {
 fn check_clauses(call: &Function) -> Result<()> {
     let FunctionArguments::List(list) = &call.args else { return Ok(()) };
     let other =
-        list.clauses.iter().map(ToString::to_string).find(|own| own.starts_with("RETURNING"));
+        list.clauses.iter().map(ToString::to_string).find(|clause| clause.starts_with("RETURNING"));
     other.map_or(Ok(()), |clause| {
         Err(refusal(call.name.span().start, clause).with_hint("Use CAST."))
     })
 }
 
-fn of_call(name: &str, given: &[Expr]) -> Result<Option<Expr>> {
+fn translate_call(name: &str, args: &[Expr]) -> Result<Option<Expr>> {
     let parsed = |template: &str, value: &Expr, pattern: &Expr| {
-        expression(template, &for_parsing(value, pattern)?).map(Some)
+        expression(template, &with_default_fields(value, pattern)?).map(Some)
     };
     let printed = |template: &str, value: &Expr, pattern: Option<&Expr>| {
         let pattern = pattern.cloned().unwrap_or_else(|| text(DEFAULT_PATTERN));
         expression(template, &[value.clone(), text(&strftime(&pattern)?)]).map(Some)
     };
-    let template = match (name, given) {
+    let template = match (name, args) {
         ("if", [_, _, _]) => "CASE WHEN $1 THEN $2 ELSE $3 END".to_owned(),
-        // DataFusion's skips nulls.
-        ("concat", [_, _, ..]) if given.len() <= LONGEST_CHAIN => {
-            Vec::from_iter((1..=given.len()).map(|n| format!("${n}"))).join(" || ")
+        // DataFusion's `concat` skips nulls.
+        ("concat", [_, _, ..]) if args.len() <= MAX_OPERATOR_CHAIN => {
+            Vec::from_iter((1..=args.len()).map(|n| format!("${n}"))).join(" || ")
         }
         ("year" | "quarter" | "month" | "day" | "hour" | "minute" | "second", [_]) => {
             format!("date_part('{name}', $1)")
@@ -143,7 +147,7 @@ fn of_call(name: &str, given: &[Expr]) -> Result<Option<Expr>> {
         ("dayofweek", [_]) => "date_part('dow', $1) + 1".to_owned(),
         ("dayofmonth", [_]) => "date_part('day', $1)".to_owned(),
         ("split", [_, separator]) => {
-            if literal(separator).is_none_or(|own| own.contains(|c| r"\.[]{}()*+?^$|".contains(c)))
+            if literal(separator).is_none_or(|text| text.contains(|c| r"\.[]{}()*+?^$|".contains(c)))
             {
                 return Err(mistake(
                     separator.span().start,
@@ -156,11 +160,11 @@ fn of_call(name: &str, given: &[Expr]) -> Result<Option<Expr>> {
             "string_to_array($1, $2)".to_owned()
         }
         ("split_index", [_, _, _]) => "CASE WHEN $3 >= 0 THEN array_element(string_to_array($1, $2), $3 + 1) END".to_owned(),
-        // Both replace every match.
+        // Flink and Spark both replace every match.
         ("regexp_replace", [value, pattern, new]) => {
-            let groups = literal(pattern).and_then(|own| regex::Regex::new(&own).ok());
-            let groups = groups.map_or(0, |own| own.captures_len());
-            let new = literal(new).map_or_else(|| new.clone(), |own| text(&replacement(&own, groups)));
+            let groups = literal(pattern).and_then(|pattern| regex::Regex::new(&pattern).ok());
+            let groups = groups.map_or(0, |regex| regex.captures_len());
+            let new = literal(new).map_or_else(|| new.clone(), |java| text(&replacement(&java, groups)));
             return expression(
                 "regexp_replace($1, $2, $3, 'g')",
                 &[value.clone(), pattern.clone(), new],
@@ -185,9 +189,9 @@ fn of_call(name: &str, given: &[Expr]) -> Result<Option<Expr>> {
             return printed("to_char(CAST($1 AS TIMESTAMP), $2)", value, Some(pattern));
         }
         ("from_unixtime", [value] | [value, _]) => {
-            return printed("to_char(to_timestamp_seconds($1), $2)", value, given.get(1));
+            return printed("to_char(to_timestamp_seconds($1), $2)", value, args.get(1));
         }
         _ => return Ok(None),
     };
-    expression(&template, given).map(Some)
+    expression(&template, args).map(Some)
 }

@@ -1,8 +1,9 @@
-//! `IN`, where DataFusion would take a null for false.
+//! Marks the `IN` tests in which DataFusion would treat a null as false.
 //!
-//! It merges two lists of one column without regard to nulls. And it minds the nulls of a subquery
-//! in only some forms of `NOT IN`, so a test is left to it only where null and false are the same.
-//! The others are wrapped in [`OPAQUE`], by which the engine knows to mend their plans.
+//! DataFusion merges two lists on one column without regard to nulls, and handles the nulls of a
+//! subquery in only some forms of `NOT IN`. A test is therefore left unchanged only where null and
+//! false have the same effect. Other tests are wrapped in [`OPAQUE`], which tells the engine to
+//! correct their plans.
 
 use std::collections::HashSet;
 
@@ -12,12 +13,12 @@ use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Select};
 use crate::engine::OPAQUE;
 use crate::syntax::expression;
 
-/// The addresses of the tests that are right as they stand.
+/// The addresses of the `IN` expressions that need no correction.
 #[derive(Default)]
 pub(super) struct Membership(HashSet<usize>);
 
 impl Membership {
-    pub fn note(&mut self, select: &Select) {
+    pub fn collect_safe_tests(&mut self, select: &Select) {
         let mut pending = Vec::from_iter(&select.selection);
         while let Some(expr) = pending.pop() {
             match expr {
@@ -33,9 +34,9 @@ impl Membership {
         }
     }
 
-    pub fn mend(&mut self, expr: &mut Expr) -> Result<()> {
-        let is_right = self.0.remove(&std::ptr::from_ref(expr).addr());
-        if matches!(expr, Expr::InList { .. } | Expr::InSubquery { .. }) && !is_right {
+    pub fn wrap_unsafe_test(&mut self, expr: &mut Expr) -> Result<()> {
+        let is_safe = self.0.remove(&std::ptr::from_ref(expr).addr());
+        if matches!(expr, Expr::InList { .. } | Expr::InSubquery { .. }) && !is_safe {
             *expr = expression(&format!("{OPAQUE}($1)"), std::slice::from_ref(expr))?;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Works on the syntax tree of a query, before DataFusion sees it.
+//! Rewrites the syntax tree of a query, before DataFusion plans it.
 
 mod clauses;
 mod explode;
@@ -20,37 +20,42 @@ pub(crate) use relations::{Relation, take_relations};
 pub(crate) use spelling::Spelling;
 pub(crate) use stateless::check_stateless;
 
-/// Refuses what DataFusion would pass over, and turns Flink's and Spark's forms into its own.
+/// Rejects what DataFusion would ignore, and translates Flink's and Spark's syntax to DataFusion's.
 pub(crate) fn translate(query: &mut Query, is_stream: bool) -> Result<()> {
-    struct Translator(bool, membership::Membership);
+    struct Translator {
+        is_stream: bool,
+        membership: membership::Membership,
+    }
 
     impl VisitorMut for Translator {
         type Break = Error;
 
         fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-            flow(clauses::check_query(query))
+            to_control_flow(clauses::check_query(query))
         }
 
         fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-            clauses::name_columns(select, self.0);
+            clauses::name_columns(select, self.is_stream);
             let flattened = clauses::check_select(select).and_then(|()| explode::flatten(select));
-            self.1.note(select);
-            flow(flattened)
+            self.membership.collect_safe_tests(select);
+            to_control_flow(flattened)
         }
 
         fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-            flow(self.1.mend(expr).and_then(|()| functions::translate(expr)))
+            to_control_flow(
+                self.membership.wrap_unsafe_test(expr).and_then(|()| functions::translate(expr)),
+            )
         }
     }
 
-    finished(query.visit(&mut Translator(is_stream, Default::default())))
+    to_result(query.visit(&mut Translator { is_stream, membership: Default::default() }))
 }
 
-fn flow(result: Result<()>) -> ControlFlow<Error> {
+fn to_control_flow(result: Result<()>) -> ControlFlow<Error> {
     result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
-fn finished(flow: ControlFlow<Error>) -> Result<()> {
+fn to_result(flow: ControlFlow<Error>) -> Result<()> {
     flow.break_value().map_or(Ok(()), Err)
 }
 
@@ -66,7 +71,7 @@ pub(crate) fn alias(name: Ident) -> Option<TableAlias> {
     Some(TableAlias { explicit: true, name, columns: Vec::new(), at: None })
 }
 
-/// The table of the query's inputs that is called `name`.
+/// Returns a reference to the query's input that is called `name`.
 pub(crate) fn input(name: &str, alias: Option<TableAlias>) -> TableFactor {
     TableFactor::Table {
         name: ObjectName::from(vec![quoted(name)]),
@@ -82,7 +87,7 @@ pub(crate) fn input(name: &str, alias: Option<TableAlias>) -> TableFactor {
     }
 }
 
-/// The body of a query of our own, which is one `SELECT`.
+/// Returns the body of a query that Calve generated, which is a single `SELECT`.
 pub(crate) fn body(query: &mut Query) -> Result<&mut Select> {
     match &mut *query.body {
         SetExpr::Select(select) => Ok(select),
@@ -90,7 +95,8 @@ pub(crate) fn body(query: &mut Query) -> Result<&mut Select> {
     }
 }
 
-/// `(SELECT projection FROM from) AS alias`, where `projection` takes `arguments`.
+/// Builds `(SELECT projection FROM from) AS alias`. `arguments` fill the placeholders in
+/// `projection`.
 pub(crate) fn derived(
     projection: &str,
     arguments: &[Expr],

@@ -1,4 +1,4 @@
-//! Java's time patterns and regular-expression replacements, as DataFusion takes them.
+//! Translates Java's time patterns and regular-expression replacements for DataFusion.
 
 use calve_core::Result;
 use datafusion::sql::sqlparser::ast::{Expr, Spanned};
@@ -8,7 +8,8 @@ use super::text;
 use crate::error::{mistake, refusal};
 use crate::syntax::expression;
 
-/// One of Java's time patterns as one of `strftime`'s. One with a `%` is that already.
+/// Translates a Java time pattern to a `strftime` pattern. A pattern that has a `%` is already in
+/// `strftime` syntax.
 pub(super) fn strftime(pattern: &Expr) -> Result<String> {
     let at = pattern.span().start;
     let java =
@@ -21,8 +22,11 @@ pub(super) fn strftime(pattern: &Expr) -> Result<String> {
         let letters = Vec::from_iter(part.chars());
         for run in letters.chunk_by(|a, b| a == b).map(String::from_iter) {
             translated += match run.as_str() {
-                own if number % 2 == 1 || !own.starts_with(|c: char| c.is_ascii_alphabetic()) => {
-                    own
+                verbatim
+                    if number % 2 == 1
+                        || !verbatim.starts_with(|c: char| c.is_ascii_alphabetic()) =>
+                {
+                    verbatim
                 }
                 "yyyy" | "uuuu" => "%Y",
                 "yy" => "%y",
@@ -51,16 +55,17 @@ pub(super) fn strftime(pattern: &Expr) -> Result<String> {
     Ok(translated)
 }
 
-/// `value` and `pattern`, with the fields that Java would assume. Given only a part of a time,
-/// DataFusion takes midnight.
-pub(super) fn for_parsing(value: &Expr, pattern: &Expr) -> Result<[Expr; 2]> {
-    let (mut own, mut more) = (strftime(pattern)?.replace("%:z", "%#z"), String::new());
-    let has = |fields: &[&str]| fields.iter().any(|field| own.contains(field));
+/// Returns `value` and `pattern`, extended by the fields for which Java would assume a default. If
+/// a pattern has only part of a time, DataFusion assumes midnight.
+pub(super) fn with_default_fields(value: &Expr, pattern: &Expr) -> Result<[Expr; 2]> {
+    let mut format = strftime(pattern)?.replace("%:z", "%#z");
+    let mut suffix = String::new();
+    let has = |fields: &[&str]| fields.iter().any(|field| format.contains(field));
     if has(&["%I"]) && !has(&["%p"]) {
         return Err(mistake(pattern.span().start, "hh counts to 12, and needs an a for AM or PM")
             .with_hint("HH counts to 23."));
     }
-    let is_java = literal(pattern).is_some_and(|own| !own.contains('%'));
+    let is_java = literal(pattern).is_some_and(|java| !java.contains('%'));
     let assumed = [
         (has(&["%y"]), " %C", " 20"),
         (!has(&["%m", "%-m", "%b", "%B"]), " %m", " 01"),
@@ -68,23 +73,25 @@ pub(super) fn for_parsing(value: &Expr, pattern: &Expr) -> Result<[Expr; 2]> {
         (has(&["%H", "%-H", "%I"]) && !has(&["%M"]), " %M", " 00"),
     ];
     for (_, field, value) in assumed.into_iter().filter(|(lacks, ..)| is_java && *lacks) {
-        (own, more) = (own + field, more + value);
+        (format, suffix) = (format + field, suffix + value);
     }
-    let value = if more.is_empty() {
+    let value = if suffix.is_empty() {
         value.clone()
     } else {
-        expression("$1 || $2", &[value.clone(), text(&more)])?
+        expression("$1 || $2", &[value.clone(), text(&suffix)])?
     };
-    Ok([value, text(&own)])
+    Ok([value, text(&format)])
 }
 
-/// In Rust, `$1x` would be the group called `1x`. Java takes digits while they name one of `groups`.
+/// Translates a Java replacement string. In Rust, `$1x` would be the group called `1x`. Java reads
+/// digits for as long as they form a group number below `groups`.
 pub(super) fn replacement(java: &str, groups: usize) -> String {
-    let (mut own, mut rest) = (String::new(), java.chars().peekable());
+    let mut translated = String::new();
+    let mut rest = java.chars().peekable();
     while let Some(next) = rest.next() {
         match next {
-            '\\' if rest.next_if_eq(&'$').is_some() => own += "$$",
-            '\\' if rest.next_if_eq(&'\\').is_some() => own.push('\\'),
+            '\\' if rest.next_if_eq(&'$').is_some() => translated += "$$",
+            '\\' if rest.next_if_eq(&'\\').is_some() => translated.push('\\'),
             '$' if let Some(first) = rest.next_if(char::is_ascii_digit) => {
                 let mut group = first.to_string();
                 while let Some(digit) = rest.next_if(|next| {
@@ -92,10 +99,10 @@ pub(super) fn replacement(java: &str, groups: usize) -> String {
                 }) {
                     group.push(digit);
                 }
-                own += &format!("${{{group}}}")
+                translated += &format!("${{{group}}}")
             }
-            other => own.push(other),
+            other => translated.push(other),
         }
     }
-    own
+    translated
 }

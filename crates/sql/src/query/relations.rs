@@ -1,4 +1,4 @@
-//! Finds the tables that a query names, and puts names of our own in their place.
+//! Finds the tables that a query names, and replaces their names by generated ones.
 
 use std::ops::ControlFlow;
 
@@ -8,18 +8,18 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Location;
 
-use super::clauses::refuse_any;
-use super::{alias, finished, flow, input};
+use super::clauses::reject_clauses;
+use super::{alias, input, to_control_flow, to_result};
 use crate::error::refusal;
 use crate::syntax::{Name, Options};
 
 /// A table as a query names it.
 pub(crate) struct Relation {
-    /// What the query now calls it. No two have the same.
+    /// The generated name by which the query now refers to the table. It is unique in the query.
     pub input: String,
     pub name: Name,
     pub options: Options,
-    /// After `TIMESTAMP AS OF`.
+    /// The expression after `TIMESTAMP AS OF`.
     pub time: Option<Expr>,
 }
 
@@ -28,14 +28,15 @@ type Expand<'a> = &'a dyn Fn(&Name, TableFactor) -> Result<TableFactor>;
 struct Finder<'a> {
     found: Vec<Relation>,
     /// The name of each `WITH` query, and where it comes into scope.
-    named: Vec<(String, Location)>,
+    ctes: Vec<(String, Location)>,
     expand: Expand<'a>,
 }
 
-/// The tables of `query`. `expand` may put a subquery around each.
+/// Replaces the table names in `query`, and returns the tables. `expand` may wrap each table in a
+/// subquery.
 pub(crate) fn take_relations(query: &mut Query, expand: Expand<'_>) -> Result<Vec<Relation>> {
-    let mut finder = Finder { found: Vec::new(), named: Vec::new(), expand };
-    finished(query.visit(&mut finder)).map(|()| finder.found)
+    let mut finder = Finder { found: Vec::new(), ctes: Vec::new(), expand };
+    to_result(query.visit(&mut finder)).map(|()| finder.found)
 }
 
 impl VisitorMut for Finder<'_> {
@@ -43,27 +44,27 @@ impl VisitorMut for Finder<'_> {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         let Some(with) = &query.with else { return ControlFlow::Continue(()) };
-        self.named.extend(with.cte_tables.iter().map(|own| {
+        self.ctes.extend(with.cte_tables.iter().map(|cte| {
             let start =
-                if with.recursive { own.alias.name.span } else { own.closing_paren_token.0.span };
-            (own.alias.name.value.to_lowercase(), start.start)
+                if with.recursive { cte.alias.name.span } else { cte.closing_paren_token.0.span };
+            (cte.alias.name.value.to_lowercase(), start.start)
         }));
         ControlFlow::Continue(())
     }
 
     fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        flow(self.take(factor))
+        to_control_flow(self.replace_table(factor))
     }
 }
 
 impl Finder<'_> {
-    fn take(&mut self, factor: &mut TableFactor) -> Result<()> {
+    fn replace_table(&mut self, factor: &mut TableFactor) -> Result<()> {
         if let TableFactor::Derived { sample: Some(_), subquery, .. } = factor {
             return Err(refusal(subquery.span().start, "TABLESAMPLE"));
         }
         let TableFactor::Table {
             name,
-            alias: given,
+            alias: user_alias,
             args,
             with_hints,
             version,
@@ -85,7 +86,7 @@ impl Finder<'_> {
             (*with_ordinality, "WITH ORDINALITY"),
             (!partitions.is_empty(), "PARTITION after a table in a query"),
         ];
-        refuse_any(name.at(), &clauses)?;
+        reject_clauses(name.at(), &clauses)?;
         let time = match version.clone() {
             Some(TableVersion::TimestampAsOf(time) | TableVersion::ForSystemTimeAsOf(time)) => {
                 Some(time)
@@ -94,22 +95,25 @@ impl Finder<'_> {
             None => None,
         };
         let options = match args {
-            Some(arguments) => Options::of_table(arguments)?,
+            Some(arguments) => Options::from_table_args(arguments)?,
             None => Some(Options::default()),
         };
         let lower = name.to_string().to_lowercase();
-        let is_own = self.named.iter().any(|(own, from)| *own == lower && *from < name.at());
-        let Some(options) = options.filter(|_| !is_own) else {
-            let has_options = is_own && args.is_some();
-            return refuse_any(
+        let is_cte = self.ctes.iter().any(|(cte, from)| *cte == lower && *from < name.at());
+        let Some(options) = options.filter(|_| !is_cte) else {
+            let has_options = is_cte && args.is_some();
+            return reject_clauses(
                 name.at(),
                 &[(time.is_some() || has_options, "an option of a query")],
             );
         };
-        let own = format!("{name}#{}", self.found.len() + 1);
-        let called = Ident { quote_style: Some('`'), ..name.last().clone() };
-        *factor = (self.expand)(&name, input(&own, given.clone().or_else(|| alias(called))))?;
-        self.found.push(Relation { input: own, name, options, time });
+        let input_name = format!("{name}#{}", self.found.len() + 1);
+        let default_alias = Ident { quote_style: Some('`'), ..name.last().clone() };
+        *factor = (self.expand)(
+            &name,
+            input(&input_name, user_alias.clone().or_else(|| alias(default_alias))),
+        )?;
+        self.found.push(Relation { input: input_name, name, options, time });
         Ok(())
     }
 }

@@ -1,7 +1,8 @@
-//! Makes names match in any letter case, which in DataFusion they do only by all becoming lower.
+//! Makes names match case-insensitively. DataFusion can do that only by lowercasing every name.
 //!
-//! All names that differ only by case get one spelling, in the query and in its tables: that of the
-//! first column so called. Columns of one table that differ only by case keep theirs.
+//! Names that differ only by case all get the spelling of the first column with that name, both in
+//! the query and in its tables. Columns of one table that differ only by case keep their own
+//! spellings.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
@@ -16,12 +17,13 @@ use datafusion::sql::sqlparser::ast::{
 
 #[derive(Default)]
 pub(crate) struct Spelling {
-    /// By the name in lower case.
+    /// The chosen spelling of each name, keyed by the name in lower case.
     chosen: HashMap<String, String>,
     exact: HashSet<String>,
     /// The names of fields inside columns, which cannot be respelled.
     nested: Vec<String>,
-    /// The names of tables, in lower case. What follows one is a column, and not a field.
+    /// The names of tables, in lower case. The identifier after a table's name is a column, and not
+    /// a nested field.
     tables: HashSet<String>,
     /// The aliases of the result's columns, by their chosen spelling.
     written: HashMap<String, String>,
@@ -31,10 +33,11 @@ impl Spelling {
     pub fn new(tables: impl Iterator<Item = SchemaRef>) -> Self {
         let mut spelling = Self::default();
         for table in tables {
-            let mut own = HashMap::new();
+            let mut seen = HashMap::new();
             for field in table.fields() {
-                let (name, lower) = (field.name(), field.name().to_lowercase());
-                if let Some(twin) = own.insert(lower.clone(), name) {
+                let name = field.name();
+                let lower = field.name().to_lowercase();
+                if let Some(twin) = seen.insert(lower.clone(), name) {
                     spelling.exact.extend([twin.clone(), name.clone()]);
                 }
                 spelling.chosen.entry(lower).or_insert_with(|| name.clone());
@@ -55,17 +58,18 @@ impl Spelling {
         }
     }
 
-    fn of<'a>(&'a self, name: &'a str) -> &'a str {
+    fn spelling_of<'a>(&'a self, name: &'a str) -> &'a str {
         let chosen = self.chosen.get(&name.to_lowercase()).filter(|_| !self.exact.contains(name));
         chosen.map_or(name, String::as_str)
     }
 
-    pub fn respelled(&self, table: &SchemaRef) -> SchemaRef {
-        let field = |field: &Arc<Field>| Field::clone(field).with_name(self.of(field.name()));
+    pub fn respell(&self, table: &SchemaRef) -> SchemaRef {
+        let field =
+            |field: &Arc<Field>| Field::clone(field).with_name(self.spelling_of(field.name()));
         Arc::new(Schema::new(Vec::from_iter(table.fields().iter().map(field))))
     }
 
-    /// The name of a column of the result, as the query gave it.
+    /// Returns the name of a result column as the query wrote it.
     pub fn as_written(&self, name: &str) -> String {
         self.written.get(name).map_or(name, String::as_str).to_owned()
     }
@@ -77,50 +81,52 @@ impl Spelling {
         }
         let items = body.as_select().into_iter().flat_map(|select| &select.projection);
         let aliases = Vec::from_iter(items.filter_map(|item| match item {
-            // An alias with no place is ours, and only repeats how the query spelled a column.
+            // An alias with no source location is generated, and only repeats how the query spelled
+            // a column.
             SelectItem::ExprWithAlias { alias, .. } if alias.span.start.line > 0 => {
                 Some(alias.value.clone())
             }
             _ => None,
         }));
         let _ = query.visit(self);
-        self.written = aliases.into_iter().map(|name| (self.of(&name).to_owned(), name)).collect();
+        self.written =
+            aliases.into_iter().map(|name| (self.spelling_of(&name).to_owned(), name)).collect();
     }
 
-    fn name(&mut self, name: &mut Ident) {
+    fn respell_name(&mut self, name: &mut Ident) {
         self.chosen.entry(name.value.to_lowercase()).or_insert_with(|| name.value.clone());
-        name.value = self.of(&name.value).to_owned();
+        name.value = self.spelling_of(&name.value).to_owned();
     }
 
-    fn field(&self, name: &mut Ident) {
+    fn respell_field(&self, name: &mut Ident) {
         let lower = name.value.to_lowercase();
         if !self.nested.contains(&name.value)
-            && let Some(own) = self.nested.iter().find(|own| own.to_lowercase() == lower)
+            && let Some(nested) = self.nested.iter().find(|nested| nested.to_lowercase() == lower)
         {
-            name.value.clone_from(own);
+            name.value.clone_from(nested);
         }
     }
 
-    fn object(&mut self, name: &mut ObjectName) {
+    fn respell_object(&mut self, name: &mut ObjectName) {
         for part in &mut name.0 {
             if let ObjectNamePart::Identifier(name) = part {
-                self.name(name);
+                self.respell_name(name);
             }
         }
     }
 
-    fn alias(&mut self, alias: &mut TableAlias) {
-        self.name(&mut alias.name);
-        alias.columns.iter_mut().for_each(|column| self.name(&mut column.name));
+    fn respell_alias(&mut self, alias: &mut TableAlias) {
+        self.respell_name(&mut alias.name);
+        alias.columns.iter_mut().for_each(|column| self.respell_name(&mut column.name));
     }
 
-    fn wildcard(&mut self, options: &mut WildcardAdditionalOptions) {
+    fn respell_wildcard(&mut self, options: &mut WildcardAdditionalOptions) {
         if let Some(except) = &mut options.opt_except {
-            self.name(&mut except.first_element);
-            except.additional_elements.iter_mut().for_each(|name| self.name(name));
+            self.respell_name(&mut except.first_element);
+            except.additional_elements.iter_mut().for_each(|name| self.respell_name(name));
         }
         for item in options.opt_replace.iter_mut().flat_map(|replace| &mut replace.items) {
-            self.name(&mut item.column_name);
+            self.respell_name(&mut item.column_name);
         }
     }
 }
@@ -130,7 +136,7 @@ impl VisitorMut for Spelling {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
         let named = query.with.iter_mut().flat_map(|with| &mut with.cte_tables);
-        named.for_each(|own| self.alias(&mut own.alias));
+        named.for_each(|cte| self.respell_alias(&mut cte.alias));
         ControlFlow::Continue(())
     }
 
@@ -138,21 +144,21 @@ impl VisitorMut for Spelling {
         use JoinOperator as J;
         for item in &mut select.projection {
             match item {
-                SelectItem::ExprWithAlias { alias, .. } => self.name(alias),
-                SelectItem::Wildcard(options) => self.wildcard(options),
+                SelectItem::ExprWithAlias { alias, .. } => self.respell_name(alias),
+                SelectItem::Wildcard(options) => self.respell_wildcard(options),
                 SelectItem::QualifiedWildcard(
                     SelectItemQualifiedWildcardKind::ObjectName(name),
                     options,
                 ) => {
-                    self.object(name);
-                    self.wildcard(options);
+                    self.respell_object(name);
+                    self.respell_wildcard(options);
                 }
                 _ => {}
             }
         }
         for from in &mut select.from {
             let factors =
-                [&from.relation].into_iter().chain(from.joins.iter().map(|own| &own.relation));
+                [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation));
             let names = factors.filter_map(super::alias_of);
             self.tables.extend(names.map(|name| name.value.to_lowercase()));
             for join in &mut from.joins {
@@ -169,7 +175,7 @@ impl VisitorMut for Spelling {
                 | J::LeftAnti(on) = &mut join.join_operator
                     && let JoinConstraint::Using(names) = on
                 {
-                    names.iter_mut().for_each(|name| self.object(name));
+                    names.iter_mut().for_each(|name| self.respell_object(name));
                 }
             }
         }
@@ -182,43 +188,44 @@ impl VisitorMut for Spelling {
                 (Some(_), [ObjectNamePart::Identifier(function)]) => {
                     function.value.make_ascii_lowercase()
                 }
-                _ => self.object(name),
+                _ => self.respell_object(name),
             }
         }
         if let TableFactor::Table { alias: Some(alias), .. }
         | TableFactor::Derived { alias: Some(alias), .. }
         | TableFactor::UNNEST { alias: Some(alias), .. } = factor
         {
-            self.alias(alias);
+            self.respell_alias(alias);
         }
         ControlFlow::Continue(())
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
         match expr {
-            Expr::Identifier(name) => self.name(name),
+            Expr::Identifier(name) => self.respell_name(name),
             Expr::CompoundIdentifier(parts) => {
                 let is_qualified = self.tables.contains(&parts[0].value.to_lowercase())
-                    || !self.nested.iter().any(|own| {
-                        parts.get(1).is_some_and(|part| part.value.eq_ignore_ascii_case(own))
+                    || !self.nested.iter().any(|nested| {
+                        parts.get(1).is_some_and(|part| part.value.eq_ignore_ascii_case(nested))
                     });
                 let (names, fields) = parts.split_at_mut(1 + usize::from(is_qualified));
-                names.iter_mut().for_each(|name| self.name(name));
-                fields.iter_mut().for_each(|name| self.field(name));
+                names.iter_mut().for_each(|name| self.respell_name(name));
+                fields.iter_mut().for_each(|name| self.respell_field(name));
             }
             _ => {}
         }
         ControlFlow::Continue(())
     }
 
-    /// The names after a subscript have been taken for columns.
+    /// Respells the names after a subscript as nested fields. `pre_visit_expr` treated them as
+    /// columns.
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
         if let Expr::CompoundFieldAccess { access_chain, .. } = expr {
             for step in
                 access_chain.iter_mut().skip_while(|step| matches!(step, AccessExpr::Dot(_)))
             {
                 if let AccessExpr::Dot(Expr::Identifier(name)) = step {
-                    self.field(name);
+                    self.respell_field(name);
                 }
             }
         }

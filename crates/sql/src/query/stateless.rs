@@ -1,4 +1,4 @@
-//! Refuses a query in which what becomes of a row depends on other rows.
+//! Rejects a query in which the result for a row depends on other rows.
 
 use std::ops::ControlFlow;
 
@@ -8,12 +8,12 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Location;
 
-use super::finished;
+use super::to_result;
 use crate::engine::is_aggregate;
 use crate::error::Place;
 
 pub(crate) fn check_stateless(query: &Query) -> Result<()> {
-    finished(query.visit(&mut Check))
+    to_result(query.visit(&mut StatelessCheck))
 }
 
 fn needs_state(at: Location, what: &str) -> ControlFlow<Error> {
@@ -24,9 +24,9 @@ fn needs_state(at: Location, what: &str) -> ControlFlow<Error> {
     ControlFlow::Break(error.with_hint(hint).placed(at))
 }
 
-struct Check;
+struct StatelessCheck;
 
-impl Visitor for Check {
+impl Visitor for StatelessCheck {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {

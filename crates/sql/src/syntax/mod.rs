@@ -1,6 +1,6 @@
-//! Reads a script as statements. Queries and expressions are left to `sqlparser`.
+//! Parses a script into statements. Queries and expressions are left to `sqlparser`.
 //!
-//! Each statement is read to its last token, so a clause that is not known here is an error.
+//! Each statement is parsed to its last token, so an unknown clause is an error.
 
 mod alter;
 mod create;
@@ -20,9 +20,9 @@ pub(crate) use cursor::{expression, query};
 use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, TableFactor};
 use datafusion::sql::sqlparser::tokenizer::Location;
 pub(crate) use options::Options;
-pub(crate) use script::LONGEST_CHAIN;
+pub(crate) use script::MAX_OPERATOR_CHAIN;
 pub use script::{is_complete, parse};
-pub(crate) use types::type_named;
+pub(crate) use types::parse_type;
 
 /// One statement of a script.
 #[derive(Clone)]
@@ -79,7 +79,7 @@ pub(crate) enum Show {
     Catalogs,
     CurrentCatalog,
     CurrentDatabase,
-    /// In a catalog or a namespace, and like a pattern.
+    /// The catalog or the namespace after `IN`, and the pattern after `LIKE`.
     Databases(Option<Name>, Option<String>),
     Tables(Option<Name>, Option<String>),
     Columns(Name),
@@ -94,7 +94,7 @@ pub(crate) struct CreateTable {
     pub may_exist: bool,
     pub columns: Vec<Column>,
     pub key: Vec<Ident>,
-    /// As `--partition-by` takes them.
+    /// Each partition field in Calve's syntax for partition specs, with its location.
     pub partition_by: Vec<(String, Location)>,
     pub options: Options,
     pub location: Option<String>,
@@ -104,9 +104,9 @@ pub(crate) struct CreateTable {
 #[derive(Clone)]
 pub(crate) enum Column {
     Stored(NestedField),
-    /// Of a source: the key of a message's metadata.
+    /// A source table's metadata column, with the key of the message metadata that it reads.
     Metadata(Ident, String),
-    /// Of a source.
+    /// A source table's computed column.
     Computed(Ident, Box<Expr>),
 }
 
@@ -121,14 +121,14 @@ pub(crate) struct Insert {
     pub query: Box<Query>,
 }
 
-/// A `MERGE`. `UPDATE` and `DELETE` are one with no source and one clause.
+/// A `MERGE`. An `UPDATE` or a `DELETE` is represented as a merge with no source and one clause.
 #[derive(Clone)]
 pub(crate) struct Change {
     pub operation: RowOperation,
     pub table: Name,
     pub alias: Ident,
     pub source: Option<TableFactor>,
-    /// After `ON` or `WHERE`.
+    /// The condition after `ON` or `WHERE`.
     pub condition: Option<Expr>,
     pub clauses: Vec<Clause>,
 }

@@ -1,4 +1,5 @@
-//! Lists of `'key' = 'value'`. Whoever reads one takes the keys that it knows, and refuses the rest.
+//! Lists of `'key' = 'value'`. The consumer of a list takes the keys that it knows, and rejects the
+//! rest.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,35 +13,38 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 use super::cursor::Cursor;
 use crate::error::{mistake, refusal};
 
-/// The first argument of a table whose other arguments are its options.
-pub(super) const MARK: &str = "calve:options";
+/// A first argument that marks a table's other arguments as its options.
+pub(super) const OPTIONS_MARKER: &str = "calve:options";
 
-/// It has no `Debug`, because it may hold secrets.
+/// The options that have not been taken yet. There is no `Debug`, because values may be secrets.
 #[derive(Clone, Default)]
 pub(crate) struct Options {
-    left: BTreeMap<String, String>,
-    places: BTreeMap<String, Location>,
+    remaining: BTreeMap<String, String>,
+    locations: BTreeMap<String, Location>,
 }
 
 impl Options {
     pub fn insert(&mut self, key: String, value: String, at: Location) -> Result<()> {
-        if self.left.contains_key(&key) {
+        if self.remaining.contains_key(&key) {
             return Err(mistake(at, format!("'{key}' is given twice")));
         }
-        self.places.insert(key.to_lowercase(), at);
-        self.left.insert(key, value);
+        self.locations.insert(key.to_lowercase(), at);
+        self.remaining.insert(key, value);
         Ok(())
     }
 
-    /// The options of a table in a query, unless `arguments` are a table function's.
-    pub fn of_table(arguments: &TableFunctionArgs) -> Result<Option<Self>> {
+    /// Returns the options of a table in a query, or `None` if `arguments` belong to a table
+    /// function.
+    pub fn from_table_args(arguments: &TableFunctionArgs) -> Result<Option<Self>> {
         let mut options = Self::default();
-        if arguments.args.first().is_none_or(|first| first.to_string() != MARK) {
+        if arguments.args.first().is_none_or(|first| first.to_string() != OPTIONS_MARKER) {
             return Ok(None);
         }
         let text = |expr: &Expr| match expr {
-            Expr::Value(own) if let Value::Number(digits, _) = &own.value => Some(digits.clone()),
-            Expr::Value(own) => own.value.clone().into_string(),
+            Expr::Value(literal) if let Value::Number(digits, _) = &literal.value => {
+                Some(digits.clone())
+            }
+            Expr::Value(literal) => literal.value.clone().into_string(),
             _ => None,
         };
         for argument in &arguments.args[1..] {
@@ -61,24 +65,26 @@ impl Options {
     }
 
     pub fn at(&self, key: &str) -> Location {
-        self.places.get(&key.to_lowercase()).copied().unwrap_or(Location::empty())
+        self.locations.get(&key.to_lowercase()).copied().unwrap_or(Location::empty())
     }
 
     pub fn has(&self, key: &str) -> bool {
-        self.left.keys().any(|own| own.eq_ignore_ascii_case(key))
+        self.remaining.keys().any(|stored_key| stored_key.eq_ignore_ascii_case(key))
     }
 
     /// Removes `key`, in any letter case.
     pub fn take(&mut self, key: &str) -> Option<String> {
-        let own = self.left.keys().find(|own| own.eq_ignore_ascii_case(key))?.clone();
-        self.left.remove(&own)
+        let stored_key =
+            self.remaining.keys().find(|stored_key| stored_key.eq_ignore_ascii_case(key))?.clone();
+        self.remaining.remove(&stored_key)
     }
 
     pub fn need(&mut self, key: &str) -> Result<String> {
         self.take(key).ok_or_else(|| Error::invalid(format!("the option '{key}' is missing")))
     }
 
-    /// What `read` makes of the value of `key`, in lower case. `wanted` says what it takes.
+    /// Takes `key`, and parses its lower-cased value with `read`. `wanted` describes the valid
+    /// values in an error.
     pub fn read<T>(
         &mut self,
         key: &str,
@@ -100,28 +106,29 @@ impl Options {
         self.read(key, "a whole number", |text| text.parse().ok())
     }
 
-    /// A bare number is of milliseconds, as in Flink.
+    /// Takes `key` as a duration. A bare number means milliseconds, as in Flink.
     pub fn duration(&mut self, key: &str) -> Result<Option<Duration>> {
         self.read(key, "a time from 1ms to 1 day, such as 5s", |text| {
             let bare = text.parse().ok().map(Duration::from_millis);
             let duration = bare.or_else(|| humantime::parse_duration(&text.replace(' ', "")).ok());
-            duration.filter(|own| (1..=86_400_000).contains(&own.as_millis()))
+            duration.filter(|duration| (1..=86_400_000).contains(&duration.as_millis()))
         })
     }
 
-    /// Takes `key` where it asks for what Calve does anyway.
+    /// Takes `key` if it has one of `values`, which describe what Calve does anyway. Fails on any
+    /// other value.
     pub fn allow(&mut self, key: &str, values: &[&str]) -> Result<()> {
         self.read(key, &values.join(" or "), |text| values.contains(&text).then_some(())).map(drop)
     }
 
-    /// Takes all whose keys pass `is_wanted`.
+    /// Takes every option whose key passes `is_wanted`.
     pub fn take_all(&mut self, is_wanted: impl Fn(&str) -> bool) -> BTreeMap<String, String> {
-        self.left.extract_if(.., |key, _| is_wanted(key)).collect()
+        self.remaining.extract_if(.., |key, _| is_wanted(key)).collect()
     }
 
-    /// Refuses what has not been taken, as `what`.
+    /// Fails if any option has not been taken. `what` names the kind of option in the error.
     pub fn finish(&self, what: &str) -> Result<()> {
-        match self.left.keys().min_by_key(|key| self.at(key)) {
+        match self.remaining.keys().min_by_key(|key| self.at(key)) {
             Some(key) => Err(refusal(self.at(key), format!("{what} '{key}'"))),
             None => Ok(()),
         }
@@ -129,30 +136,31 @@ impl Options {
 }
 
 impl Cursor {
-    /// A key or a value, which Spark lets go without quotes.
-    pub(super) fn option_word(&mut self) -> Result<String> {
+    /// Parses a key or a value. Spark allows both without quotes.
+    pub(super) fn parse_option_word(&mut self) -> Result<String> {
         if let Token::Number(digits, _) = self.peek(0).token.clone() {
             self.next();
             return Ok(digits);
         }
-        self.name().map(|name| name.to_string())
+        self.parse_name().map(|name| name.to_string())
     }
 
-    pub(super) fn option(&mut self, options: &mut Options) -> Result<()> {
-        let (at, key) = (self.at(), self.option_word()?);
+    pub(super) fn parse_option(&mut self, options: &mut Options) -> Result<()> {
+        let at = self.at();
+        let key = self.parse_option_word()?;
         self.eat("=");
-        options.insert(key, self.option_word()?, at)
+        options.insert(key, self.parse_option_word()?, at)
     }
 
-    pub(super) fn options(&mut self, options: &mut Options) -> Result<()> {
-        self.list(|cursor| cursor.option(options)).map(drop)
+    pub(super) fn parse_options(&mut self, options: &mut Options) -> Result<()> {
+        self.parse_list(|cursor| cursor.parse_option(options)).map(drop)
     }
 
-    /// What a hint after a table's name has set.
-    pub(super) fn hint(&mut self) -> Result<Options> {
+    /// Parses the options that a hint after a table's name sets.
+    pub(super) fn parse_hint(&mut self) -> Result<Options> {
         let mut options = Options::default();
-        if self.eat(&format!("( {MARK} ,")) {
-            self.separated(",", |cursor| cursor.option(&mut options))?;
+        if self.eat(&format!("( {OPTIONS_MARKER} ,")) {
+            self.parse_separated(",", |cursor| cursor.parse_option(&mut options))?;
             self.expect(")")?;
         }
         Ok(options)

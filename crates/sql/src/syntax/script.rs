@@ -1,4 +1,5 @@
-//! Cuts a script into statements, and turns hints and `VERSION AS OF` into what the parser takes.
+//! Splits a script into statements, and rewrites hints and `VERSION AS OF` into syntax that
+//! `sqlparser` accepts.
 
 use std::any::TypeId;
 
@@ -10,21 +11,22 @@ use datafusion::sql::sqlparser::tokenizer::{
 
 use super::Statement;
 use super::cursor::{Cursor, is_word};
-use super::options::MARK;
+use super::options::OPTIONS_MARKER;
 use crate::error::{Place, mistake, refusal};
 
-pub(crate) const LONGEST_CHAIN: usize = 1000;
+pub(crate) const MAX_OPERATOR_CHAIN: usize = 1000;
 
-/// What Flink's and Spark's SQL have in common, with the standard's quotes.
+/// The SQL that Flink and Spark have in common, with standard quoting.
 #[derive(Debug)]
-pub(super) struct Lake;
+pub(super) struct CalveDialect;
 
 macro_rules! supported {
     ($($feature:ident),*) => { $(fn $feature(&self) -> bool { true })* };
 }
 
-impl Dialect for Lake {
-    /// For what the parser decides by dialect, such as that `UNNEST` can be joined.
+impl Dialect for CalveDialect {
+    /// Poses as the generic dialect wherever the parser checks the dialect's type, such as to allow
+    /// a join with `UNNEST`.
     fn dialect(&self) -> TypeId {
         TypeId::of::<GenericDialect>()
     }
@@ -52,20 +54,24 @@ impl Dialect for Lake {
     );
 }
 
-/// The statements of `script`, up to and with the first that cannot be read. An error gives its line
-/// and column.
+/// Parses the statements of `script`, up to and including the first that fails. An error has the
+/// line and the column.
 pub fn parse(script: &str) -> Vec<Result<Statement>> {
-    let (script, mut tokens) = (script.trim_start_matches('\u{feff}'), Vec::new());
-    let fault = Tokenizer::new(&Lake, script).tokenize_with_location_into_buf(&mut tokens).err();
+    let script = script.trim_start_matches('\u{feff}');
+    let mut tokens = Vec::new();
+    let fault =
+        Tokenizer::new(&CalveDialect, script).tokenize_with_location_into_buf(&mut tokens).err();
     let mut parts = Vec::from_iter(tokens.split(|token| token.token == Token::SemiColon));
     parts.truncate(parts.len() - usize::from(fault.is_some()));
     let mut statements = Vec::new();
     for part in parts {
         let read = |tokens: Vec<TokenWithSpan>| {
             let at = tokens.first()?.span.start;
-            Some(Cursor::new(tokens).statement().map(|kind| Statement { kind, at }).placed(at))
+            Some(
+                Cursor::new(tokens).parse_statement().map(|kind| Statement { kind, at }).placed(at),
+            )
         };
-        statements.extend(prepare(part).map_or_else(|error| Some(Err(error)), read));
+        statements.extend(preprocess(part).map_or_else(|error| Some(Err(error)), read));
         if statements.last().is_some_and(Result::is_err) {
             return statements;
         }
@@ -74,9 +80,9 @@ pub fn parse(script: &str) -> Vec<Result<Statement>> {
     statements
 }
 
-/// Whether `text` ends where a statement does, as a shell must know.
+/// Whether `text` ends at the end of a statement, which an interactive shell needs to know.
 pub fn is_complete(text: &str) -> bool {
-    match Tokenizer::new(&Lake, text).tokenize() {
+    match Tokenizer::new(&CalveDialect, text).tokenize() {
         Ok(tokens) => {
             let last = tokens.iter().rfind(|token| !matches!(token, Token::Whitespace(_)));
             last.is_none_or(|token| *token == Token::SemiColon)
@@ -85,10 +91,10 @@ pub fn is_complete(text: &str) -> bool {
     }
 }
 
-/// The tokens without white space, and with each table's options as its arguments.
-fn prepare(raw: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>> {
+/// Removes white space from the tokens, and turns each table's options into its arguments.
+fn preprocess(raw: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>> {
     for [number, word] in raw.array_windows() {
-        // The parser would take `1_000` for 1, under the name `_000`.
+        // The parser would read `1_000` as 1 with the alias `_000`.
         if let (Token::Number(..), Token::Word(Word { quote_style: None, .. })) =
             (&number.token, &word.token)
         {
@@ -99,10 +105,10 @@ fn prepare(raw: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>> {
     for token in raw {
         let inner = match &token.token {
             Token::Whitespace(Whitespace::MultiLineComment(text)) if text.starts_with('+') => {
-                hint(&text[1..], token.span, tokens.last())?
+                parse_options_hint(&text[1..], token.span, tokens.last())?
             }
             Token::Whitespace(_) => continue,
-            // It is a column far more often than the standard's function.
+            // `user` is a column far more often than it is the standard's function.
             Token::Word(word) if is_word(token, "user") => {
                 tokens
                     .push(TokenWithSpan::new(Token::make_word(&word.value, Some('`')), token.span));
@@ -117,35 +123,46 @@ fn prepare(raw: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>> {
                 vec![Token::SingleQuotedString("version".to_owned()), Token::Eq, value.clone()]
             }
         };
-        let open = [Token::LParen, Token::make_word(MARK, None), Token::Comma];
+        let open = [Token::LParen, Token::make_word(OPTIONS_MARKER, None), Token::Comma];
         let all = open.into_iter().chain(inner).chain([Token::RParen]);
-        tokens.extend(all.map(|own| TokenWithSpan::new(own, token.span)));
+        tokens.extend(all.map(|added| TokenWithSpan::new(added, token.span)));
     }
     check_chains(&tokens).map(|()| tokens)
 }
 
-/// A chain of operators becomes a tree as deep as it is long, which is then walked on the stack.
+/// The operators that are chained at one level of parentheses.
+#[derive(Clone, Copy, Default)]
+struct Chain {
+    /// The binary operators since the last comma.
+    operators: usize,
+    /// The set operations and the joins.
+    set_operations: usize,
+}
+
+/// Rejects a very long chain of operators. A chain becomes a tree as deep as the chain is long, and
+/// walking that tree would overflow the stack.
 fn check_chains(tokens: &[TokenWithSpan]) -> Result<()> {
-    // At each level of parentheses: the links since the last comma, and the set operations.
-    let (mut outer, mut own) = (Vec::new(), (0, 0));
+    let mut outer = Vec::<Chain>::new();
+    let mut chain = Chain::default();
+    let inherited = |outer: &[Chain]| outer.last().map_or(0, |level| level.operators);
     for token in tokens {
         let is_any = |words: &[&str]| words.iter().any(|word| is_word(token, word));
         match &token.token {
-            Token::LParen => outer.push(own),
-            Token::RParen => own = outer.pop().unwrap_or(own),
-            Token::Comma => own.0 = outer.last().map_or(0, |level| level.0),
+            Token::LParen => outer.push(chain),
+            Token::RParen => chain = outer.pop().unwrap_or(chain),
+            Token::Comma => chain.operators = inherited(&outer),
             Token::Plus | Token::Minus | Token::Mul | Token::Div | Token::StringConcat => {
-                own.0 += 1
+                chain.operators += 1
             }
-            _ if is_any(&["and", "or"]) => own.0 += 1,
-            _ if is_any(&["when", "select"]) => own.0 = outer.last().map_or(0, |level| level.0),
-            _ if is_any(&["union", "except", "intersect", "join"]) => own.1 += 1,
+            _ if is_any(&["and", "or"]) => chain.operators += 1,
+            _ if is_any(&["when", "select"]) => chain.operators = inherited(&outer),
+            _ if is_any(&["union", "except", "intersect", "join"]) => chain.set_operations += 1,
             _ => {}
         }
-        if own.0 + own.1 > LONGEST_CHAIN {
+        if chain.operators + chain.set_operations > MAX_OPERATOR_CHAIN {
             return Err(mistake(
                 token.span.start,
-                format!("more than {LONGEST_CHAIN} operators are chained here"),
+                format!("more than {MAX_OPERATOR_CHAIN} operators are chained here"),
             )
             .with_hint("Use IN or VALUES for a long list."));
         }
@@ -153,7 +170,7 @@ fn check_chains(tokens: &[TokenWithSpan]) -> Result<()> {
     Ok(())
 }
 
-/// Where `[FOR] VERSION AS OF` starts, if `tokens` end in it.
+/// Returns the index at which `[FOR] VERSION AS OF` starts, if `tokens` end with that clause.
 fn version_clause(tokens: &[TokenWithSpan]) -> Option<usize> {
     let [.., before, version, r#as, of] = tokens else { return None };
     let is_version = is_word(version, "version") || is_word(version, "system_version");
@@ -161,9 +178,13 @@ fn version_clause(tokens: &[TokenWithSpan]) -> Option<usize> {
         .then(|| tokens.len() - 3 - usize::from(is_word(before, "for")))
 }
 
-/// What stands inside `OPTIONS(…)`.
-fn hint(text: &str, span: Span, before: Option<&TokenWithSpan>) -> Result<Vec<Token>> {
-    let tokens = Tokenizer::new(&Lake, text).tokenize();
+/// Returns the tokens inside the hint `OPTIONS(…)`.
+fn parse_options_hint(
+    text: &str,
+    span: Span,
+    before: Option<&TokenWithSpan>,
+) -> Result<Vec<Token>> {
+    let tokens = Tokenizer::new(&CalveDialect, text).tokenize();
     let mut tokens = tokens.map_err(|fault| mistake(span.start, fault.message))?;
     tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
     match &tokens[..] {

@@ -1,4 +1,4 @@
-//! Tells the statements apart, and reads the short ones.
+//! Dispatches on the kind of statement, and parses the short statements.
 
 use calve_core::Result;
 
@@ -8,60 +8,61 @@ use super::{Kind, Name, Options, Show};
 const DATABASE: &[&str] = &["database", "namespace", "schema"];
 
 impl Cursor {
-    pub(super) fn statement(&mut self) -> Result<Kind> {
-        let kind = if self.sees_query() {
-            Kind::Query(self.query()?)
+    pub(super) fn parse_statement(&mut self) -> Result<Kind> {
+        let kind = if self.is_query_next() {
+            Kind::Query(self.parse_query()?)
         } else if self.eat("explain") {
             self.eat("plan for");
-            Kind::Explain(if self.sees_query() {
-                self.query()?
+            Kind::Explain(if self.is_query_next() {
+                self.parse_query()?
             } else {
-                Err(self.refuse("EXPLAIN"))?
+                Err(self.unsupported("EXPLAIN"))?
             })
         } else if self.eat("insert") {
-            Kind::Insert(self.insert()?.into())
+            Kind::Insert(self.parse_insert()?.into())
         } else if self.eat("create") {
-            self.create()?
+            self.parse_create()?
         } else if self.eat("drop") {
-            self.drop()?
+            self.parse_drop()?
         } else if self.eat("alter") {
-            self.alter()?
+            self.parse_alter()?
         } else if self.eat("show") {
-            Kind::Show(self.show()?)
+            Kind::Show(self.parse_show()?)
         } else if self.eat_any(&["describe", "desc"]) {
             self.eat("table");
-            if self.sees("extended") || self.sees("formatted") {
+            if self.is_next("extended") || self.is_next("formatted") {
                 return Err(self
-                    .refuse("DESCRIBE")
+                    .unsupported("DESCRIBE")
                     .with_hint("SHOW CREATE TABLE gives all of it."));
             }
-            Kind::Show(Show::Columns(self.name()?))
+            Kind::Show(Show::Columns(self.parse_name()?))
         } else if self.eat("use catalog") {
-            Kind::UseCatalog(self.ident()?)
+            Kind::UseCatalog(self.parse_ident()?)
         } else if self.eat("use") {
             self.eat_any(DATABASE);
-            Kind::Use(self.name()?)
+            Kind::Use(self.parse_name()?)
         } else if self.eat("set") {
-            Kind::Set(self.setting()?)
-        } else if let Some(change) = self.change()? {
+            Kind::Set(self.parse_setting()?)
+        } else if let Some(change) = self.parse_change()? {
             Kind::Change(change.into())
         } else {
-            return Err(self.refuse("the statement"));
+            return Err(self.unsupported("the statement"));
         };
-        self.end().map(|()| kind)
+        self.expect_end().map(|()| kind)
     }
 
-    pub(super) fn sees_query(&self) -> bool {
-        ["select", "with", "values", "("].iter().any(|word| self.sees(word))
+    pub(super) fn is_query_next(&self) -> bool {
+        ["select", "with", "values", "("].iter().any(|word| self.is_next(word))
     }
 
-    /// Flink's older scripts give a key and a value no quotes.
-    fn setting(&mut self) -> Result<Options> {
-        let (at, mut options) = (self.at(), Options::default());
+    /// Parses the pair after `SET`. Older Flink scripts do not quote the key or the value.
+    fn parse_setting(&mut self) -> Result<Options> {
+        let at = self.at();
+        let mut options = Options::default();
         let mut side = || {
             let mut text = String::new();
             while !self.is_done() && !self.eat("=") {
-                text += &self.text().unwrap_or_else(|_| self.next().to_string());
+                text += &self.parse_text().unwrap_or_else(|_| self.next().to_string());
             }
             text
         };
@@ -71,24 +72,26 @@ impl Cursor {
         }
     }
 
-    fn create(&mut self) -> Result<Kind> {
+    fn parse_create(&mut self) -> Result<Kind> {
         let mut options = Options::default();
         if self.eat("catalog") {
-            let (may_exist, name) = (self.eat("if not exists"), self.ident()?);
+            let may_exist = self.eat("if not exists");
+            let name = self.parse_ident()?;
             self.expect("with")?;
-            self.options(&mut options)?;
+            self.parse_options(&mut options)?;
             return Ok(Kind::CreateCatalog { name, may_exist, options });
         }
         if !self.eat_any(DATABASE) {
-            return self.create_table().map(|table| Kind::CreateTable(table.into()));
+            return self.parse_create_table().map(|table| Kind::CreateTable(table.into()));
         }
-        let (may_exist, name) = (self.eat("if not exists"), self.name()?);
+        let may_exist = self.eat("if not exists");
+        let name = self.parse_name()?;
         loop {
             let at = self.at();
             if let Some(key) = ["comment", "location"].into_iter().find(|key| self.eat(key)) {
-                options.insert(key.to_owned(), self.text()?, at)?;
+                options.insert(key.to_owned(), self.parse_text()?, at)?;
             } else if self.eat_any(&["with dbproperties", "with properties", "with"]) {
-                self.options(&mut options)?;
+                self.parse_options(&mut options)?;
             } else {
                 let properties = options.take_all(|_| true);
                 return Ok(Kind::CreateDatabase { name, may_exist, properties });
@@ -96,22 +99,24 @@ impl Cursor {
         }
     }
 
-    fn drop(&mut self) -> Result<Kind> {
+    fn parse_drop(&mut self) -> Result<Kind> {
         if self.eat("catalog") {
-            Ok(Kind::DropCatalog { may_lack: self.eat("if exists"), name: self.ident()? })
+            Ok(Kind::DropCatalog { may_lack: self.eat("if exists"), name: self.parse_ident()? })
         } else if self.eat_any(DATABASE) {
-            let (may_lack, name) = (self.eat("if exists"), self.name()?);
+            let may_lack = self.eat("if exists");
+            let name = self.parse_name()?;
             let cascade = !self.eat("restrict") && self.eat("cascade");
             Ok(Kind::DropDatabase { name, may_lack, cascade })
         } else if self.eat_any(&["table", "temporary table"]) {
-            let (may_lack, name) = (self.eat("if exists"), self.name()?);
+            let may_lack = self.eat("if exists");
+            let name = self.parse_name()?;
             Ok(Kind::DropTable { name, may_lack, purge: self.eat("purge") })
         } else {
-            Err(self.refuse("DROP"))
+            Err(self.unsupported("DROP"))
         }
     }
 
-    fn show(&mut self) -> Result<Show> {
+    fn parse_show(&mut self) -> Result<Show> {
         Ok(if self.eat("catalogs") {
             Show::Catalogs
         } else if self.eat("current catalog") {
@@ -119,21 +124,21 @@ impl Cursor {
         } else if self.eat_any(&["current database", "current namespace", "current schema"]) {
             Show::CurrentDatabase
         } else if self.eat_any(&["databases", "namespaces", "schemas"]) {
-            Show::Databases(self.scope()?, self.after("like", Self::text)?)
+            Show::Databases(self.parse_scope()?, self.parse_after("like", Self::parse_text)?)
         } else if self.eat("tables") {
-            Show::Tables(self.scope()?, self.after("like", Self::text)?)
+            Show::Tables(self.parse_scope()?, self.parse_after("like", Self::parse_text)?)
         } else if self.eat_any(&["columns from", "columns in"]) {
-            Show::Columns(self.name()?)
+            Show::Columns(self.parse_name()?)
         } else if self.eat("tblproperties") {
-            Show::Properties(self.name()?)
+            Show::Properties(self.parse_name()?)
         } else if self.eat("create table") {
-            Show::CreateTable(self.name()?)
+            Show::CreateTable(self.parse_name()?)
         } else {
-            return Err(self.refuse("SHOW"));
+            return Err(self.unsupported("SHOW"));
         })
     }
 
-    fn scope(&mut self) -> Result<Option<Name>> {
-        self.eat_any(&["from", "in"]).then(|| self.name()).transpose()
+    fn parse_scope(&mut self) -> Result<Option<Name>> {
+        self.eat_any(&["from", "in"]).then(|| self.parse_name()).transpose()
     }
 }

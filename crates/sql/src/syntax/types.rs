@@ -9,10 +9,10 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::cursor::Cursor;
 use crate::error::{Place, mistake};
 
-/// The type that `text` names, if it names one.
-pub(crate) fn type_named(text: &str) -> Option<Type> {
-    let mut cursor = Cursor::of(text).ok()?;
-    cursor.data_type(0).ok().filter(|_| cursor.is_done())
+/// Returns the type that `text` names, if it names a type.
+pub(crate) fn parse_type(text: &str) -> Option<Type> {
+    let mut cursor = Cursor::from_template(text).ok()?;
+    cursor.parse_data_type(0).ok().filter(|_| cursor.is_done())
 }
 
 fn first_field(schema: &str) -> Result<NestedField> {
@@ -20,20 +20,21 @@ fn first_field(schema: &str) -> Result<NestedField> {
 }
 
 impl Cursor {
-    /// The type of a column called `name`, and what follows it.
-    pub(super) fn field(&mut self, name: &str, depth: usize) -> Result<NestedField> {
+    /// Parses the type of the column called `name`, and the constraints, comment and default after
+    /// it.
+    pub(super) fn parse_field(&mut self, name: &str, depth: usize) -> Result<NestedField> {
         self.eat(":");
-        let mut field = NestedField::optional(0, name, self.data_type(depth)?);
-        while !self.has_half {
+        let mut field = NestedField::optional(0, name, self.parse_data_type(depth)?);
+        while !self.has_pending_angle {
             if self.eat("not null") {
                 field.required = true;
             } else if self.eat("comment")
                 || matches!(self.peek(0).token, Token::SingleQuotedString(_))
             {
-                field.doc = Some(self.text()?);
+                field.doc = Some(self.parse_text()?);
             } else if self.eat("default") {
                 let at = self.at();
-                let value = self.with(|parser| parser.parse_subexpr(u8::MAX))?;
+                let value = self.with_parser(|parser| parser.parse_subexpr(u8::MAX))?;
                 let text = format!("c {} default {value}", format_type(&field.field_type));
                 field.write_default = first_field(&text).placed(at)?.write_default;
             } else if !self.eat("null") {
@@ -43,46 +44,48 @@ impl Cursor {
         Ok(field)
     }
 
-    pub(super) fn data_type(&mut self, depth: usize) -> Result<Type> {
+    pub(super) fn parse_data_type(&mut self, depth: usize) -> Result<Type> {
         if depth > MAX_NESTING {
             return Err(mistake(self.at(), "the type is nested too deeply"));
         }
         let member = |cursor: &mut Self| {
-            let name = cursor.ident()?.value;
-            cursor.field(&name, depth + 1).map(Into::into)
+            let name = cursor.parse_ident()?.value;
+            cursor.parse_field(&name, depth + 1).map(Into::into)
         };
-        let ty = if self.eat("row") && self.sees("(") {
-            return Ok(Type::Struct(StructType::new(self.list(member)?)));
+        let ty = if self.eat("row") && self.is_next("(") {
+            return Ok(Type::Struct(StructType::new(self.parse_list(member)?)));
         } else if self.eat_any(&["struct <", "<"]) {
-            Type::Struct(StructType::new(self.separated(",", member)?))
+            Type::Struct(StructType::new(self.parse_separated(",", member)?))
         } else if self.eat_any(&["array <", "list <"]) {
-            Type::List(ListType::new(self.field("element", depth + 1)?.into()))
+            Type::List(ListType::new(self.parse_field("element", depth + 1)?.into()))
         } else if self.eat("map <") {
-            let key = NestedField { required: true, ..self.field("key", depth + 1)? };
+            let key = NestedField { required: true, ..self.parse_field("key", depth + 1)? };
             self.expect(",")?;
-            Type::Map(MapType::new(key.into(), self.field("value", depth + 1)?.into()))
+            Type::Map(MapType::new(key.into(), self.parse_field("value", depth + 1)?.into()))
         } else {
-            return self.primitive().map(Type::Primitive);
+            return self.parse_primitive().map(Type::Primitive);
         };
-        if !std::mem::take(&mut self.has_half) && !self.eat(">") {
-            self.has_half = self.eat(">>");
-            if !self.has_half {
+        if !std::mem::take(&mut self.has_pending_angle) && !self.eat(">") {
+            self.has_pending_angle = self.eat(">>");
+            if !self.has_pending_angle {
                 return Err(self.expected(">"));
             }
         }
         Ok(ty)
     }
 
-    fn primitive(&mut self) -> Result<PrimitiveType> {
+    fn parse_primitive(&mut self) -> Result<PrimitiveType> {
         use PrimitiveType as T;
         let Token::Word(word) = self.peek(0).token.clone() else {
             return Err(self.expected("a type"));
         };
-        let (at, name) = (self.next().span.start, word.value.to_lowercase());
+        let at = self.next().span.start;
+        let name = word.value.to_lowercase();
         self.eat_any(&["precision", "varying"]);
         let mut numbers = Vec::new();
-        if self.sees("(") {
-            numbers = self.list(|cursor| cursor.with(|parser| parser.parse_literal_uint()))?;
+        if self.is_next("(") {
+            numbers =
+                self.parse_list(|cursor| cursor.with_parser(|parser| parser.parse_literal_uint()))?;
         }
         let unknown = || {
             let message = format!("there is no type {} in Iceberg", word.value);

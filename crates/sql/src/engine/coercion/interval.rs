@@ -1,11 +1,12 @@
-//! A date and an interval, of which DataFusion would make a date and lose the hours.
+//! Arithmetic on a date and an interval, for which DataFusion would return a date and lose the
+//! hours.
 
 use datafusion::arrow::compute::kernels::cast_utils::parse_interval_month_day_nano;
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, cast};
 
-/// Makes a timestamp of a date in `sum`, unless what it meets is known to be whole days.
+/// Casts the date in `sum` to a timestamp, unless the interval is known to be whole days.
 pub(super) fn keep_hours(sum: &mut BinaryExpr, type_of: &dyn Fn(&Expr) -> DataType) {
     let (date, span) = match (type_of(&sum.left), type_of(&sum.right)) {
         (DataType::Date32, DataType::Interval(_)) => (&mut *sum.left, &sum.right),
@@ -17,24 +18,28 @@ pub(super) fn keep_hours(sum: &mut BinaryExpr, type_of: &dyn Fn(&Expr) -> DataTy
     }
 }
 
-/// `span` is an interval, or text that is cast to one.
+/// Whether `span` is known to be whole days. It is an interval, or text that is cast to an
+/// interval.
 fn is_whole_days(span: &Expr, type_of: &dyn Fn(&Expr) -> DataType) -> bool {
-    let is_whole = |own: &Expr| is_whole_days(own, type_of);
-    let spells_days =
-        |text: &str| parse_interval_month_day_nano(text).is_ok_and(|own| own.nanoseconds == 0);
+    let is_whole = |expr: &Expr| is_whole_days(expr, type_of);
+    let spells_days = |text: &str| {
+        parse_interval_month_day_nano(text).is_ok_and(|interval| interval.nanoseconds == 0)
+    };
     match span {
-        Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(own)), _) => own.nanoseconds == 0,
-        Expr::Literal(own, _) => own.is_null() || spells_days(&own.to_string()),
-        Expr::Negative(own) => is_whole(own),
-        Expr::Cast(own) => is_whole(&own.expr),
-        Expr::Case(own) => {
-            let results = own.when_then_expr.iter().map(|(_, then)| then);
-            results.chain(&own.else_expr).all(|own| is_whole(own))
+        Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _) => {
+            interval.nanoseconds == 0
+        }
+        Expr::Literal(value, _) => value.is_null() || spells_days(&value.to_string()),
+        Expr::Negative(inner) => is_whole(inner),
+        Expr::Cast(cast) => is_whole(&cast.expr),
+        Expr::Case(case) => {
+            let results = case.when_then_expr.iter().map(|(_, then)| then);
+            results.chain(&case.else_expr).all(|result| is_whole(result))
         }
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Plus | Operator::Minus, right }) => {
             is_whole(left) && is_whole(right)
         }
-        // A count and its unit, as from `timestampadd`.
+        // A count joined to its unit, as the translation of `timestampadd` produces.
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::StringConcat, right }) => {
             let ty = type_of(left);
             (ty.is_integer() || matches!(ty, DataType::Null | DataType::Decimal128(_, 0)))

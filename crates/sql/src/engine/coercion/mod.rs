@@ -1,4 +1,5 @@
-//! Where DataFusion would treat values of some types otherwise than Flink and Spark.
+//! Rewrites the expressions in which DataFusion would treat some types differently from Flink and
+//! Spark.
 
 mod interval;
 mod membership;
@@ -18,18 +19,20 @@ use super::{OPAQUE, opaque};
 #[derive(Debug)]
 pub(super) struct Coercion;
 
-/// The operands of `expr` that come to have one type.
+/// Returns the operands of `expr` that are coerced to a common type.
 fn operands(expr: &mut Expr) -> Vec<&mut Expr> {
     let picks = ["coalesce", "nvl", "nullif", "greatest", "least", "make_array"];
     match expr {
-        Expr::BinaryExpr(own) if own.op != Operator::StringConcat => {
-            vec![&mut own.left, &mut own.right]
+        Expr::BinaryExpr(binary) if binary.op != Operator::StringConcat => {
+            vec![&mut binary.left, &mut binary.right]
         }
-        Expr::Between(own) => vec![&mut own.expr, &mut own.low, &mut own.high],
-        Expr::InList(own) => [&mut *own.expr].into_iter().chain(&mut own.list).collect(),
-        Expr::Case(own) => {
-            let results = own.when_then_expr.iter_mut().map(|(_, then)| then);
-            results.chain(&mut own.else_expr).map(|result| &mut **result).collect()
+        Expr::Between(between) => vec![&mut between.expr, &mut between.low, &mut between.high],
+        Expr::InList(in_list) => {
+            [&mut *in_list.expr].into_iter().chain(&mut in_list.list).collect()
+        }
+        Expr::Case(case) => {
+            let results = case.when_then_expr.iter_mut().map(|(_, then)| then);
+            results.chain(&mut case.else_expr).map(|result| &mut **result).collect()
         }
         Expr::ScalarFunction(call) if picks.contains(&call.name()) => {
             call.args.iter_mut().collect()
@@ -38,15 +41,16 @@ fn operands(expr: &mut Expr) -> Vec<&mut Expr> {
     }
 }
 
-/// DataFusion makes a decimal of a float that meets one, which NaN and large numbers do not survive.
-/// And it compares a timestamp with text in nanoseconds, which end in the year 2262.
+/// Coerces the operands of `expr`. DataFusion would cast a float to a decimal when the two meet,
+/// which fails for NaN and large numbers. It would also compare a timestamp with text in
+/// nanoseconds, whose range ends in the year 2262.
 fn unify(expr: &mut Expr, type_of: &dyn Fn(&Expr) -> DataType) {
     let compares = match &*expr {
-        Expr::BinaryExpr(own) => own.op.negate().is_some(),
+        Expr::BinaryExpr(binary) => binary.op.negate().is_some(),
         other => matches!(other, Expr::Between(_) | Expr::InList(_)),
     };
     let operands = operands(expr);
-    let types = Vec::from_iter(operands.iter().map(|own| type_of(own)));
+    let types = Vec::from_iter(operands.iter().map(|operand| type_of(operand)));
     let has_float = types.iter().any(DataType::is_floating);
     let timestamp = types.iter().find(|ty| matches!(ty, DataType::Timestamp(..)));
     for (operand, ty) in operands.into_iter().zip(&types) {
@@ -58,38 +62,39 @@ fn unify(expr: &mut Expr, type_of: &dyn Fn(&Expr) -> DataType) {
             (DataType::Utf8, Some(_)) if let Some(timestamp) = timestamp => timestamp,
             _ => continue,
         };
-        // By way of its digits, a number becomes the nearest float.
-        let digits = operand.as_literal().and_then(|own| own.cast_to(&DataType::Utf8).ok());
+        // Casting a literal through its digits yields the nearest float.
+        let digits = operand.as_literal().and_then(|literal| literal.cast_to(&DataType::Utf8).ok());
         *operand = cast(digits.map_or_else(|| operand.clone(), lit), wanted.clone());
     }
 }
 
-/// A division of which one side is a decimal, and the other no float.
+/// Rewrites a division in which one side is a decimal and the other is not a float.
 ///
-/// Arrow cuts a quotient off four places after those of the dividend, which is too few. It first
-/// shifts the dividend by those and the divisor's places, which may not fit in 128 bits.
-fn quotient(
+/// Arrow truncates a quotient at the dividend's scale plus four, which is too few digits. It first
+/// shifts the dividend by those four digits and by the divisor's scale, which may overflow 128
+/// bits.
+fn divide_decimals(
     (left, dividend): (&Expr, DataType),
     (right, divisor): (&Expr, DataType),
 ) -> Option<Expr> {
     use DataType::{Decimal128, Decimal256};
-    let (digits, places) = match (dividend, &divisor) {
+    let (precision, scale) = match (dividend, &divisor) {
         (_, divisor) if divisor.is_floating() => return None,
-        (Decimal128(digits, places @ ..=10), _) => (digits + 8, places + 8),
-        (Decimal128(digits, places), _) => (digits, places),
+        (Decimal128(precision, scale @ ..=10), _) => (precision + 8, scale + 8),
+        (Decimal128(precision, scale), _) => (precision, scale),
         (whole, Decimal128(..)) if whole.is_integer() => (28, 8),
         _ => return None,
     };
     let (shift, wide) = match divisor {
-        Decimal128(digits, places) => (places, cast(right.clone(), Decimal256(digits, places))),
+        Decimal128(precision, scale) => (scale, cast(right.clone(), Decimal256(precision, scale))),
         _ => (0, right.clone()),
     };
-    Some(if digits as i8 + 4 + shift <= 38 {
-        cast(left.clone(), Decimal128(digits, places)) / right.clone()
+    Some(if precision as i8 + 4 + shift <= 38 {
+        cast(left.clone(), Decimal128(precision, scale)) / right.clone()
     } else {
         cast(
-            cast(left.clone(), Decimal256(digits, places)) / wide,
-            Decimal128(38, 38.min(places + 4)),
+            cast(left.clone(), Decimal256(precision, scale)) / wide,
+            Decimal128(38, 38.min(scale + 4)),
         )
     })
 }
@@ -105,11 +110,11 @@ impl FunctionRewrite for Coercion {
         schema: &DFSchema,
         _: &ConfigOptions,
     ) -> Result<Transformed<Expr>> {
-        let type_of = |own: &Expr| own.get_type(schema).unwrap_or(DataType::Null);
+        let type_of = |operand: &Expr| operand.get_type(schema).unwrap_or(DataType::Null);
         let is_instant = |ty: &DataType| matches!(ty, DataType::Timestamp(..));
         let conversion = match &expr {
-            Expr::Cast(own) => Some((&*own.expr, own.field.data_type())),
-            Expr::TryCast(own) => Some((&*own.expr, own.field.data_type())),
+            Expr::Cast(cast) => Some((&*cast.expr, cast.field.data_type())),
+            Expr::TryCast(cast) => Some((&*cast.expr, cast.field.data_type())),
             _ => None,
         };
         if let Some((value, to)) = conversion {
@@ -126,26 +131,31 @@ impl FunctionRewrite for Coercion {
             }
         }
         match &mut expr {
-            Expr::BinaryExpr(own) if own.op.is_logic_operator() => {
+            Expr::BinaryExpr(binary) if binary.op.is_logic_operator() => {
                 return Ok(Transformed::no(expr));
             }
-            Expr::BinaryExpr(own) if own.op == Operator::Divide => {
-                match quotient((&own.left, type_of(&own.left)), (&own.right, type_of(&own.right))) {
+            Expr::BinaryExpr(binary) if binary.op == Operator::Divide => {
+                match divide_decimals(
+                    (&binary.left, type_of(&binary.left)),
+                    (&binary.right, type_of(&binary.right)),
+                ) {
                     Some(exact) => expr = exact,
                     None => unify(&mut expr, &type_of),
                 }
             }
             Expr::Exists(test) => membership::check_exists(&test.subquery.subquery)?,
-            Expr::InSubquery(test) => expr = membership::prepared(test)?,
+            Expr::InSubquery(test) => expr = membership::prepare_in_subquery(test)?,
             Expr::ScalarFunction(call)
                 if let (OPAQUE, [Expr::InSubquery(test)]) = (call.name(), &call.args[..]) =>
             {
-                expr = membership::with_nulls(test)?;
+                expr = membership::make_null_aware(test)?;
             }
             Expr::ScalarFunction(call) if call.name() == "concat_ws" && !call.args.is_empty() => {
                 let separator = call.args[0].clone();
-                for list in
-                    call.args.iter_mut().filter(|own| matches!(type_of(own), DataType::List(_)))
+                for list in call
+                    .args
+                    .iter_mut()
+                    .filter(|argument| matches!(type_of(argument), DataType::List(_)))
                 {
                     *list = array_to_string(list.clone(), separator.clone());
                 }
@@ -155,7 +165,7 @@ impl FunctionRewrite for Coercion {
             {
                 return plan_err!("the elements of an array count from 1, as in Flink");
             }
-            // DataFusion's counts the leaves of nested arrays.
+            // DataFusion's `cardinality` counts the leaves of nested arrays.
             Expr::ScalarFunction(call) if call.name() == "cardinality" => {
                 if let [list] = &call.args[..]
                     && let DataType::List(item) = type_of(list)
@@ -164,17 +174,18 @@ impl FunctionRewrite for Coercion {
                     expr = array_length(list.clone());
                 }
             }
-            Expr::BinaryExpr(own) if matches!(own.op, Operator::Plus | Operator::Minus) => {
-                interval::keep_hours(own, &type_of);
+            Expr::BinaryExpr(binary) if matches!(binary.op, Operator::Plus | Operator::Minus) => {
+                interval::keep_hours(binary, &type_of);
                 unify(&mut expr, &type_of);
             }
-            // The type of the result depends on the places, which DataFusion cannot see through a cast.
+            // The result's type depends on the number of places, which DataFusion cannot read
+            // through a cast.
             Expr::ScalarFunction(call) if call.name() == "round" => {
                 if let [_, Expr::Literal(places, _)] = &mut call.args[..] {
                     *places = places.cast_to(&DataType::Int32)?;
                 }
             }
-            // A number is a long, and a map's keys may be ints.
+            // An integer literal is a long, but a map's keys may be ints.
             Expr::ScalarFunction(call) if call.name() == "get_field" => {
                 if let [map, Expr::Literal(key, _)] = &mut call.args[..]
                     && let DataType::Map(entry, _) = type_of(map)

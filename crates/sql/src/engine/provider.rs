@@ -1,4 +1,4 @@
-//! Gives DataFusion the rows of anything that Calve can read.
+//! A DataFusion `TableProvider` for anything that Calve can read.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::{Statistics, internal_err};
-use datafusion::error::Result as EngineResult;
+use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown as Pushdown, TableType};
 use datafusion::physical_expr::EquivalenceProperties;
@@ -24,9 +24,9 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::Batches;
 use super::long_rows::Restart;
-use super::pushdown::predicate;
-use super::view::viewed;
-use crate::error::into_engine;
+use super::pushdown::to_predicate;
+use super::view::apply_view;
+use crate::error::into_datafusion_error;
 use crate::query::Spelling;
 
 /// A table of a query, under the name that the query has for it.
@@ -37,15 +37,15 @@ pub(crate) struct Input {
 
 #[async_trait]
 pub(crate) trait Readable: Send + Sync {
-    /// The columns, as [`view_of`](super::view_of) gives them.
+    /// The columns, as [`view_of`](super::view_of) returns them.
     fn columns(&self) -> SchemaRef;
 
-    /// The schema against which filters can skip files, if they can.
+    /// The schema against which filters can prune files, if the input supports pruning.
     fn prunable(&self) -> Option<&Schema> {
         None
     }
 
-    /// Whether a second read gives the same rows as the first, as that of a pipe does not.
+    /// Whether a second read returns the same rows as the first. That is not true of a pipe.
     fn is_repeatable(&self) -> bool {
         true
     }
@@ -53,42 +53,53 @@ pub(crate) trait Readable: Send + Sync {
     async fn open(&self, request: Request<'_>) -> Result<Opened>;
 }
 
-/// A read of the columns at `wanted`. It may give rows that fail `filters`, and more than `limit`.
+/// A request to read the columns at `wanted`. The read may return rows that fail `filters`, and
+/// more rows than `limit`.
 pub(crate) struct Request<'a> {
     pub wanted: &'a [usize],
     pub filters: &'a [Expr],
     pub limit: Option<usize>,
-    /// The most parts that it may have.
+    /// The maximum number of partitions that the read may have.
     pub cores: usize,
 }
 
 /// A read that can be started any number of times.
 pub(crate) struct Opened {
-    /// Starts one of its parts.
+    /// Starts reading the partition with this index.
     pub start: Box<dyn Fn(usize) -> Result<Batches> + Send + Sync>,
     pub parts: usize,
     pub rows: Precision<usize>,
-    /// What `EXPLAIN` says of it.
+    /// The text that `EXPLAIN` adds to the scan's line.
     pub note: String,
 }
 
-pub(super) struct Feed {
+pub(super) struct InputProvider {
     input: Input,
     view: SchemaRef,
-    /// The reads so far. A query that [starts again](super::long_rows) asks for the same ones.
+    /// The reads opened so far. A query that [restarts](super::long_rows) requests the same reads
+    /// again.
     opened: Mutex<Vec<(RequestKey, Arc<Opened>)>>,
 }
 
-/// The columns, the filters and the limit of a request.
-type RequestKey = (Vec<usize>, Vec<Expr>, Option<usize>);
+/// The parts of a [`Request`] that identify a read.
+#[derive(PartialEq)]
+struct RequestKey {
+    columns: Vec<usize>,
+    filters: Vec<Expr>,
+    limit: Option<usize>,
+}
 
-impl Feed {
+impl InputProvider {
     pub fn new(input: Input, spelling: &Spelling) -> Self {
-        Self { view: spelling.respelled(&input.rows.columns()), input, opened: Mutex::default() }
+        Self { view: spelling.respell(&input.rows.columns()), input, opened: Mutex::default() }
     }
 
     async fn open(&self, request: Request<'_>) -> Result<Arc<Opened>> {
-        let key = (request.wanted.to_vec(), request.filters.to_vec(), request.limit);
+        let key = RequestKey {
+            columns: request.wanted.to_vec(),
+            filters: request.filters.to_vec(),
+            limit: request.limit,
+        };
         let mut all = self.opened.lock().await;
         if let Some((_, opened)) = all.iter().find(|(known, _)| *known == key) {
             return Ok(opened.clone());
@@ -99,14 +110,14 @@ impl Feed {
     }
 }
 
-impl fmt::Debug for Feed {
+impl fmt::Debug for InputProvider {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.input.name)
     }
 }
 
 #[async_trait]
-impl TableProvider for Feed {
+impl TableProvider for InputProvider {
     fn schema(&self) -> SchemaRef {
         self.view.clone()
     }
@@ -116,8 +127,8 @@ impl TableProvider for Feed {
     }
 
     /// Calve skips files and row groups, and DataFusion tests the rows.
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> EngineResult<Vec<Pushdown>> {
-        let prunes = |filter| predicate(filter, self.input.rows.prunable()?);
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> DataFusionResult<Vec<Pushdown>> {
+        let prunes = |filter| to_predicate(filter, self.input.rows.prunable()?);
         let support = |filter| prunes(filter).map_or(Pushdown::Unsupported, |_| Pushdown::Inexact);
         Ok(filters.iter().copied().map(support).collect())
     }
@@ -128,7 +139,7 @@ impl TableProvider for Feed {
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
-    ) -> EngineResult<Arc<dyn ExecutionPlan>> {
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         let wanted = projection.cloned().unwrap_or_else(|| (0..self.view.fields().len()).collect());
         let request = Request {
             wanted: &wanted,
@@ -136,7 +147,7 @@ impl TableProvider for Feed {
             limit,
             cores: session.config().target_partitions(),
         };
-        let opened = self.open(request).await.map_err(into_engine)?;
+        let opened = self.open(request).await.map_err(into_datafusion_error)?;
         let properties = PlanProperties::new(
             EquivalenceProperties::new(self.view.project(&wanted)?.into()),
             Partitioning::UnknownPartitioning(opened.parts),
@@ -189,28 +200,29 @@ impl ExecutionPlan for ScanExec {
     fn with_new_children(
         self: Arc<Self>,
         children: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> EngineResult<Arc<dyn ExecutionPlan>> {
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         if children.is_empty() { Ok(self) } else { internal_err!("a scan has no children") }
     }
 
-    fn partition_statistics(&self, part: Option<usize>) -> EngineResult<Arc<Statistics>> {
-        let is_whole = part.is_none() || self.opened.parts == 1;
+    fn partition_statistics(&self, partition: Option<usize>) -> DataFusionResult<Arc<Statistics>> {
+        let is_whole = partition.is_none() || self.opened.parts == 1;
         let rows = if is_whole { self.opened.rows } else { Precision::Absent };
         Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(rows)))
     }
 
     fn execute(
         &self,
-        part: usize,
+        partition: usize,
         context: Arc<TaskContext>,
-    ) -> EngineResult<SendableRecordBatchStream> {
-        let (view, batches) = (self.schema(), (self.opened.start)(part).map_err(into_engine)?);
+    ) -> DataFusionResult<SendableRecordBatchStream> {
+        let view = self.schema();
+        let batches = (self.opened.start)(partition).map_err(into_datafusion_error)?;
         let mut watch = context.session_config().get_extension::<Restart>().map(Restart::watch);
         let batches = batches.map(move |batch| {
-            let batch = viewed(batch?, &view)?;
+            let batch = apply_view(batch?, &view)?;
             watch.as_mut().map_or(Ok(()), |watch| watch(&batch)).map(|()| batch)
         });
-        let batches = batches.map_err(|error: Error| into_engine(error));
+        let batches = batches.map_err(|error: Error| into_datafusion_error(error));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }

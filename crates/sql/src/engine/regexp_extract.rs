@@ -16,13 +16,14 @@ pub(super) fn function() -> ScalarUDF {
 }
 
 fn extract(arguments: &[ColumnarValue]) -> Result<ColumnarValue> {
-    let (arrays, mut last) = (ColumnarValue::values_to_arrays(arguments)?, None::<Regex>);
+    let arrays = ColumnarValue::values_to_arrays(arguments)?;
+    let mut last = None::<Regex>;
     let rows = arrays[0].as_string::<i32>().iter().zip(arrays[1].as_string::<i32>());
     let found = rows.zip(arrays[2].as_primitive::<Int64Type>()).map(|((text, pattern), group)| {
         let (Some(text), Some(pattern), Some(group)) = (text, pattern, group) else {
             return Ok(None);
         };
-        let regex = match last.take().filter(|own| own.as_str() == pattern) {
+        let regex = match last.take().filter(|regex| regex.as_str() == pattern) {
             Some(same) => last.insert(same),
             None => {
                 last.insert(Regex::new(pattern).map_err(|error| exec_datafusion_err!("{error}"))?)
@@ -30,7 +31,7 @@ fn extract(arguments: &[ColumnarValue]) -> Result<ColumnarValue> {
         };
         let at = usize::try_from(group).ok().filter(|at| *at < regex.captures_len());
         let at = at.ok_or_else(|| exec_datafusion_err!("{pattern:?} has no group {group}"))?;
-        Ok(regex.captures(text).and_then(|all| all.get(at)).map(|own| own.as_str()))
+        Ok(regex.captures(text).and_then(|all| all.get(at)).map(|found| found.as_str()))
     });
     Ok(ColumnarValue::Array(Arc::new(found.collect::<Result<StringArray>>()?)))
 }
