@@ -55,7 +55,7 @@ fn rows(data: &[u8], format: Format, options: &Options, step: usize) -> Result<V
 
     let mut inference = Inference::default();
     for chunk in &chunks {
-        inference.merge(Inference::of(chunk, options)?)?;
+        inference.merge(Inference::from_chunk(chunk, options)?)?;
     }
     let inferred = inference.finish(options)?;
     let (decoder, mut rows) = (Decoder::inferred(&inferred, options)?, Vec::new());

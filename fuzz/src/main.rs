@@ -53,8 +53,9 @@ fn debezium(data: &[u8]) -> bool {
     let decoder = Decoder::new(&schema.build().unwrap(), &options).unwrap();
     let bytes = [data, b"\n"].concat();
     let ends = (1..).zip(&bytes).filter(|(_, byte)| **byte == b'\n').map(|(end, _)| end).collect();
-    let chunk = Chunk::of_messages(Format::Debezium, &options, bytes.into(), ends).unwrap();
-    let parts = decoder.sift(&chunk).map(|part| accepted(part.map_err(|bad| bad.error)));
+    let chunk = Chunk::from_messages(Format::Debezium, &options, bytes.into(), ends).unwrap();
+    let parts =
+        decoder.decode_isolating(&chunk).map(|part| accepted(part.map_err(|bad| bad.error)));
     parts.filter(Option::is_none).count() == 0
 }
 

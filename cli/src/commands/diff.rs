@@ -36,8 +36,8 @@ pub struct Diff {
 impl Diff {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
         let table = global.table(&self.table).await?;
-        let from = table.point(&self.from)?;
-        let to = self.to.map(|text| table.point(&text)).transpose()?.unwrap_or_default();
+        let from = table.parse_at(&self.from)?;
+        let to = self.to.map(|text| table.parse_at(&text)).transpose()?.unwrap_or_default();
         match (self.rows, self.format) {
             (true, format) => {
                 let changes = table.changes_between(Some(&from), &to)?;

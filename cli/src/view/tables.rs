@@ -6,7 +6,7 @@ use std::sync::Arc;
 use calve_core::iceberg::TableUpdate;
 use calve_core::positions::POSITIONS_KEY;
 use calve_core::{Error, ErrorKind, Result};
-use calve_table::{Catalog, Context, Table, TableName};
+use calve_table::{Catalog, Context, Table, TableName, metadata_file};
 use tokio::sync::Mutex;
 
 /// One table, or all those below a namespace.
@@ -133,8 +133,8 @@ fn check_inside(table: &Table, location: &str) -> Result<()> {
 pub fn check_new_file(table: &Table, location: &str) -> Result<()> {
     check_inside(table, location)?;
     // A folder of such a name would stand in the way of a commit.
-    let is_reserved =
-        [".metadata.json", "version-hint.text"].iter().any(|name| location.contains(name));
+    let is_reserved = metadata_file::contains_extension(location)
+        || location.contains(metadata_file::VERSION_HINT);
     match location.rsplit('.').next() {
         Some("avro" | "orc" | "parquet") if !is_reserved => Ok(()),
         _ => Err(Error::invalid("only data files and manifests can be added")),

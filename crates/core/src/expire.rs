@@ -61,7 +61,7 @@ impl Expiry {
         let table = table.updated(&updates, None, 0)?;
         for (branch, positions) in branches_losing_positions(&table, &self.snapshots)? {
             let head = table.head(branch).map(|head| &**head);
-            updates.extend(positions.restate(&table, branch, head, true)?);
+            updates.extend(positions.copy_update(&table, branch, head, true)?);
         }
         if !self.snapshots.is_empty() {
             updates.push(TableUpdate::RemoveSnapshots { snapshot_ids: self.snapshots.clone() });

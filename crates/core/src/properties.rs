@@ -181,7 +181,7 @@ impl Properties {
 
     /// Whether files may be deleted from the table: `gc.enabled`.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
-    pub(crate) fn allows_deletion(&self) -> Result<bool> {
+    pub(crate) fn is_gc_enabled(&self) -> Result<bool> {
         self.parse("gc.enabled", true)
     }
 
@@ -253,7 +253,7 @@ impl Properties {
         self.retention()?;
         self.gzips_metadata()?;
         self.is_maintained()?;
-        self.allows_deletion()?;
+        self.is_gc_enabled()?;
         self.target_file_bytes()?;
         for operation in [RowOperation::Delete, RowOperation::Update, RowOperation::Merge] {
             self.row_policy(operation)?;

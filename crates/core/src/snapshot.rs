@@ -92,7 +92,7 @@ pub fn summarize(
 
 /// A manifest of the next snapshot.
 #[derive(Debug)]
-pub enum Planned {
+pub enum PlannedManifest {
     /// A manifest that is listed unchanged.
     Keep(ManifestFile),
     /// A new manifest, to be written from the entries of these manifests.
@@ -104,7 +104,10 @@ pub enum Planned {
 /// Neighbouring manifests with the same content and partition spec are packed toward the target
 /// size, starting from the oldest. The newest group is merged only when it has grown to the minimum
 /// count, so most commits merge nothing.
-pub fn plan_merges(table: &TableMetadata, manifests: Vec<ManifestFile>) -> Result<Vec<Planned>> {
+pub fn plan_merges(
+    table: &TableMetadata,
+    manifests: Vec<ManifestFile>,
+) -> Result<Vec<PlannedManifest>> {
     let policy = table.properties().merge_policy()?;
     let mut kinds = BTreeMap::<_, Vec<Vec<ManifestFile>>>::new();
     for manifest in manifests.into_iter().rev() {
@@ -124,9 +127,9 @@ pub fn plan_merges(table: &TableMetadata, manifests: Vec<ManifestFile>) -> Resul
             // A manifest without counts is rewritten, because a v2 manifest list needs them.
             let is_due = bin.len() >= if age == 0 { policy.min_count.max(2) } else { 2 };
             if is_due || bin.iter().any(|manifest| manifest.counts.is_none()) {
-                planned.push(Planned::Merge(bin));
+                planned.push(PlannedManifest::Merge(bin));
             } else {
-                planned.extend(bin.into_iter().map(Planned::Keep));
+                planned.extend(bin.into_iter().map(PlannedManifest::Keep));
             }
         }
     }
@@ -146,7 +149,7 @@ pub fn carry_over(entry: ManifestEntry, snapshot_id: i64) -> Option<ManifestEntr
 }
 
 /// Whether Calve wrote `snapshot`.
-pub fn is_ours(snapshot: &Snapshot) -> bool {
+pub fn is_written_by_calve(snapshot: &Snapshot) -> bool {
     snapshot.summary().additional_properties.get("engine-name").is_some_and(|name| name == "calve")
 }
 
@@ -195,10 +198,11 @@ pub fn is_first(snapshot: &Snapshot) -> bool {
 /// The key in the summary of a snapshot that only turns equality deletes into position deletes.
 /// Such a snapshot is an `overwrite`, because Java's compaction does not see the deletes that a
 /// `replace` adds.
-pub const FOLDS_DELETES: &str = "calve.folds-deletes";
+pub const CONVERTS_EQUALITY_DELETES: &str = "calve.folds-deletes";
 
 /// Whether `snapshot` has the same rows as its parent, and only stores them differently.
 pub fn changes_no_rows(snapshot: &Snapshot) -> bool {
     let Summary { operation, additional_properties } = snapshot.summary();
-    *operation == Operation::Replace || additional_properties.contains_key(FOLDS_DELETES)
+    *operation == Operation::Replace
+        || additional_properties.contains_key(CONVERTS_EQUALITY_DELETES)
 }

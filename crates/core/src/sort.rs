@@ -9,7 +9,7 @@ use crate::value::{Value, canonicalize_nan};
 
 /// Makes the sort key of each row.
 #[derive(Clone, Debug)]
-pub struct SortKeyer(Vec<(Term, SortDirection, NullOrder)>);
+pub struct SortKeyEncoder(Vec<(Term, SortDirection, NullOrder)>);
 
 /// The keys of the rows of one batch.
 #[derive(Debug, Default)]
@@ -31,7 +31,7 @@ impl SortKeys {
     }
 }
 
-impl SortKeyer {
+impl SortKeyEncoder {
     /// A keyer for rows of `schema`.
     pub fn new(partitioner: &Partitioner, order: &SortOrder, schema: &Schema) -> Result<Self> {
         let partition =

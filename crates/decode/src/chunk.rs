@@ -50,7 +50,7 @@ pub struct BadRecord {
     /// The record's bytes, without the line end.
     pub bytes: Vec<u8>,
     /// The schema change that would let the table hold the record, if there is such a change.
-    pub growth: Option<Box<Growth>>,
+    pub schema_change: Option<Box<SchemaChange>>,
     /// The record's byte range in its chunk, including the line end. It is `None` if every record
     /// of the input is bad.
     pub(crate) span: Option<Range<usize>>,
@@ -59,11 +59,11 @@ pub struct BadRecord {
 /// A schema change that a record needs.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub enum Growth {
+pub enum SchemaChange {
     /// New fields.
     Columns,
     /// A type promotion for the named field.
-    Wider(String, PrimitiveType),
+    Promotion(String, PrimitiveType),
 }
 
 impl BadRecord {
@@ -85,7 +85,7 @@ impl Chunk {
     ///
     /// Each message in `bytes` is followed by a line feed, and `ends` has the offset after each
     /// line feed. The chunk shares `bytes` with the caller, and does not copy them.
-    pub fn of_messages(
+    pub fn from_messages(
         format: Format,
         options: &Options,
         bytes: Arc<Vec<u8>>,
@@ -293,13 +293,13 @@ impl Chunk {
             record.len() - record.trim_ascii_start().len()
         };
         let position = self.position_of(span.start + padding);
-        let growth = fault.growth().map(Box::new);
+        let schema_change = fault.schema_change().map(Box::new);
         let error = if self.message_ends.is_some() {
             fault.into_error()
         } else {
             fault.locate(&self.source, &self.bytes, self.first_line)
         };
-        Err(BadRecord { error, position, bytes: bytes.to_vec(), growth, span: Some(span) })
+        Err(BadRecord { error, position, bytes: bytes.to_vec(), schema_change, span: Some(span) })
     }
 
     /// Wraps an error that applies to every record, and adds the input's name.
@@ -308,7 +308,7 @@ impl Chunk {
             error: error.at(&self.source),
             position: self.first_line,
             bytes: Vec::new(),
-            growth: None,
+            schema_change: None,
             span: None,
         }
     }

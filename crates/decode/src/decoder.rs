@@ -125,7 +125,7 @@ impl Decoder {
 
     /// Splits `chunk` into parts that each decode to a few megabytes. Most chunks stay whole, but
     /// short records of a wide table grow a thousandfold when their nulls are filled in.
-    pub fn portions(&self, chunk: Chunk) -> Vec<Chunk> {
+    pub fn split_chunk(&self, chunk: Chunk) -> Vec<Chunk> {
         let mut parts = Vec::with_capacity(1);
         chunk.split_into((MAX_CELLS / self.field_count).max(16), &mut parts);
         parts
@@ -179,16 +179,17 @@ impl Decoder {
     }
 
     /// Decodes `chunk`, and yields each run of good records and each bad record in input order.
-    pub fn sift<'a>(
+    pub fn decode_isolating<'a>(
         &'a self,
         chunk: &'a Chunk,
     ) -> impl Iterator<Item = Result<Decoded, BadRecord>> + 'a {
         isolate_bad_records(chunk, |part| self.decode(part))
     }
 
-    /// Like [`sift`](Self::sift), but passes each run of good records through `then`. A record on
-    /// which `then` fails is a bad record. `then` may see a record more than once.
-    pub fn sift_through<'a, T>(
+    /// Like [`decode_isolating`](Self::decode_isolating), but passes each run of good records
+    /// through `then`. A record on which `then` fails is a bad record. `then` may see a record more
+    /// than once.
+    pub fn decode_isolating_with<'a, T>(
         &'a self,
         chunk: &'a Chunk,
         then: impl Fn(Decoded) -> Result<T> + 'a,

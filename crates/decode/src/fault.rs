@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use calve_core::{Error, ErrorPlace, Message, Setting, message};
 
-use crate::Growth;
+use crate::SchemaChange;
 
 /// An error at a byte offset of a chunk. It is boxed to keep results on hot paths small.
 #[derive(Clone, Debug)]
@@ -15,7 +15,7 @@ struct Details {
     offset: usize,
     column: Option<String>,
     error: Error,
-    growth: Option<Growth>,
+    schema_change: Option<SchemaChange>,
 }
 
 impl Fault {
@@ -25,7 +25,7 @@ impl Fault {
     }
 
     pub fn from_error(offset: usize, error: Error) -> Self {
-        Self(Box::new(Details { offset, column: None, error, growth: None }))
+        Self(Box::new(Details { offset, column: None, error, schema_change: None }))
     }
 
     pub fn offset(&self) -> usize {
@@ -52,13 +52,13 @@ impl Fault {
         sentences.into_iter().fold(self, Self::with_advice)
     }
 
-    pub fn with_growth(mut self, growth: Option<Growth>) -> Self {
-        self.0.growth = growth;
+    pub fn with_growth(mut self, schema_change: Option<SchemaChange>) -> Self {
+        self.0.schema_change = schema_change;
         self
     }
 
-    pub fn growth(&self) -> Option<Growth> {
-        self.0.growth.clone()
+    pub fn schema_change(&self) -> Option<SchemaChange> {
+        self.0.schema_change.clone()
     }
 
     /// Returns the error with its column but no line, for a caller that adds the location itself.

@@ -15,7 +15,7 @@
 //! let options = Options::default();
 //! let mut bytes = b"id;name\r\n1;Ada\r\n2;Grace".to_vec();
 //! let chunk = Splitter::new("people.csv", Format::Csv, &options, None).finish(&mut bytes)?;
-//! let inferred = Inference::of(&chunk, &options)?.finish(&options)?;
+//! let inferred = Inference::from_chunk(&chunk, &options)?.finish(&options)?;
 //! assert_eq!(calve_core::syntax::format_schema(inferred.schema()), "id long, name string");
 //! assert_eq!(Decoder::inferred(&inferred, &options)?.decode(&chunk)?.batch.num_rows(), 2);
 //! # Ok::<(), calve_core::Error>(())
@@ -41,7 +41,7 @@ mod splitter;
 
 pub use {
     changes::Deletes,
-    chunk::{BadRecord, Chunk, Growth},
+    chunk::{BadRecord, Chunk, SchemaChange},
     decoder::{Decoded, Decoder},
     infer::{Inference, Inferred, with_constants},
     options::{

@@ -104,7 +104,7 @@ impl Lookahead {
 
 impl Progress {
     fn observe(&mut self, chunk: &Chunk, rules: &Rules) {
-        let Ok(inference) = Inference::of_good_records(chunk, &rules.options) else { return };
+        let Ok(inference) = Inference::from_valid_records(chunk, &rules.options) else { return };
         if !self.dates.shows_order() {
             self.dates = inference.evidence();
         }

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 
 use crate::convert::Rules;
 use crate::fault::Fault;
-use crate::{Growth, Options};
+use crate::{Options, SchemaChange};
 
 /// One field, at any depth.
 #[derive(Debug)]
@@ -137,7 +137,7 @@ impl Members {
     ) -> Fault {
         let can_be_added = rules.options.column_names.why_reserved(&join(parent, name)).is_none();
         Fault::from_error(offset, self.unknown_field_error(parent, name, rules))
-            .with_growth(can_be_added.then_some(Growth::Columns))
+            .with_growth(can_be_added.then_some(SchemaChange::Columns))
     }
 
     /// Returns the error for a name that [`find`](Self::find) did not find inside the field

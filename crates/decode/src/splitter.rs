@@ -77,7 +77,7 @@ impl Splitter {
     /// resolve an ambiguous value. Without a second pass, only the first chunk can resolve such a
     /// value.
     #[must_use]
-    pub fn with_second_reading(
+    pub fn with_lookahead(
         self,
         chunks: impl Iterator<Item = Result<Chunk>> + Send + 'static,
     ) -> Self {

@@ -122,7 +122,7 @@ impl<'a> Sampler<'a> {
     fn deadline(&mut self) -> Option<Duration> {
         let may_show_nothing =
             self.bad == OnBadRecord::Skip || self.link.input.format.has_changes();
-        if may_show_nothing && self.inference.valued_fields(&self.link.request.options).is_empty() {
+        if may_show_nothing && self.inference.typed_fields(&self.link.request.options).is_empty() {
             self.deadline = None;
         }
         self.deadline

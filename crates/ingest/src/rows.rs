@@ -106,7 +106,7 @@ async fn discover_columns(input: &Arc<Input>) -> Result<SourceColumns> {
             drop(source);
             let inference =
                 inference::infer_from_all(input, options, OnBadRecord::Fail, &stop).await?;
-            Ok(SourceColumns::Inferred(inference.finish(options)?.settled()))
+            Ok(SourceColumns::Inferred(inference.finish(options)?.accept_untyped_columns()))
         }
     }
 }

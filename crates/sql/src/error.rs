@@ -60,7 +60,7 @@ pub(crate) fn into_datafusion_error(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
-pub(crate) fn of_arrow(error: &ArrowError) -> Error {
+pub(crate) fn from_arrow_error(error: &ArrowError) -> Error {
     use ArrowError as E;
     match error {
         E::CastError(why) | E::InvalidArgumentError(why) | E::ParseError(why) => {
@@ -80,7 +80,7 @@ pub(crate) fn from_datafusion_error(error: DataFusionError) -> Error {
     }
     let line = |text: &str| text.lines().next().unwrap_or_default().to_owned();
     let plain = match first.find_root() {
-        E::ArrowError(error, _) => of_arrow(error),
+        E::ArrowError(error, _) => from_arrow_error(error),
         E::SQL(error, _) => from_parser_error(ParserError::clone(error)),
         E::SchemaError(error, _) => from_schema_error(error),
         // What follows a bracket is a dump of the syntax tree.

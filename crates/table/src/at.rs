@@ -26,7 +26,7 @@ pub enum At {
 impl Table {
     /// Parses `text` as a point in history: a snapshot id, a ref, or a time in ISO 8601.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
-    pub(crate) fn point(&self, text: &str) -> Result<At> {
+    pub(crate) fn parse_at(&self, text: &str) -> Result<At> {
         let id = text.parse().ok();
         let is_kept = id.is_some_and(|id| self.metadata().snapshot(id).is_some());
         if !is_kept && self.metadata().refs().contains_key(text) {

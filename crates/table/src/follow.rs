@@ -174,10 +174,9 @@ impl Follower {
                     "snapshot {snapshot_id} is not an append: its operation is {}",
                     operation.as_str()
                 ))
+                .with_advice(message!["Pass ", Setting::Changes, " to print what it changed."])
                 .with_advice(message![
                     "Pass ",
-                    Setting::Changes,
-                    " to print what it changed, or ",
                     Setting::AppendsOnly,
                     " to skip such snapshots."
                 ]));

@@ -88,7 +88,7 @@ pub use {
     commit::{DeadLetters, OVERWRITE_KEY},
     compact::{CompactionPlan, RewriteResult, RewriteTask},
     row_change::{RowChange, RowsChanged},
-    scan::{Explanation, FileSpill, Verdict},
+    scan::{FileSpill, PruningDecision, ScanExplanation},
     write::{Prepared, Preparer},
 };
 #[cfg(not(feature = "internal"))]
@@ -97,6 +97,6 @@ pub(crate) use {
     commit::{DeadLetters, OVERWRITE_KEY},
     compact::{CompactionPlan, RewriteResult, RewriteTask},
     row_change::{RowChange, RowsChanged},
-    scan::{Explanation, FileSpill, Verdict},
+    scan::{FileSpill, PruningDecision, ScanExplanation},
     write::{Prepared, Preparer},
 };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use calve_core::iceberg::spec::Snapshot;
 use calve_core::manifest::{ManifestEntry, ManifestFile, read_manifest_list, read_manifest_part};
-use calve_core::snapshot::{is_ours, summary_count};
+use calve_core::snapshot::{is_written_by_calve, summary_count};
 use calve_core::{Error, Result};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
@@ -43,7 +43,7 @@ impl Table {
         // that, only the summary counts that Calve wrote are trusted. For other writers, only an
         // empty list is detected.
         let count = |name| summary_count(snapshot, name);
-        let min_manifests = if is_ours(snapshot) {
+        let min_manifests = if is_written_by_calve(snapshot) {
             count("manifests-created").saturating_add(count("manifests-kept"))
         } else {
             count("total-data-files").min(1)

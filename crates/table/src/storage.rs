@@ -229,7 +229,7 @@ impl Files {
 
     /// Lists the location of every non-empty file in `folder`, at any depth.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
-    pub(crate) async fn below(&self, folder: &str) -> Result<Vec<String>> {
+    pub(crate) async fn list_non_empty(&self, folder: &str) -> Result<Vec<String>> {
         let all = self.list_all(folder).await?.into_iter();
         Ok(all.filter(|(_, meta)| meta.size > 0).map(|(location, _)| location).collect())
     }

@@ -79,5 +79,5 @@ impl ScanOptions {
 }
 
 fn point(table: &Table, snapshot: Option<&str>) -> Result<At> {
-    snapshot.map_or(Ok(At::Current), |text| table.point(text))
+    snapshot.map_or(Ok(At::Current), |text| table.parse_at(text))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use calve_core::partition::describe_partition;
 use calve_core::{Error, Result};
 use calve_table::inspect::{self, Contents, Difference, PartitionInfo, RewriteInfo, Totals};
-use calve_table::{At, Explanation, Table};
+use calve_table::{At, ScanExplanation, Table};
 use wasm_bindgen::JsValue;
 
 use super::rows::{self, Cursor, Rows};
@@ -34,7 +34,7 @@ struct Results {
     rows: Cached<RowsOf, Cursor>,
     diff: Cached<Pair, Difference>,
     rewrites: Cached<u64, Vec<RewriteInfo>>,
-    explanation: Cached<(String, String), Explanation>,
+    explanation: Cached<(String, String), ScanExplanation>,
 }
 
 impl Answerer for Engine {

@@ -32,7 +32,7 @@ pub(super) fn context() -> Context {
 }
 
 pub(super) fn point(table: &Table, text: &str) -> Result<At> {
-    if text.trim().is_empty() { Ok(At::Current) } else { table.point(text.trim()) }
+    if text.trim().is_empty() { Ok(At::Current) } else { table.parse_at(text.trim()) }
 }
 
 pub(super) fn version(table: &Table) -> String {

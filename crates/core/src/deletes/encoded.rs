@@ -1,4 +1,4 @@
-//! Deleted keys of any type, encoded as bytes by a [`SortKeyer`](crate::sort::SortKeyer).
+//! Deleted keys of any type, encoded as bytes by a [`SortKeyEncoder`](crate::sort::SortKeyEncoder).
 
 use std::hash::BuildHasher;
 use std::ops::Range;

@@ -75,7 +75,7 @@ impl DataFile {
     /// Returns the only data file that this position delete references, if its manifest entry shows
     /// that there is only one.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
-    pub(crate) fn only_deletes_from(&self) -> Option<&str> {
+    pub(crate) fn single_referenced_data_file(&self) -> Option<&str> {
         let by_bounds = || path_bounds(self).filter(|(a, b)| a == b).map(|(path, _)| path);
         let path = self.referenced_data_file.as_deref().or_else(by_bounds);
         path.filter(|_| self.content == Content::PositionDeletes)
@@ -96,7 +96,7 @@ impl DeleteIndex {
 
     fn insert(&mut self, table: &TableMetadata, entry: ManifestEntry) {
         let file = &entry.file;
-        if let Some(path) = file.only_deletes_from() {
+        if let Some(path) = file.single_referenced_data_file() {
             let path = path_in_table(&self.location, path).to_owned();
             return self.by_file.entry(path).or_default().push(Arc::new(entry));
         }

@@ -10,7 +10,7 @@ use super::integers::{DeletedKey, IntegerKeys, sort_and_dedup};
 use crate::filter::Filter;
 use crate::partition::Partitioner;
 use crate::schema::{Column, FieldPath};
-use crate::sort::SortKeyer;
+use crate::sort::SortKeyEncoder;
 use crate::value::{self, Value};
 use crate::{Error, Result};
 
@@ -64,7 +64,7 @@ pub struct KeySet {
     distinct: usize,
     integers: IntegerKeys,
     null: Option<i64>,
-    keyer: SortKeyer,
+    keyer: SortKeyEncoder,
     encoded: EncodedKeys,
     newest: i64,
 }
@@ -80,7 +80,7 @@ impl KeySet {
             distinct: 0,
             integers: IntegerKeys::default(),
             null: None,
-            keyer: SortKeyer::of_fields(&Partitioner(Vec::new()), ids, schema)?,
+            keyer: SortKeyEncoder::of_fields(&Partitioner(Vec::new()), ids, schema)?,
             encoded: EncodedKeys::default(),
             newest: i64::MIN,
         })
@@ -95,7 +95,7 @@ impl KeySet {
     }
 
     /// The encoder of keys for [`EncodedKeys`].
-    pub fn keyer(&self) -> &SortKeyer {
+    pub fn keyer(&self) -> &SortKeyEncoder {
         &self.keyer
     }
 

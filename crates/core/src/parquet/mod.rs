@@ -23,4 +23,4 @@ pub use footer::footer_len;
 pub(crate) use footer::{dictionary_offset, read_footer};
 pub use input::ParquetInput;
 pub(crate) use layout::ParquetLayout;
-pub use splice::{Piece, Splicer};
+pub use splice::{SpliceInput, Splicer};

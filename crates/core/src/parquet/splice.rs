@@ -20,14 +20,14 @@ use crate::{Error, Result, Value};
 pub struct Splicer(ParquetLayout);
 
 /// A file whose row groups can be copied.
-pub struct Piece {
+pub struct SpliceInput {
     /// The file as its manifest describes it.
     pub file: DataFile,
     /// Each row group, and where its bytes lie.
     row_groups: Vec<(RowGroupMetaData, Range<u64>)>,
 }
 
-impl Piece {
+impl SpliceInput {
     /// The parts of the file to copy, in order.
     pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
         self.row_groups.iter().map(|(_, range)| range.clone())
@@ -67,7 +67,7 @@ impl Splicer {
 
     /// Reads the footer of `file` from `tail`. Returns `None` if the row groups cannot be copied,
     /// so that the rows must be decoded and rewritten.
-    pub fn piece(&self, file: &DataFile, tail: &[u8]) -> Option<Piece> {
+    pub fn piece(&self, file: &DataFile, tail: &[u8]) -> Option<SpliceInput> {
         let footer = read_footer(tail, None).ok()??;
         let metadata = footer.file_metadata();
         let groups = footer.row_groups();
@@ -80,13 +80,13 @@ impl Splicer {
             && groups.iter().all(stores_lineage);
         let groups = groups.iter().map(|group| Some((group.clone(), span(group, file.size)?)));
         is_alike.then(|| {
-            Some(Piece { file: file.clone(), row_groups: groups.collect::<Option<_>>()? })
+            Some(SpliceInput { file: file.clone(), row_groups: groups.collect::<Option<_>>()? })
         })?
     }
 
-    /// Returns the bytes that go before and after the [ranges](Piece::ranges) of `pieces` to make
-    /// one file. Fills in the format, size, record count, metrics and split offsets of `entry`.
-    pub fn join(&self, pieces: &[Piece], entry: &mut DataFile) -> Result<(Bytes, Bytes)> {
+    /// Returns the bytes that go before and after the [ranges](SpliceInput::ranges) of `pieces` to
+    /// make one file. Fills in the format, size, record count, metrics and split offsets of `entry`.
+    pub fn join(&self, pieces: &[SpliceInput], entry: &mut DataFile) -> Result<(Bytes, Bytes)> {
         let mut size = MAGIC.len() as i64;
         let mut groups = Vec::new();
         for (group, range) in pieces.iter().flat_map(|piece| &piece.row_groups) {

@@ -12,7 +12,7 @@ use iceberg::spec::{MetadataLog, Snapshot};
 
 use super::Positions;
 use super::copy::PropertyCopy;
-use crate::snapshot::{is_first, is_ours};
+use crate::snapshot::{is_first, is_written_by_calve};
 use crate::{MAX_CLOCK_SKEW_MS, Result, TableMetadata};
 
 /// The result of searching a run of ancestors for a branch's positions.
@@ -36,7 +36,7 @@ pub(super) fn trace<'a>(
             return Ok(Trace::Found(positions));
         }
         // Calve leaves positions out of a summary only if the branch has none.
-        if is_ours(snapshot) {
+        if is_written_by_calve(snapshot) {
             return none();
         }
         passed.insert(snapshot.snapshot_id());

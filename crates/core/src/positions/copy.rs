@@ -172,7 +172,7 @@ impl Positions {
     /// Returns the update, if one is needed, that makes `self` the positions of `branch` once
     /// `head` is its head. `is_forward` says that no snapshot leaves the branch's history.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
-    pub(crate) fn restate(
+    pub(crate) fn copy_update(
         &self,
         table: &TableMetadata,
         branch: &str,
@@ -214,7 +214,7 @@ impl Positions {
         }
         if main != before {
             let head = table.current_snapshot().map(|head| &**head);
-            updates.extend(main.restate(table, MAIN_BRANCH, head, true)?);
+            updates.extend(main.copy_update(table, MAIN_BRANCH, head, true)?);
         }
         Ok(updates)
     }

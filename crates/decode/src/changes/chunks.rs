@@ -27,7 +27,7 @@ impl Chunk {
 
     /// Returns the columns of each distinct schema among the chunk's Debezium events, in order.
     /// Timestamps have microsecond precision, unless `has_nanos` allows nanoseconds.
-    pub fn stated_columns(&self, has_nanos: bool) -> Vec<Vec<NestedFieldRef>> {
+    pub fn embedded_columns(&self, has_nanos: bool) -> Vec<Vec<NestedFieldRef>> {
         let read = |part: &Chunk| {
             part.read(|text| {
                 let mut stated = Vec::new();
@@ -58,7 +58,7 @@ impl Chunk {
     pub fn key_fields(key: &[u8], value: &[u8]) -> Option<Vec<String>> {
         let bytes = Arc::new([value, b"\n", key, b"\n"].concat());
         let ends = vec![u32::try_from(value.len() + 1).ok()?, bytes.len().try_into().ok()?];
-        let chunk = Self::of_messages(Format::Debezium, &Options::default(), bytes, ends).ok()?;
+        let chunk = Self::from_messages(Format::Debezium, &Options::default(), bytes, ends).ok()?;
         let chunk = chunk.with_tombstones(vec![1]);
         let mut is_change = false;
         let mut names = Vec::new();

@@ -24,7 +24,7 @@ use rewrite::{KeyPart, KeyValue, Rewriter, find_key};
 use crate::cell::Syntax;
 use crate::chunk::Layout;
 use crate::fault::{Fault, collect_or_first_fault};
-use crate::{BadRecord, Chunk, Decoded, Decoder, Growth, Options};
+use crate::{BadRecord, Chunk, Decoded, Decoder, Options, SchemaChange};
 
 /// The keys that a chunk deletes.
 #[derive(Debug)]
@@ -228,7 +228,7 @@ impl Changes<'_> {
         if evolved.map_err(|e| Fault::from_error(event.start, e))?.as_struct() != table.as_struct()
         {
             let why = "the event's schema has a column that the table lacks, or a wider type";
-            return Err(Fault::new(event.start, why).with_growth(Some(Growth::Columns)));
+            return Err(Fault::new(event.start, why).with_growth(Some(SchemaChange::Columns)));
         }
         self.checked_schema.clone_from(&event.schema);
         Ok(())

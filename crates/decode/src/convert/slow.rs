@@ -10,7 +10,7 @@ use calve_core::{Setting, message};
 use super::{Column, TypeSet, is_number, number};
 use crate::cell::{Cell, Form, Syntax};
 use crate::fault::{Fault, excerpt};
-use crate::{DecimalSeparator, Growth};
+use crate::{DecimalSeparator, SchemaChange};
 
 impl Column<'_> {
     /// Whether every point in the column is a decimal point, as the fast paths assume.
@@ -139,7 +139,9 @@ impl Column<'_> {
         let article = if *self.ty == PrimitiveType::Int { "an" } else { "a" };
         let fault =
             Fault::new(cell.start(), format!("{} is not {article} {}", excerpt(text), self.ty));
-        let wider = self.wider_type(cell, text).map(|ty| Growth::Wider(self.node.path.clone(), ty));
+        let wider = self
+            .wider_type(cell, text)
+            .map(|ty| SchemaChange::Promotion(self.node.path.clone(), ty));
         if wider.is_some() {
             return fault.with_growth(wider).with_advice(message![
                 "Pass ",

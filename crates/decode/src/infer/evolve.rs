@@ -15,7 +15,7 @@ use crate::{Chunk, Options};
 
 impl Inference {
     /// Infers from the records of `chunk`, and skips the records that cannot be parsed.
-    pub fn of_good_records(chunk: &Chunk, options: &Options) -> calve_core::Result<Self> {
+    pub fn from_valid_records(chunk: &Chunk, options: &Options) -> calve_core::Result<Self> {
         let rules = Rules::new(options);
         let mut parts = isolate_bad_records(chunk, |part| Self::observe(part, &rules)).flatten();
         parts.try_fold(Self::default(), |mut whole, part| whole.merge(part).map(|()| whole))
@@ -23,7 +23,7 @@ impl Inference {
 
     /// Returns the fields that have had a value. A field that has been only null or empty has no
     /// type yet, and a field whose values are ambiguous is a string.
-    pub fn valued_fields(&self, options: &Options) -> Vec<NestedFieldRef> {
+    pub fn typed_fields(&self, options: &Options) -> Vec<NestedFieldRef> {
         let mut choices = TypeChoices::new(self.evidence().day_order(), options);
         retain_valued(&self.columns.fields("", &mut choices), "", &choices.unseen)
     }

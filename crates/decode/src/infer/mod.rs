@@ -56,7 +56,7 @@ impl Inferred {
     /// decoder rejects a value in such a column, so that the caller can read more input and infer
     /// again.
     #[must_use]
-    pub fn settled(self) -> Self {
+    pub fn accept_untyped_columns(self) -> Self {
         Self { unseen: Vec::new(), ..self }
     }
 
@@ -70,7 +70,7 @@ impl Inferred {
 
 impl Inference {
     /// Infers from the records of `chunk`.
-    pub fn of(chunk: &Chunk, options: &Options) -> Result<Self> {
+    pub fn from_chunk(chunk: &Chunk, options: &Options) -> Result<Self> {
         Ok(Self::observe(chunk, &Rules::new(options))?)
     }
 

@@ -27,9 +27,9 @@ fn read(decoder: &Decoder, format: Format, messages: &[(Vec<u8>, bool)]) -> [Vec
         bytes.extend([message, &b"\n"[..]].concat());
         ends.push(bytes.len() as u32);
     }
-    let chunk = Chunk::of_messages(format, &Options::default(), bytes.into(), ends).unwrap();
+    let chunk = Chunk::from_messages(format, &Options::default(), bytes.into(), ends).unwrap();
     let (chunk, mut parts, mut bad) = (chunk.with_tombstones(tombstones), Vec::new(), Vec::new());
-    for part in decoder.sift(&chunk) {
+    for part in decoder.decode_isolating(&chunk) {
         match part {
             Ok(part) => parts.push(part),
             Err(record) => {

@@ -84,7 +84,7 @@ fn totals_are_found_wherever_the_input_is_cut() {
         let mut chunks = Vec::from_iter(splitter.split(&mut buffer).unwrap());
         buffer.extend_from_slice(&text[cut..]);
         chunks.push(splitter.finish(&mut buffer).unwrap());
-        let parts = chunks.iter().flat_map(|chunk| decoder.sift(chunk));
+        let parts = chunks.iter().flat_map(|chunk| decoder.decode_isolating(chunk));
         let bad =
             Vec::from_iter(parts.filter_map(Result::err).map(|bad| (bad.position, bad.bytes)));
         assert_eq!(bad, [(4, b"Total,7".to_vec())], "cut at {cut}");

@@ -30,7 +30,7 @@ fn each_is_one_bad_record_and_the_whole_lines_after_them_are_rows() {
         let text = format!("{cut}\n").repeat(100) + &format!("{RECORD}\n").repeat(3);
         let chunk = input(&text).chunk(None).unwrap().0;
         let (mut rows, mut bad) = (0, Vec::new());
-        for part in decoder.sift(&chunk) {
+        for part in decoder.decode_isolating(&chunk) {
             match part {
                 Ok(good) => rows += good.batch.num_rows(),
                 Err(record) => bad.push(String::from_utf8(record.bytes).unwrap()),
@@ -49,6 +49,6 @@ fn each_is_one_bad_record_and_the_whole_lines_after_them_are_rows() {
 fn indented_lines_do_not_swallow_their_neighbours() {
     let decoder = Decoder::new(&parse_schema(SCHEMA).unwrap(), &Options::default()).unwrap();
     let chunk = input(&format!("{{\"id\":1\n  {RECORD}\n  ").repeat(50)).chunk(None).unwrap().0;
-    let rows = decoder.sift(&chunk).flatten().map(|good| good.batch.num_rows());
+    let rows = decoder.decode_isolating(&chunk).flatten().map(|good| good.batch.num_rows());
     assert_eq!(rows.sum::<usize>(), 50);
 }

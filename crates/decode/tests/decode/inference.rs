@@ -77,7 +77,7 @@ fn check(format: Format, others: &[&'static str], line: fn(&str) -> String, head
         let chunks = chunks(rng, text.as_bytes(), format, &options).unwrap();
         let mut inference = Inference::default();
         for chunk in &chunks {
-            inference.merge(Inference::of(chunk, &options).unwrap()).unwrap();
+            inference.merge(Inference::from_chunk(chunk, &options).unwrap()).unwrap();
         }
         let inferred = inference.finish(&options).unwrap_or_else(|error| panic!("{text}: {error}"));
         let (decoder, mut found) = (Decoder::inferred(&inferred, &options).unwrap(), Vec::new());

@@ -84,7 +84,7 @@ impl Input {
 
     pub fn new_table(&self) -> Result<Loaded> {
         let (chunk, mut notes) = self.chunk(None)?;
-        let inferred = Inference::of(&chunk, &self.options)?.finish(&self.options)?;
+        let inferred = Inference::from_chunk(&chunk, &self.options)?.finish(&self.options)?;
         notes.extend_from_slice(inferred.notes());
         let decoder = Decoder::inferred(&inferred, &self.options)?;
         decode_rows(&decoder, &chunk, &format_schema(inferred.schema()), notes)

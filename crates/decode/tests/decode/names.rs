@@ -70,7 +70,7 @@ fn a_key_named_like_a_partition_field_is_a_bad_record_that_asks_for_no_column() 
     let file = after_change(text, "id long", "id long").with(|options| options.evolve = true);
     let decoder = Decoder::new(&parse_schema("id long").unwrap(), &file.options).unwrap();
     let chunk = file.chunk(None).unwrap().0;
-    let bad = Vec::from_iter(decoder.sift(&chunk).filter_map(Result::err));
-    assert_eq!(Vec::from_iter(bad.iter().map(|bad| bad.growth.is_some())), [false, true]);
+    let bad = Vec::from_iter(decoder.decode_isolating(&chunk).filter_map(Result::err));
+    assert_eq!(Vec::from_iter(bad.iter().map(|bad| bad.schema_change.is_some())), [false, true]);
     assert!(error_text(&bad[0].error).contains("a partition field"));
 }

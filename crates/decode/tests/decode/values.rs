@@ -85,7 +85,7 @@ fn a_value_is_settled_by_a_later_chunk_of_its_file() {
     let decoder = Decoder::new(&schema, &options).unwrap();
     let decode_first = |splitter| decoder.decode(chunks(splitter)[0].as_ref().unwrap());
 
-    let found = decode_first(splitter().with_second_reading(chunks(splitter()).into_iter()));
+    let found = decode_first(splitter().with_lookahead(chunks(splitter()).into_iter()));
     let expected = input("day,n\n2026-04-03,1500\n").chunk(None).unwrap().0;
     assert_eq!(found.unwrap().batch, decoder.decode(&expected).unwrap().batch);
     assert!(suggests(&decode_first(splitter().live()).unwrap_err().error, Setting::TimeFormat));

@@ -2,7 +2,7 @@
 
 use arrow_array::RecordBatch;
 use calve_core::Error;
-use calve_decode::Growth;
+use calve_decode::SchemaChange;
 
 /// The changes that a raw batch's records make, and the records that were rejected.
 ///
@@ -41,7 +41,7 @@ pub(crate) struct RejectedRecord {
     /// The record's index in a batch of messages.
     pub message: usize,
     /// The schema change that would make the record fit, if there is one.
-    pub schema_change: Option<Box<Growth>>,
+    pub schema_change: Option<Box<SchemaChange>>,
 }
 
 impl Changes {

@@ -122,7 +122,7 @@ async fn run_on_sample(
     // Once a stream has made its table, a stated schema can no longer choose the types.
     let is_guess = matches!(sample.columns, SourceColumns::Inferred(_)) && !tables.job.is_stream();
     if let SourceColumns::Inferred(inferred) = sample.columns {
-        sample.columns = SourceColumns::Inferred(inferred.settled());
+        sample.columns = SourceColumns::Inferred(inferred.accept_untyped_columns());
     }
     run_with_sample(tables, &sample, started).await.map_err(|error| match error.kind() {
         ErrorKind::BadInput if is_guess => error.with_advice(message![
@@ -163,7 +163,7 @@ async fn run_restartable(
         return Err(error.clone());
     }
     let options = tables.inference_options()?;
-    let whole = job.infer_from_all(&options).await?.finish(&options)?.settled();
+    let whole = job.infer_from_all(&options).await?.finish(&options)?.accept_untyped_columns();
     match first.zip(error) {
         Some((SourceColumns::Inferred(first), error)) if first == whole => return Err(error),
         Some((first, error)) if first.schema() != whole.schema() => {

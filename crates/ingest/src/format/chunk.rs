@@ -84,25 +84,25 @@ impl<'a> TextBatch<'a> {
                 (Arc::new(bytes), ends)
             }
         };
-        let chunk = Chunk::of_messages(format, &request.options, bytes, ends)?;
+        let chunk = Chunk::from_messages(format, &request.options, bytes, ends)?;
         let chunk = Cow::Owned(chunk.with_tombstones(messages.tombstones.clone()));
         Ok(Self { chunk, messages: Some(messages), failures })
     }
 
     pub fn observe(&self, options: &Options, bad: OnBadRecord) -> Result<Observation> {
         let inference = match bad {
-            OnBadRecord::Fail => Inference::of(&self.chunk, options)?,
-            OnBadRecord::Skip => Inference::of_good_records(&self.chunk, options)?,
+            OnBadRecord::Fail => Inference::from_chunk(&self.chunk, options)?,
+            OnBadRecord::Skip => Inference::from_valid_records(&self.chunk, options)?,
         };
-        let embedded_columns = self.chunk.stated_columns(options.has_nanosecond_types);
+        let embedded_columns = self.chunk.embedded_columns(options.has_nanosecond_types);
         Ok(Observation { inference, embedded_columns, key_fields: None })
     }
 
     pub fn decode(&self, target: &DecodeTarget, check: Option<&Check<'_>>) -> Result<ChangeBatch> {
         let (converter, chunk) = (&target.converter, &*self.chunk);
         let parts: Box<dyn Iterator<Item = Result<Decoded, BadRecord>>> = match check {
-            None => Box::new(converter.sift(chunk)),
-            Some(check) => Box::new(converter.sift_through(chunk, |decoded| {
+            None => Box::new(converter.decode_isolating(chunk)),
+            Some(check) => Box::new(converter.decode_isolating_with(chunk, |decoded| {
                 check(&self.changes(&decoded, target)?).map(|()| decoded)
             })),
         };
@@ -144,7 +144,7 @@ impl<'a> TextBatch<'a> {
     }
 
     fn rejected(&self, bad: BadRecord) -> RejectedRecord {
-        let BadRecord { error, position, bytes, growth: schema_change, .. } = bad;
+        let BadRecord { error, position, bytes, schema_change, .. } = bad;
         let Some(messages) = self.messages else {
             let (input, position) = (self.chunk.source().to_owned(), position as i64);
             return RejectedRecord { error, input, position, bytes, message: 0, schema_change };

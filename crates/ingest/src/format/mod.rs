@@ -130,7 +130,7 @@ impl DecodeTarget {
     pub fn split(&self, batch: RawBatch) -> Vec<RawBatch> {
         match batch.payload {
             Payload::Text(chunk) => {
-                let parts = self.converter.portions(chunk).into_iter();
+                let parts = self.converter.split_chunk(chunk).into_iter();
                 parts.map(|part| Payload::Text(part).into()).collect()
             }
             _ => vec![batch],

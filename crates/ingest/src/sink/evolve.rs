@@ -8,7 +8,7 @@ use calve_core::iceberg::spec::{FormatVersion, NestedFieldRef, Schema};
 use calve_core::schema::without_nanos;
 use calve_core::syntax::format_schema;
 use calve_core::{Error, Result, Setting, message};
-use calve_decode::{Growth, Inference};
+use calve_decode::{Inference, SchemaChange};
 use calve_table::Table;
 
 use super::{Plan, PreparedBatch, TableSink};
@@ -39,7 +39,7 @@ impl Layout {
 }
 
 fn needs_columns(batch: &PreparedBatch) -> bool {
-    batch.misfits().any(|record| record.schema_change.as_deref() == Some(&Growth::Columns))
+    batch.misfits().any(|record| record.schema_change.as_deref() == Some(&SchemaChange::Columns))
 }
 
 impl TableSink<'_> {
@@ -121,7 +121,7 @@ impl TableSink<'_> {
             evolved = add(&evolved, &columns, true)?;
         }
         for record in batch.misfits() {
-            if let Some(Growth::Wider(path, ty)) = record.schema_change.as_deref() {
+            if let Some(SchemaChange::Promotion(path, ty)) = record.schema_change.as_deref() {
                 evolved = promote(&evolved, path, ty)?;
             }
         }
@@ -131,7 +131,7 @@ impl TableSink<'_> {
                 evolved = add(&evolved, columns, true)?;
             }
             let inference = whole_input.unwrap_or(observation.inference);
-            evolved = add(&evolved, &inference.valued_fields(options), false)?;
+            evolved = add(&evolved, &inference.typed_fields(options), false)?;
             let is_new = |path: &str| {
                 current.field_by_name(path).is_none() && evolved.field_by_name(path).is_some()
             };

@@ -18,7 +18,7 @@ use datafusion::arrow::datatypes::{DataType, Fields, Float32Type, Float64Type};
 use datafusion::arrow::error::ArrowError;
 
 use super::view::UUID;
-use crate::error::of_arrow;
+use crate::error::from_arrow_error;
 
 /// Whether `from` may be assigned to `to`. This is stricter than Arrow, which would also cast a
 /// number to a time or a boolean.
@@ -123,11 +123,11 @@ pub(super) fn assign(column: &ArrayRef, to: &DataType, ty: &Type) -> Result<Arra
 
 fn cast(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let options = CastOptions { safe: false, ..CastOptions::default() };
-    cast_with_options(column, to, &options).map_err(|error| of_arrow(&error))
+    cast_with_options(column, to, &options).map_err(|error| from_arrow_error(&error))
 }
 
 fn to_array_ref(array: Result<impl Array + 'static, ArrowError>) -> Result<ArrayRef> {
-    Ok(Arc::new(array.map_err(|error| of_arrow(&error))?))
+    Ok(Arc::new(array.map_err(|error| from_arrow_error(&error))?))
 }
 
 fn narrow(wide: f64) -> Result<f32, ArrowError> {

@@ -35,11 +35,11 @@ use futures::FutureExt;
 use futures::stream::BoxStream;
 pub(crate) use opaque::OPAQUE;
 pub(crate) use provider::{Input, Opened, Readable, Request};
-pub(crate) use pushdown::{all_of, whole_condition};
+pub(crate) use pushdown::{all_of, is_fully_pushed_down};
 pub(crate) use shape::Shape;
 pub(crate) use steps::Steps;
 pub(crate) use table::{FileRows, TableRows};
-pub(crate) use values::assigned_alone;
+pub(crate) use values::cast_to_column;
 pub(crate) use view::view_of;
 
 use crate::error::{from_datafusion_error, into_datafusion_error};

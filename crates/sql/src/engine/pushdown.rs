@@ -17,7 +17,7 @@ pub(crate) fn all_of(filters: &[Expr], schema: &Schema) -> Predicate {
 }
 
 /// Whether `plan` reads only `table`, and returns exactly the rows that pass the scan's filters.
-pub(crate) fn whole_condition(plan: &LogicalPlan, table: &str) -> bool {
+pub(crate) fn is_fully_pushed_down(plan: &LogicalPlan, table: &str) -> bool {
     let mut node = plan;
     let mut conditions = Vec::new();
     loop {

@@ -14,7 +14,7 @@ use datafusion::logical_expr::LogicalPlan;
 
 use super::Plan;
 use super::assign::{assign, is_assignable};
-use crate::error::of_arrow;
+use crate::error::from_arrow_error;
 
 /// The columns to which a query's result is cast, by position. Every column is optional, because
 /// the writer checks for nulls.
@@ -97,6 +97,6 @@ impl Shape {
             assigned.map_err(|error| error.at(format!("column {:?}", field.name)))
         });
         RecordBatch::try_new(self.arrow.clone(), columns.collect::<Result<_>>()?)
-            .map_err(|e| of_arrow(&e))
+            .map_err(|e| from_arrow_error(&e))
     }
 }

@@ -20,13 +20,13 @@ use crate::syntax::expression;
 const ASSIGN: &str = "calve_assign";
 
 /// Returns an expression that casts `value` to the type of `field`, whatever the other rows hold.
-pub(crate) fn assigned_alone(value: &Expr, field: &NestedField) -> Result<Expr> {
+pub(crate) fn cast_to_column(value: &Expr, field: &NestedField) -> Result<Expr> {
     let field = serde_json::to_string(&(&field.name, &field.field_type));
     let field = text(&field.map_err(Error::internal)?);
     expression(&format!("{ASSIGN}($1, $2)"), &[value.clone(), field])
 }
 
-/// The function that [`assigned_alone`] calls.
+/// The function that [`cast_to_column`] calls.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Assign(Signature);
 

@@ -17,7 +17,7 @@ use datafusion::arrow::compute::{is_null, nullif};
 use datafusion::arrow::datatypes::{self, DataType, Field, FieldRef, SchemaRef};
 use datafusion::arrow::error::ArrowError;
 
-use crate::error::of_arrow;
+use crate::error::from_arrow_error;
 
 pub(super) const UUID: Type = Type::Primitive(PrimitiveType::Uuid);
 
@@ -95,8 +95,10 @@ fn to_view_array(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError
 pub(super) fn apply_view(batch: RecordBatch, view: &SchemaRef) -> Result<RecordBatch> {
     let (_, mut columns, rows) = batch.into_parts();
     for (column, field) in columns.iter_mut().zip(view.fields()) {
-        *column = to_view_array(column, field.data_type()).map_err(|error| of_arrow(&error))?;
+        *column =
+            to_view_array(column, field.data_type()).map_err(|error| from_arrow_error(&error))?;
     }
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    RecordBatch::try_new_with_options(view.clone(), columns, &options).map_err(|e| of_arrow(&e))
+    RecordBatch::try_new_with_options(view.clone(), columns, &options)
+        .map_err(|e| from_arrow_error(&e))
 }

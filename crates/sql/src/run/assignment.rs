@@ -7,7 +7,7 @@ use calve_table::Table;
 use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr, TableFactor, Value};
 
 use super::fields_named;
-use crate::engine::assigned_alone;
+use crate::engine::cast_to_column;
 use crate::error::mistake;
 use crate::query::{alias, body, quoted, text};
 use crate::syntax::{Insert, expression, query};
@@ -46,7 +46,7 @@ pub(super) fn assignment(insert: Insert, table: &Table) -> Result<(Query, Vec<Ne
                 is_settled &= settle(value, field)?;
             }
             for value in column.into_iter().filter(|_| !is_settled) {
-                *value = assigned_alone(value, field)?;
+                *value = cast_to_column(value, field)?;
             }
         }
     }

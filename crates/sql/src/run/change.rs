@@ -18,10 +18,10 @@ use super::merge_query::{PLACE, TARGET, Written, build};
 use super::{summary, unless_stopped};
 use crate::Session;
 use crate::engine::{
-    Input, Opened, Plan, Readable, Request, Resources, Shape, TableRows, all_of, view_of,
-    whole_condition,
+    Input, Opened, Plan, Readable, Request, Resources, Shape, TableRows, all_of,
+    is_fully_pushed_down, view_of,
 };
-use crate::error::{Place, interrupted, of_arrow, refusal};
+use crate::error::{Place, from_arrow_error, interrupted, refusal};
 use crate::syntax::{Action, Change, Clause, When};
 
 /// The table that is being changed, with each row's place.
@@ -114,8 +114,9 @@ fn apply(
             }
         }
         if let Some((columns, shape)) = applier.writes.as_ref().filter(|_| mask.has_true()) {
-            let columns =
-                columns.iter().map(|at| filter(batch.column(*at), &mask).map_err(|e| of_arrow(&e)));
+            let columns = columns
+                .iter()
+                .map(|at| filter(batch.column(*at), &mask).map_err(|e| from_arrow_error(&e)));
             written.push(shape.apply(&columns.collect::<Result<Vec<_>>>()?)?);
         }
     }
@@ -137,7 +138,7 @@ impl Session {
         inputs.insert(0, Input { name: TARGET.to_owned(), rows: target.clone() });
         let plan = Plan::new(&query, inputs, Resources::All(&self.context))?;
         let deletes_all =
-            change.operation == RowOperation::Delete && whole_condition(&plan.logical, TARGET);
+            change.operation == RowOperation::Delete && is_fully_pushed_down(&plan.logical, TARGET);
         target.deletes_all.store(deletes_all, Ordering::Relaxed);
 
         let appliers = change.clauses.iter().zip(written);

@@ -26,10 +26,10 @@ impl Session {
         let (name, exists) =
             (create.name.clone(), |name| format!("the table {name} already exists"));
         if create.options.has("connector") {
-            let may_exist = create.may_exist;
+            let if_not_exists = create.if_not_exists;
             match (SourceTable::new(create)?, self.source(&name)) {
                 (source, None) => self.sources.push(source),
-                _ if may_exist => {}
+                _ if if_not_exists => {}
                 _ => return Err(mistake(name.at(), exists(&name))),
             }
             return Ok(String::new());
@@ -39,7 +39,7 @@ impl Session {
         }
         let address = match self.catalogs.look_up(&name).await? {
             (address, None) if self.source(&name).is_none() => address,
-            _ if create.may_exist => return Ok(exists(&name)),
+            _ if create.if_not_exists => return Ok(exists(&name)),
             _ => return Err(mistake(name.at(), exists(&name))),
         };
         let mut rows = None;
@@ -59,7 +59,7 @@ impl Session {
             done = summary(&[(count, "inserted")], snapshot.as_deref());
         }
         match table.create().await {
-            Err(error) if error.kind() == ErrorKind::Conflict && create.may_exist => {
+            Err(error) if error.kind() == ErrorKind::Conflict && create.if_not_exists => {
                 return Ok(exists(&name));
             }
             other => other?,

@@ -16,10 +16,10 @@ pub(super) fn missing_database(name: &Name) -> Error {
 impl Session {
     pub(crate) async fn define(&mut self, kind: Kind) -> Result<String> {
         match kind {
-            Kind::CreateCatalog { name, may_exist, options } => {
+            Kind::CreateCatalog { name, if_not_exists, options } => {
                 match self.catalogs.find(&name.value) {
                     None => self.catalogs.create(&name.value, options)?,
-                    Some(_) if may_exist => {}
+                    Some(_) if if_not_exists => {}
                     Some(own) => {
                         return Err(mistake(
                             name.span.start,
@@ -28,9 +28,9 @@ impl Session {
                     }
                 }
             }
-            Kind::DropCatalog { name, may_lack } => match self.catalogs.find(&name.value) {
+            Kind::DropCatalog { name, if_exists } => match self.catalogs.find(&name.value) {
                 Some(own) => self.catalogs.remove(&own)?,
-                None if may_lack => {}
+                None if if_exists => {}
                 None => {
                     return Err(mistake(
                         name.span.start,
@@ -40,7 +40,7 @@ impl Session {
             },
             Kind::UseCatalog(name) => self.catalogs.enter(&name)?,
             Kind::Use(name) => self.enter(&name).await?,
-            Kind::CreateDatabase { name, may_exist, mut properties } => {
+            Kind::CreateDatabase { name, if_not_exists, mut properties } => {
                 if let Some(location) = properties.get_mut("location") {
                     *location = absolute_location(location)?;
                 }
@@ -49,7 +49,7 @@ impl Session {
                         address.namespaces()?.create(&address.name, &properties).await?;
                         return Ok(format!("created database {}", address.name));
                     }
-                    _ if may_exist => {}
+                    _ if if_not_exists => {}
                     _ => {
                         return Err(mistake(
                             name.at(),
@@ -58,23 +58,23 @@ impl Session {
                     }
                 }
             }
-            Kind::DropDatabase { name, may_lack, cascade } => {
+            Kind::DropDatabase { name, if_exists, cascade } => {
                 match self.catalogs.namespace(&name).await? {
                     (_, address, true) => return self.drop_database(&address, cascade).await,
-                    _ if may_lack => {}
+                    _ if if_exists => {}
                     _ => return Err(missing_database(&name)),
                 }
             }
-            Kind::DropTable { name, may_lack, purge } => {
-                return self.drop_table(&name, may_lack, purge).await;
+            Kind::DropTable { name, if_exists, purge } => {
+                return self.drop_table(&name, if_exists, purge).await;
             }
-            Kind::AlterTable { name, may_lack, alterations } => {
+            Kind::AlterTable { name, if_exists, alterations } => {
                 match self.catalogs.look_up(&name).await? {
                     (_, Some(mut table)) => {
                         table.alter(&alterations).await?;
                         return Ok(format!("altered {name}"));
                     }
-                    _ if may_lack => {}
+                    _ if if_exists => {}
                     (address, None) => return Err(missing_table(&name, &address)),
                 }
             }
@@ -115,7 +115,7 @@ impl Session {
         address.namespaces()?.remove(name).await.map(|()| format!("dropped database {name}"))
     }
 
-    async fn drop_table(&mut self, name: &Name, may_lack: bool, purge: bool) -> Result<String> {
+    async fn drop_table(&mut self, name: &Name, if_exists: bool, purge: bool) -> Result<String> {
         if let Some(at) = self.sources.iter().position(|source| source.is_called(name)) {
             self.sources.remove(at);
             return Ok(String::new());
@@ -123,7 +123,7 @@ impl Session {
         // A script may start by dropping its source tables, before it has a catalog.
         let has_no_catalog =
             name.0.len() == 1 && self.catalogs.root(&self.catalogs.current).is_err();
-        if may_lack && has_no_catalog && path_of(name).is_none() {
+        if if_exists && has_no_catalog && path_of(name).is_none() {
             return Ok(String::new());
         }
         match self.catalogs.look_up(name).await? {
@@ -135,7 +135,7 @@ impl Session {
                     if purge { "with its files" } else { "and kept its files" }
                 ))
             }
-            _ if may_lack => Ok(String::new()),
+            _ if if_exists => Ok(String::new()),
             (address, None) => Err(missing_table(name, &address)),
         }
     }

@@ -7,7 +7,7 @@ use calve_core::iceberg::spec::Schema;
 use calve_core::text::parse_millis;
 use calve_core::{Error, ErrorKind, Result};
 use calve_ingest::{FollowSpec, RecordOptions, SourceRows};
-use calve_table::{At, Table};
+use calve_table::{At, Table, metadata_file};
 use datafusion::arrow::array::AsArray;
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use futures::TryStreamExt;
@@ -107,7 +107,8 @@ impl Session {
         }
         let path =
             path_of(&relation.name).filter(|(format, _)| format.as_deref() != Some("iceberg"));
-        let is_file = |path: &str| Path::new(path).is_file() && !path.contains(".metadata.json");
+        let is_file =
+            |path: &str| Path::new(path).is_file() && !metadata_file::contains_extension(path);
         let found = match &path {
             Some((format, path)) if format.is_some() || is_file(path) => None,
             _ => Some(self.table_or_view(&relation.name).await),
@@ -183,7 +184,7 @@ impl Session {
     async fn point(&self, table: &Table, relation: &mut Relation) -> Result<At> {
         let options = &mut relation.options;
         let mut points =
-            Vec::from_iter(options.take("version").map(|own| table.point(&own)).transpose()?);
+            Vec::from_iter(options.take("version").map(|own| table.parse_at(&own)).transpose()?);
         points.extend(options.number("snapshot-id")?.map(At::Snapshot));
         points.extend(options.number("end-snapshot-id")?.map(At::Snapshot));
         points.extend(options.number("as-of-timestamp")?.map(At::Time));

@@ -14,7 +14,7 @@ use futures::{StreamExt, stream};
 
 use super::define::missing_database;
 use crate::catalogs::Address;
-use crate::error::of_arrow;
+use crate::error::from_arrow_error;
 use crate::query::{quoted, text};
 use crate::syntax::{Column, Name, Show};
 use crate::{Rows, Session};
@@ -34,7 +34,7 @@ pub(super) fn listing<const N: usize>(
     let batch = RecordBatch::try_new(arrow_schema(&schema)?, (0..N).map(column).collect());
     Ok(Rows {
         schema,
-        batches: stream::iter([batch.map_err(|e| of_arrow(&e))]).boxed(),
+        batches: stream::iter([batch.map_err(|e| from_arrow_error(&e))]).boxed(),
         is_endless: false,
     })
 }
@@ -46,7 +46,7 @@ fn names(title: &str, mut names: Vec<String>, pattern: Option<String>) -> Result
     let pattern =
         StringArray::new_scalar(pattern.map_or("%".to_owned(), |own| own.replace('*', "%")));
     let matches =
-        like(&StringArray::from_iter_values(&names), &pattern).map_err(|e| of_arrow(&e))?;
+        like(&StringArray::from_iter_values(&names), &pattern).map_err(|e| from_arrow_error(&e))?;
     listing(
         [title],
         names.into_iter().zip(matches.values()).filter(|(_, is)| *is).map(|(name, _)| [Some(name)]),

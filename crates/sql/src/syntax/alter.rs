@@ -11,9 +11,9 @@ impl Cursor {
         if !self.eat("table") {
             return Err(self.unsupported("ALTER"));
         }
-        let may_lack = self.eat("if exists");
+        let if_exists = self.eat("if exists");
         let name = self.parse_name()?;
-        Ok(Kind::AlterTable { name, may_lack, alterations: self.parse_alterations()? })
+        Ok(Kind::AlterTable { name, if_exists, alterations: self.parse_alterations()? })
     }
 
     fn parse_alterations(&mut self) -> Result<Vec<Alteration>> {

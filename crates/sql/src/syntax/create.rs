@@ -17,7 +17,7 @@ impl Cursor {
         self.is_spark = self.appears_later(["using", "iceberg"]);
         let mut table = CreateTable {
             is_temporary,
-            may_exist: self.eat("if not exists"),
+            if_not_exists: self.eat("if not exists"),
             name: self.parse_name()?,
             columns: Vec::new(),
             key: Vec::new(),

@@ -57,15 +57,15 @@ impl std::fmt::Display for Name {
 
 #[derive(Clone)]
 pub(crate) enum Kind {
-    CreateCatalog { name: Ident, may_exist: bool, options: Options },
-    DropCatalog { name: Ident, may_lack: bool },
+    CreateCatalog { name: Ident, if_not_exists: bool, options: Options },
+    DropCatalog { name: Ident, if_exists: bool },
     UseCatalog(Ident),
     Use(Name),
-    CreateDatabase { name: Name, may_exist: bool, properties: BTreeMap<String, String> },
-    DropDatabase { name: Name, may_lack: bool, cascade: bool },
+    CreateDatabase { name: Name, if_not_exists: bool, properties: BTreeMap<String, String> },
+    DropDatabase { name: Name, if_exists: bool, cascade: bool },
     CreateTable(Box<CreateTable>),
-    DropTable { name: Name, may_lack: bool, purge: bool },
-    AlterTable { name: Name, may_lack: bool, alterations: Vec<Alteration> },
+    DropTable { name: Name, if_exists: bool, purge: bool },
+    AlterTable { name: Name, if_exists: bool, alterations: Vec<Alteration> },
     Show(Show),
     Set(Options),
     Query(Box<Query>),
@@ -91,7 +91,7 @@ pub(crate) enum Show {
 pub(crate) struct CreateTable {
     pub name: Name,
     pub is_temporary: bool,
-    pub may_exist: bool,
+    pub if_not_exists: bool,
     pub columns: Vec<Column>,
     pub key: Vec<Ident>,
     /// Each partition field in Calve's syntax for partition specs, with its location.

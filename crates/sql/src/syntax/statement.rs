@@ -75,16 +75,16 @@ impl Cursor {
     fn parse_create(&mut self) -> Result<Kind> {
         let mut options = Options::default();
         if self.eat("catalog") {
-            let may_exist = self.eat("if not exists");
+            let if_not_exists = self.eat("if not exists");
             let name = self.parse_ident()?;
             self.expect("with")?;
             self.parse_options(&mut options)?;
-            return Ok(Kind::CreateCatalog { name, may_exist, options });
+            return Ok(Kind::CreateCatalog { name, if_not_exists, options });
         }
         if !self.eat_any(DATABASE) {
             return self.parse_create_table().map(|table| Kind::CreateTable(table.into()));
         }
-        let may_exist = self.eat("if not exists");
+        let if_not_exists = self.eat("if not exists");
         let name = self.parse_name()?;
         loop {
             let at = self.at();
@@ -94,23 +94,23 @@ impl Cursor {
                 self.parse_options(&mut options)?;
             } else {
                 let properties = options.take_all(|_| true);
-                return Ok(Kind::CreateDatabase { name, may_exist, properties });
+                return Ok(Kind::CreateDatabase { name, if_not_exists, properties });
             }
         }
     }
 
     fn parse_drop(&mut self) -> Result<Kind> {
         if self.eat("catalog") {
-            Ok(Kind::DropCatalog { may_lack: self.eat("if exists"), name: self.parse_ident()? })
+            Ok(Kind::DropCatalog { if_exists: self.eat("if exists"), name: self.parse_ident()? })
         } else if self.eat_any(DATABASE) {
-            let may_lack = self.eat("if exists");
+            let if_exists = self.eat("if exists");
             let name = self.parse_name()?;
             let cascade = !self.eat("restrict") && self.eat("cascade");
-            Ok(Kind::DropDatabase { name, may_lack, cascade })
+            Ok(Kind::DropDatabase { name, if_exists, cascade })
         } else if self.eat_any(&["table", "temporary table"]) {
-            let may_lack = self.eat("if exists");
+            let if_exists = self.eat("if exists");
             let name = self.parse_name()?;
-            Ok(Kind::DropTable { name, may_lack, purge: self.eat("purge") })
+            Ok(Kind::DropTable { name, if_exists, purge: self.eat("purge") })
         } else {
             Err(self.unsupported("DROP"))
         }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use calve_core::Result;
 use calve_core::iceberg::spec::Snapshot;
 use calve_core::manifest::{FileFormat, ManifestEntry, ManifestFile, Status};
-use calve_core::snapshot::is_ours;
+use calve_core::snapshot::is_written_by_calve;
 
 use crate::Table;
 use crate::expire::{DeleteCandidates, FileKind};
@@ -108,9 +108,9 @@ impl Table {
             // Find out whether this root descends from every snapshot that removed files, and
             // whether another engine has committed since one of those removals.
             let mut removers = 0;
-            let mut may_have_added = !is_ours(root);
+            let mut may_have_added = !is_written_by_calve(root);
             for ancestor in lineage(root, &by_id).take_while(|_| !removed.by.is_empty()) {
-                may_have_added |= removers < removed.by.len() && !is_ours(ancestor);
+                may_have_added |= removers < removed.by.len() && !is_written_by_calve(ancestor);
                 removers += usize::from(removed.by.contains(&ancestor.snapshot_id()));
             }
             let is_past_them = removers == removed.by.len();
@@ -127,7 +127,8 @@ impl Table {
         }
         let may_be_adder = |snapshot: &&Arc<Snapshot>| {
             let numbers = [Some(snapshot.sequence_number()), None];
-            !is_ours(snapshot) || numbers.iter().any(|number| removed.added_at.contains(number))
+            !is_written_by_calve(snapshot)
+                || numbers.iter().any(|number| removed.added_at.contains(number))
         };
         let adders = Vec::from_iter(self.metadata().snapshots().filter(may_be_adder).cloned());
         let ids: HashSet<i64> = adders.iter().map(|snapshot| snapshot.snapshot_id()).collect();

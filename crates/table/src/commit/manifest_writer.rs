@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
 use calve_core::manifest::{Content, ManifestEntry, ManifestFile, Status, write_manifest};
-use calve_core::snapshot::{Planned, carry_over, plan_merges};
+use calve_core::snapshot::{PlannedManifest, carry_over, plan_merges};
 use calve_core::{Result, TableMetadata};
 use futures::future::try_join_all;
 use uuid::Uuid;
@@ -75,8 +75,8 @@ impl ManifestWriter {
         let mut merged = Vec::with_capacity(new_manifests.len() + kept.len());
         for planned in plan_merges(table.metadata(), [new_manifests, kept].concat())? {
             match planned {
-                Planned::Keep(manifest) => merged.push(manifest),
-                Planned::Merge(group) => {
+                PlannedManifest::Keep(manifest) => merged.push(manifest),
+                PlannedManifest::Merge(group) => {
                     self.store(table, None).await?;
                     let id = self.snapshot_id;
                     let entries = table.entries(group, move |entry| carry_over(entry, id)).await?;

@@ -219,7 +219,7 @@ impl Batch {
     }
 
     fn due_to_expire(&self, metadata: &TableMetadata, now_ms: i64) -> Result<Vec<Arc<Snapshot>>> {
-        if !self.commit.expire || !metadata.properties().allows_deletion()? {
+        if !self.commit.expire || !metadata.properties().is_gc_enabled()? {
             return Ok(Vec::new());
         }
         let due = due_snapshots(metadata, now_ms)?;

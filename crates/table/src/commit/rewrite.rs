@@ -9,7 +9,7 @@ use calve_core::deletes::DeleteIndex;
 use calve_core::filter::Filter;
 use calve_core::iceberg::spec::{FormatVersion, Operation, SortOrder};
 use calve_core::manifest::{Content, DataFile, FileId, ManifestEntry};
-use calve_core::snapshot::{FOLDS_DELETES, changes_no_rows};
+use calve_core::snapshot::{CONVERTS_EQUALITY_DELETES, changes_no_rows};
 use calve_core::{Error, ErrorKind, Result, TableMetadata};
 use serde::{Deserialize, Serialize};
 
@@ -176,7 +176,7 @@ impl Rewrite {
                 basis.outputs.iter().map(|f| ManifestEntry::added(snapshot_id, f.clone())),
             );
             let delete = |(path, at): &FileId| &validator.entries[&(path.as_str(), *at)].file;
-            let is_of_one_file = |id: &&FileId| delete(id).only_deletes_from().is_some();
+            let is_of_one_file = |id: &&FileId| delete(id).single_referenced_data_file().is_some();
             match &self.purpose {
                 Purpose::ConvertEqualityDeletes { kept } => {
                     let is_replaced = |id: &&FileId| {
@@ -210,7 +210,8 @@ impl Rewrite {
         match self.purpose {
             Purpose::Compact { .. } => edit.operation = Some(Operation::Replace),
             Purpose::ConvertEqualityDeletes { .. } => {
-                (edit.operation, edit.marks) = (Some(Operation::Overwrite), vec![FOLDS_DELETES])
+                (edit.operation, edit.marks) =
+                    (Some(Operation::Overwrite), vec![CONVERTS_EQUALITY_DELETES])
             }
             Purpose::Upsert { .. } | Purpose::Rows { .. } if ids.is_empty() => return Ok(()),
             Purpose::Upsert { .. } | Purpose::Rows { .. } => {}

@@ -3,7 +3,7 @@
 use calve_core::Result;
 use calve_core::encode::FileLayout;
 use calve_core::manifest::{DataFile, FileFormat};
-use calve_core::parquet::{Piece, Splicer, footer_len};
+use calve_core::parquet::{SpliceInput, Splicer, footer_len};
 
 use super::plan::{RewriteTask, is_small, is_too_large};
 use crate::Table;
@@ -20,7 +20,7 @@ const PART_BYTES: u64 = 8 << 20;
 /// The input files of one task whose row groups are copied.
 pub(super) struct Copier {
     splicer: Splicer,
-    pieces: Vec<Piece>,
+    pieces: Vec<SpliceInput>,
     target: Target,
 }
 
@@ -69,7 +69,7 @@ impl Table {
         Ok((!pieces.is_empty()).then(|| Copier { splicer, pieces, target: target.clone() }))
     }
 
-    async fn read_piece(&self, splicer: &Splicer, file: &DataFile) -> Result<Option<Piece>> {
+    async fn read_piece(&self, splicer: &Splicer, file: &DataFile) -> Result<Option<SpliceInput>> {
         let tail = |len: u64| self.fetch(&file.path, file.size.saturating_sub(len)..file.size);
         let len = footer_len(&tail(8).await?).map_err(|error| error.at(&file.path))?;
         Ok(splicer.piece(file, &tail(len).await?))
@@ -110,7 +110,7 @@ impl Copier {
         let mut left = &self.pieces[..];
         while !left.is_empty() {
             let mut joined = DataFile::default();
-            let fits = |piece: &&Piece| {
+            let fits = |piece: &&SpliceInput| {
                 let fits = is_small(&joined, target_bytes)
                     || joined.size + piece.file.size <= target_bytes;
                 joined.size += piece.file.size;
@@ -133,7 +133,7 @@ impl Copier {
     async fn join(
         &self,
         table: &Table,
-        pieces: &[Piece],
+        pieces: &[SpliceInput],
         entry: &mut DataFile,
         upload: &mut Upload,
     ) -> Result<()> {

@@ -53,8 +53,9 @@ pub(super) fn due_files<'a>(
         }
     }
     files.retain(|entry| {
-        let file_scoped =
-            index.applying(entry).filter(|delete| delete.file.only_deletes_from().is_some());
+        let file_scoped = index
+            .applying(entry)
+            .filter(|delete| delete.file.single_referenced_data_file().is_some());
         let deleted: u64 = file_scoped.map(|delete| delete.file.record_count).sum();
         largest.is_some_and(|size| entry.file.size <= size)
             || 10 * deleted > DELETED_TENTHS * entry.file.record_count

@@ -232,7 +232,8 @@ impl Table {
         // Only a file that is copied needs its metrics, which are most of an entry.
         let slim = |entry: &ManifestEntry, may_be_copied: bool| {
             let mut entry = entry.clone();
-            entry.file.referenced_data_file = entry.file.only_deletes_from().map(str::to_owned);
+            entry.file.referenced_data_file =
+                entry.file.single_referenced_data_file().map(str::to_owned);
             if !may_be_copied || !copy::has_large_row_groups(&entry.file) {
                 entry.file.metrics = Metrics::default();
             }

@@ -130,7 +130,7 @@ impl Table {
 
     pub(crate) fn check_deletable(&self) -> Result<()> {
         self.check_writable()?;
-        if self.metadata().properties().allows_deletion()? {
+        if self.metadata().properties().is_gc_enabled()? {
             return Ok(());
         }
         Err(Error::unsupported("the table has gc.enabled=false, so nothing is deleted from it")

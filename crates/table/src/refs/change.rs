@@ -45,7 +45,12 @@ impl Step {
                 return Err(Error::invalid("the table would take its dead letters a second time")
                     .with_advice(message!["Use ", Remedy::Rollback, "."]));
             }
-            attempt.updates.extend(positions.restate(metadata, name, Some(head), is_forward)?);
+            attempt.updates.extend(positions.copy_update(
+                metadata,
+                name,
+                Some(head),
+                is_forward,
+            )?);
         }
         attempt.updates.push(TableUpdate::SetSnapshotRef { ref_name: name.to_owned(), reference });
         Ok(attempt)

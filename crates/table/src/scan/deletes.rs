@@ -17,7 +17,7 @@ use calve_core::deletes::{
 use calve_core::filter::Filter;
 use calve_core::iceberg::spec::Schema;
 use calve_core::manifest::{DataFile, FileFormat, ManifestEntry};
-use calve_core::sort::SortKeyer;
+use calve_core::sort::SortKeyEncoder;
 use calve_core::{Error, Result};
 use futures::stream::{self, StreamExt, TryStreamExt};
 
@@ -199,7 +199,7 @@ impl Table {
     async fn apply_spilled(
         &self,
         schema: &Schema,
-        keyer: SortKeyer,
+        keyer: SortKeyEncoder,
         bytes: u64,
         deletes: &[ManifestEntry],
         tasks: &[(usize, &ScanTask)],
@@ -247,7 +247,7 @@ impl Table {
     async fn fill_buckets(
         &self,
         schema: &Schema,
-        keyer: &Arc<SortKeyer>,
+        keyer: &Arc<SortKeyEncoder>,
         count: usize,
         files: Vec<&DataFile>,
     ) -> Result<Arc<Mutex<Buckets>>> {

@@ -13,9 +13,9 @@ use crate::manifests::{CONCURRENCY, or_damage};
 /// What a scan would read and skip. Delete files are left out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Explanation {
+pub struct ScanExplanation {
     /// Each data manifest, followed by its files unless the manifest is skipped.
-    pub steps: Vec<Verdict>,
+    pub steps: Vec<PruningDecision>,
     /// How many manifests are opened.
     pub manifests_read: u64,
     /// How many manifests are skipped.
@@ -35,7 +35,7 @@ pub struct Explanation {
 /// What a scan does with one manifest or data file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Verdict {
+pub struct PruningDecision {
     /// True for a manifest, and false for a data file.
     pub is_manifest: bool,
     /// The file's location.
@@ -47,8 +47,8 @@ pub struct Verdict {
 impl Scan {
     /// Returns what [`plan`](Self::plan) skips, and why. No data file is opened.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
-    pub(crate) async fn explain(&self) -> Result<Explanation> {
-        let mut all = Explanation::default();
+    pub(crate) async fn explain(&self) -> Result<ScanExplanation> {
+        let mut all = ScanExplanation::default();
         let Some(snapshot) = &self.snapshot else { return Ok(all) };
         let mut manifests = self.table.manifests(snapshot).await?;
         manifests.retain(|manifest| !manifest.has_deletes && manifest.may_have_live_files());
@@ -62,7 +62,7 @@ impl Scan {
                 let file = Some(entry).filter(ManifestEntry::is_live)?.file;
                 let skipped_by = partitions.why_not(&file.partition, spec);
                 let skipped_by = skipped_by.or_else(|| filter.why_not_file(&file, schema));
-                let verdict = Verdict { is_manifest: false, path: file.path, skipped_by };
+                let verdict = PruningDecision { is_manifest: false, path: file.path, skipped_by };
                 Some((verdict, file.record_count, file.size))
             };
             let opened = Vec::from_iter(skipped_by.is_none().then(|| manifest.clone()));
@@ -82,7 +82,7 @@ impl Scan {
             } else {
                 all.manifests_read += 1;
             }
-            all.steps.push(Verdict { is_manifest: true, path: manifest.path, skipped_by });
+            all.steps.push(PruningDecision { is_manifest: true, path: manifest.path, skipped_by });
             for (verdict, records, bytes) in or_damage(files, &mut all.damage) {
                 if verdict.skipped_by.is_some() {
                     all.files_skipped += 1;

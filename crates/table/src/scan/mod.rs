@@ -25,7 +25,7 @@ use calve_core::iceberg::spec::{Schema, Snapshot};
 use calve_core::manifest::{Content, ManifestEntry, ManifestFile};
 use calve_core::snapshot::check_additions;
 use calve_core::{Error, Result, Setting, message};
-pub use explain::{Explanation, Verdict};
+pub use explain::{PruningDecision, ScanExplanation};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 pub(crate) use read::Selection;

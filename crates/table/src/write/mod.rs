@@ -23,7 +23,7 @@ use calve_core::iceberg::spec::FormatVersion;
 use calve_core::manifest::DataFile;
 use calve_core::partition::Partitioner;
 use calve_core::schema::arrow_schema;
-use calve_core::sort::SortKeyer;
+use calve_core::sort::SortKeyEncoder;
 use calve_core::{Error, Result};
 use futures::{Stream, StreamExt, TryStreamExt};
 use open::{OpenFiles, RowSlice};
@@ -46,7 +46,7 @@ pub struct Writer {
     table: Table,
     preparer: Preparer,
     open: OpenFiles,
-    keyer: SortKeyer,
+    keyer: SortKeyEncoder,
     /// In an upsert, the sorter's rows have an extra last column with their row numbers.
     sorter: Sorter,
     is_sorted: bool,
@@ -57,7 +57,7 @@ pub struct Writer {
 impl Writer {
     pub(crate) fn new(table: &Table, target: Target) -> Result<Self> {
         let partitioner = Partitioner::new(&target.spec, &target.schema)?;
-        let keyer = SortKeyer::new(&partitioner, &target.order, &target.schema)?;
+        let keyer = SortKeyEncoder::new(&partitioner, &target.order, &target.schema)?;
         let budget = usize::try_from(table.context.memory() / 2).unwrap_or(usize::MAX);
         let schema = arrow_schema(&target.schema)?;
         Ok(Self {

@@ -12,7 +12,7 @@ use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{ArrowError, SchemaRef};
 use arrow_select::interleave::interleave_record_batch;
 use calve_core::rows::row_offsets;
-use calve_core::sort::{SortKeyer, SortKeys};
+use calve_core::sort::{SortKeyEncoder, SortKeys};
 use calve_core::{Error, Result};
 
 use crate::{Context, Reservation, SpillFile};
@@ -29,7 +29,7 @@ type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 struct Settings {
     context: Context,
     schema: SchemaRef,
-    keyer: Arc<SortKeyer>,
+    keyer: Arc<SortKeyEncoder>,
     /// The size of the batches in a run. A merge holds one or two batches for each of its runs.
     batch_bytes: usize,
 }
@@ -57,7 +57,7 @@ fn spill_error(error: impl Into<ArrowError>) -> Error {
 }
 
 impl Sorter {
-    pub fn new(context: &Context, schema: SchemaRef, keyer: SortKeyer, budget: usize) -> Self {
+    pub fn new(context: &Context, schema: SchemaRef, keyer: SortKeyEncoder, budget: usize) -> Self {
         let batch_bytes = (budget / (4 * FAN_IN)).min(2 << 20);
         let settings =
             Settings { context: context.clone(), schema, keyer: Arc::new(keyer), batch_bytes };

@@ -15,7 +15,7 @@ use calve_core::conform::{Matching, conform};
 use calve_core::deletes::Positions;
 use calve_core::manifest::DataFile;
 use calve_core::partition::Partitioner;
-use calve_core::sort::SortKeyer;
+use calve_core::sort::SortKeyEncoder;
 use calve_core::{Error, Result};
 
 use super::sorter::{Sorted, Sorter};
@@ -33,7 +33,7 @@ pub(super) struct KeyLog {
     pub log: Sorter,
     /// The number of the next row.
     pub next_row: u64,
-    keyer: SortKeyer,
+    keyer: SortKeyEncoder,
     deletes: Writer,
 }
 
@@ -97,7 +97,8 @@ impl KeyLog {
     pub fn new(table: &Table, budget: usize) -> Result<Self> {
         let target = Target::keys(table)?;
         let partitioner = Partitioner::new(&target.spec, &target.schema)?;
-        let keyer = SortKeyer::of_fields(&partitioner, &target.entry.equality_ids, &target.schema)?;
+        let keyer =
+            SortKeyEncoder::of_fields(&partitioner, &target.entry.equality_ids, &target.schema)?;
         let deletes = Writer::new(&table.with_share(budget as u64), target)?;
         let log =
             Sorter::new(&table.context, numbered(&deletes.preparer.schema), keyer.clone(), budget);
@@ -158,7 +159,7 @@ impl KeyLog {
 /// The sorted log, in which the records of one key are adjacent, oldest first.
 struct Runs {
     sorted: Sorted,
-    keyer: SortKeyer,
+    keyer: SortKeyEncoder,
     preparer: Preparer,
     /// The key of the last record of the previous batch, and the number of its row.
     last: (Vec<u8>, Option<u64>),

@@ -1,6 +1,6 @@
 //! Which manifests and files a filter skips, and by which bound.
 
-use calve_table::{Explanation, Verdict};
+use calve_table::{PruningDecision, ScanExplanation};
 use leptos::prelude::*;
 
 use crate::page::format;
@@ -31,7 +31,7 @@ pub fn view(route: &Route) -> Vec<AnyView> {
     }
     sections.push(answer(
         FilesQuestion::Explain { at: at.clone(), filter: filter.clone() },
-        move |found: Explanation| {
+        move |found: ScanExplanation| {
             let headers = vec![
                 column("Outcome", 6.5, 0),
                 column("Manifest or file", 18.0, 1),
@@ -43,7 +43,7 @@ pub fn view(route: &Route) -> Vec<AnyView> {
                 "step",
                 question,
                 headers,
-                move |Verdict { is_manifest, path, skipped_by, .. }| {
+                move |PruningDecision { is_manifest, path, skipped_by, .. }| {
                     let outcome = if skipped_by.is_some() {
                         styled("badge", "skipped")
                     } else {

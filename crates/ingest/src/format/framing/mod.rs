@@ -1,9 +1,9 @@
 //! Cuts a file or a connection into batches of whole records, on the source's thread.
 
+mod lookahead;
 mod open;
 mod parquet;
 mod path_columns;
-mod second_pass;
 mod text;
 
 use std::collections::HashMap;
@@ -15,9 +15,9 @@ use std::time::Duration;
 
 use calve_core::{Error, Result};
 use calve_decode::Format;
+use lookahead::Lookahead;
 use open::{Counted, Opened};
 pub(crate) use path_columns::path_columns_note;
-use second_pass::SecondPass;
 use text::{Pace, TextInput};
 
 use crate::source::{BlockingSender, interrupted};
@@ -98,8 +98,8 @@ impl<'a> Framer<'a> {
         let text = TextInput { sender: self.sender, name, format, pace, size };
         let splitter = match again {
             Some(bytes) => {
-                let second_pass = SecondPass::new(bytes, input.encoding, text.splitter());
-                text.splitter().with_second_reading(second_pass)
+                let lookahead = Lookahead::new(bytes, input.encoding, text.splitter());
+                text.splitter().with_lookahead(lookahead)
             }
             None => text.splitter(),
         };

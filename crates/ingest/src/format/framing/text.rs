@@ -86,8 +86,9 @@ impl TextInput<'_> {
     fn check_path(&self, first: &Chunk) -> Result<()> {
         let options = &self.sender.request().options;
         path_columns::check(self.sender.request(), self.name, || {
-            let valued = Inference::of_good_records(first, options)?.valued_fields(options);
-            let fields = valued.into_iter().chain(first.stated_columns(true).into_iter().flatten());
+            let valued = Inference::from_valid_records(first, options)?.typed_fields(options);
+            let fields =
+                valued.into_iter().chain(first.embedded_columns(true).into_iter().flatten());
             Ok(fields.map(|field| field.name.clone()).collect())
         })
     }

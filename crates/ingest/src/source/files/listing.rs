@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
 use calve_core::{Error, ErrorKind, Remedy, Result, message};
+use calve_table::metadata_file::is_version_or_hint;
 use glob::Pattern;
 
 use super::InputFile;
@@ -137,22 +138,7 @@ fn files_under(root: &Path) -> Result<Vec<PathBuf>> {
 
 fn is_table(folder: &Path) -> bool {
     let mut files = folder.join("metadata").read_dir().into_iter().flatten().flatten();
-    files.any(|file| is_table_metadata(&file.file_name().to_string_lossy()))
-}
-
-/// Whether `path` is named as Iceberg names a version of a table, `vN` or `NNNNN-uuid`, or its hint.
-pub(super) fn is_table_metadata(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or_default();
-    let Some(stem) = name.trim_end_matches(".gz").strip_suffix(".metadata.json") else {
-        return name == "version-hint.text";
-    };
-    let stem = stem.trim_end_matches(".gz");
-    let is_uuid = |id: &str| hex::decode(id.replace('-', "")).is_ok_and(|bytes| bytes.len() == 16);
-    let number = match stem.split_once('-') {
-        Some((number, id)) => is_uuid(id).then_some(number),
-        None => stem.strip_prefix('v'),
-    };
-    number.is_some_and(|number| number.parse::<u64>().is_ok())
+    files.any(|file| is_version_or_hint(&file.file_name().to_string_lossy()))
 }
 
 fn is_skipped(path: &Path) -> bool {

@@ -7,12 +7,13 @@ use std::path::Path;
 use bytes::{Buf, Bytes};
 use calve_core::{Error, ErrorKind, Result};
 use calve_table::Files;
+use calve_table::metadata_file::is_version_or_hint;
 use futures::{StreamExt, TryStreamExt};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::InputFile;
-use super::listing::{has_skipped_name, is_table_metadata, no_file};
+use super::listing::{has_skipped_name, no_file};
 
 /// How many pieces of a download may wait for the reader.
 const MAX_PIECES_AHEAD: usize = 64;
@@ -44,11 +45,11 @@ impl InputFile {
         let folder = url.trim_end_matches('/');
         let mut found = vec![url.to_owned()];
         if folder != url || files.size(url).await?.is_none() {
-            found = match files.below(folder).await {
+            found = match files.list_non_empty(folder).await {
                 Err(error) if error.kind() == ErrorKind::Unsupported => Vec::new(),
                 other => other?,
             };
-            if found.iter().any(|file| is_table_metadata(file)) {
+            if found.iter().any(|file| is_version_or_hint(file)) {
                 return Err(Error::invalid(format!(
                     "{url} holds an Iceberg table, and is not a folder of input"
                 )));

@@ -10,7 +10,7 @@ use crate::Encoding;
 use crate::batch::CHUNK_BYTES;
 
 /// The chunks of a file, which is not opened until the first chunk is asked for.
-pub(super) struct SecondPass {
+pub(super) struct Lookahead {
     unopened: Option<ByteInput>,
     /// It is `None` before the first chunk, and after the last.
     text: Option<Reader>,
@@ -19,7 +19,7 @@ pub(super) struct SecondPass {
     buffer: Vec<u8>,
 }
 
-impl SecondPass {
+impl Lookahead {
     pub fn new(bytes: ByteInput, encoding: Option<Encoding>, splitter: Splitter) -> Self {
         Self { unopened: Some(bytes), text: None, encoding, splitter, buffer: Vec::new() }
     }
@@ -44,7 +44,7 @@ impl SecondPass {
     }
 }
 
-impl Iterator for SecondPass {
+impl Iterator for Lookahead {
     type Item = Result<Chunk>;
 
     fn next(&mut self) -> Option<Result<Chunk>> {
