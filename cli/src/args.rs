@@ -11,12 +11,19 @@ use calve_table::{At, Context, Table};
 
 use crate::commands::Command;
 
-/// Stream Kafka, sockets and files into Apache Iceberg tables, and read them.
+const AFTER_HELP: &str = "\
+A TABLE is a folder or its URL, a *.metadata.json file (read-only), or namespace.name with --catalog.
+
+Examples:
+  calve ingest events.csv warehouse/db/events
+  calve read warehouse/db/events --limit 10";
+
+/// Stream Kafka, sockets and files into Apache Iceberg tables, and read the tables
 #[derive(clap::Parser)]
 #[command(
     name = "calve",
     version,
-    after_help = "A TABLE is a folder or its URL, a *.metadata.json file (read-only), or namespace.name with --catalog."
+    after_help = AFTER_HELP
 )]
 pub struct Args {
     #[command(subcommand)]
@@ -26,29 +33,31 @@ pub struct Args {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Everywhere")]
+#[command(next_help_heading = "Global options")]
 pub struct Global {
-    /// The catalog in which tables are named: its URL, a warehouse folder, or a name in .pyiceberg.yaml
+    /// Look up tables in this catalog: a URL, a warehouse folder, or a name in .pyiceberg.yaml
     #[arg(long, global = true, value_name = "NAME|URL")]
     pub catalog: Option<String>,
-    /// A setting of the catalog or of a store
+    /// Set a property of the catalog or of the object store, such as s3.endpoint. May be repeated
     #[arg(long, global = true, value_name = "KEY=VALUE", value_parser = key_value)]
     catalog_property: Vec<(String, String)>,
-    /// The memory to stay within
+    /// Keep memory use within this budget
     #[arg(long, global = true, value_name = "SIZE", default_value = "256MiB", value_parser = memory)]
     memory: u64,
-    /// A TOML file with further flags, under their names. Those given here win
+    /// Read more flags from this TOML file, whose keys are the flags' names. Flags on the command
+    /// line take precedence
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<std::path::PathBuf>,
-    /// How to write what goes to stderr
+    /// The format of the messages on stderr
     #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum LogFormat {
+    /// Plain text
     Text,
-    /// One object for each line
+    /// One JSON object for each message
     Json,
 }
 
@@ -79,27 +88,27 @@ impl Global {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "The table")]
+#[command(next_help_heading = "New table")]
 pub struct TableOptions {
     /// The columns, as in 'id long not null, name string, tags list<string>'
     #[arg(long, value_name = "COLUMNS")]
     schema: Option<String>,
-    /// The partitioning, as in 'loc, day(ts), bucket(16, id)'
+    /// The partition spec, as in 'loc, day(ts), bucket(16, id)'
     #[arg(long, value_name = "FIELDS")]
     partition_by: Option<String>,
-    /// The order of rows in each file, as in 'ts desc, id'
+    /// The sort order of the rows in each data file, as in 'ts desc, id'
     #[arg(long, value_name = "FIELDS")]
     sort_by: Option<String>,
-    /// The columns that identify a row
+    /// The columns that identify a row, which Iceberg calls identifier fields
     #[arg(long, value_name = "COLUMNS")]
     key: Option<String>,
     /// The version of the Iceberg format [default: 2]
     #[arg(long, value_name = "1|2|3", value_parser = format_version)]
     format_version: Option<FormatVersion>,
-    /// A table property, such as write.parquet.compression-codec=snappy
+    /// Set a table property, such as write.parquet.compression-codec=snappy. May be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     property: Vec<(String, String)>,
-    /// Where the table's files go, if its catalog allows a choice
+    /// The location of the table's files, if the catalog allows a choice
     #[arg(long, value_name = "URL")]
     location: Option<String>,
 }
@@ -122,17 +131,20 @@ impl TableOptions {
     }
 }
 
+// Each flag names its heading, because `next_help_heading` would also apply to the flags that follow
+// these in a command.
 #[derive(clap::Args)]
 #[group(multiple = false)]
 pub struct TimeTravel {
     /// Use the snapshot with this id
-    #[arg(long, value_name = "ID", allow_negative_numbers = true)]
+    #[arg(long, value_name = "ID", allow_negative_numbers = true, help_heading = "Snapshot")]
     snapshot: Option<i64>,
-    /// Use the snapshot that was current then: ISO 8601 (UTC by default), or epoch milliseconds
-    #[arg(long, value_name = "TIME", value_parser = time_ms)]
+    /// Use the snapshot that was current at this time: ISO 8601 (UTC by default), or epoch
+    /// milliseconds
+    #[arg(long, value_name = "TIME", value_parser = time_ms, help_heading = "Snapshot")]
     as_of: Option<i64>,
-    /// Use a branch or a tag
-    #[arg(long, value_name = "NAME")]
+    /// Use the snapshot that this branch or tag points to
+    #[arg(long, value_name = "NAME", help_heading = "Snapshot")]
     r#ref: Option<String>,
 }
 
@@ -170,5 +182,65 @@ pub fn time_ms(text: &str) -> Result<i64, &'static str> {
         ),
         Err(_) => parse_millis(text)
             .ok_or("write a time such as 2026-03-01T12:00:00Z, or milliseconds since the epoch"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use super::Args;
+
+    /// Returns `command` and all of its subcommands, each with the names that lead to it.
+    fn walk(command: &clap::Command, parent: &[String]) -> Vec<(Vec<String>, clap::Command)> {
+        let path = [parent, &[command.get_name().to_owned()]].concat();
+        let mut commands = vec![(path.clone(), command.clone())];
+        commands.extend(command.get_subcommands().flat_map(|child| walk(child, &path)));
+        commands
+    }
+
+    fn examples(command: &clap::Command) -> Vec<String> {
+        let text = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let lines = text.lines().skip_while(|line| *line != "Examples:").skip(1);
+        lines.map(|line| line.trim().to_owned()).collect()
+    }
+
+    /// Returns the words of each call of `calve` in a shell pipeline, without redirections.
+    fn calve_calls(pipeline: &str) -> Vec<Vec<String>> {
+        let words = shlex::split(pipeline).unwrap_or_else(|| panic!("bad quoting: {pipeline}"));
+        words
+            .split(|word| ["|", ">", "<"].contains(&word.as_str()))
+            .filter(|call| call.first().is_some_and(|program| program == "calve"))
+            .map(<[String]>::to_vec)
+            .collect()
+    }
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        for (path, command) in walk(&Args::command(), &[]) {
+            let examples = examples(&command);
+            assert!(!examples.is_empty(), "{path:?} has no example");
+            for example in examples {
+                let calls = calve_calls(&example);
+                let calls_command =
+                    |call: &Vec<String>| path.iter().all(|name| call.contains(name));
+                assert!(calls.iter().any(calls_command), "not a call of {path:?}: {example}");
+                for call in calls {
+                    if let Err(error) = Args::try_parse_from(call) {
+                        panic!("{example}\n{error}");
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn every_command_and_flag_has_help() {
+        for (path, command) in walk(&Args::command(), &[]) {
+            assert!(command.get_about().is_some(), "{path:?} has no description");
+            for arg in command.get_arguments() {
+                assert!(arg.get_help().is_some(), "{} of {path:?} has no help", arg.get_id());
+            }
+        }
     }
 }

@@ -15,36 +15,39 @@ use crate::args::Global;
 use crate::output::{ListFormat, write_list};
 use crate::{Failure, terminal};
 
-/// Merge small files, apply deletes and merge manifests, beside any running writer
+const EXAMPLES: &str = r#"Examples:
+  calve compact warehouse/db/events --where "loc = 'oslo'"
+  calve compact db/t --plan | calve compact db/t --run-task - | calve compact db/t --commit -"#;
+
+/// Merge small data files, apply deletes and merge manifests. Writers can keep running
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  calve compact warehouse/db/events --where \"loc = 'oslo'\"\n  calve compact T --plan | calve compact T --run-task - | calve compact T --commit -"
-)]
+#[command(after_help = EXAMPLES)]
 pub struct Compact {
     /// The table to compact
     table: String,
-    /// The size of the files to make [default: write.target-file-size-bytes, or 512MiB]
-    #[arg(long, value_name = "SIZE", value_parser = target_size, conflicts_with_all = LATER_STEPS)]
-    target_size: Option<u64>,
-    /// Rewrite only the files that may hold a row for which this SQL condition is true
-    #[arg(long, value_name = "SQL", allow_hyphen_values = true, conflicts_with_all = LATER_STEPS)]
-    r#where: Option<String>,
-    /// Sort the rows of each partition, as in 'ts desc, id'
-    #[arg(long, value_name = "FIELDS", conflicts_with_all = LATER_STEPS)]
-    sort_by: Option<String>,
-    /// Compact this branch [default: main]
-    #[arg(long, value_name = "NAME")]
-    branch: Option<String>,
     /// Show what would be rewritten, and change nothing
     #[arg(long, group = "step")]
     dry_run: bool,
-    /// Print the tasks, one on each line, for --run-task
+    /// Rewrite only the files that may hold a row for which this SQL condition is true
+    #[arg(long, value_name = "SQL", allow_hyphen_values = true, conflicts_with_all = LATER_STEPS, help_heading = "Files to rewrite")]
+    r#where: Option<String>,
+    /// Compact this branch [default: main]
+    #[arg(long, value_name = "NAME", help_heading = "Files to rewrite")]
+    branch: Option<String>,
+    /// The target size of the new data files [default: the table's property
+    /// write.target-file-size-bytes, or 512MiB]
+    #[arg(long, value_name = "SIZE", value_parser = target_size, conflicts_with_all = LATER_STEPS, help_heading = "New files")]
+    target_size: Option<u64>,
+    /// Sort the rows of each partition, as in 'ts desc, id'
+    #[arg(long, value_name = "FIELDS", conflicts_with_all = LATER_STEPS, help_heading = "New files")]
+    sort_by: Option<String>,
+    /// Print the rewrite tasks, one on each line, as input for --run-task
     #[arg(long, group = "step", help_heading = "On a cluster")]
     plan: bool,
-    /// Run the tasks in this file, or in - for stdin, and print a result for each
+    /// Run the tasks in this file (- for stdin), and print the result of each task
     #[arg(long, value_name = "FILE", group = "step", help_heading = "On a cluster")]
     run_task: Option<PathBuf>,
-    /// Commit the results in this file, or in - for stdin
+    /// Commit the results of --run-task that are in this file (- for stdin)
     #[arg(long, value_name = "FILE", group = "step", help_heading = "On a cluster")]
     commit: Option<PathBuf>,
 }

@@ -7,12 +7,15 @@ use clap::CommandFactory;
 use crate::Failure;
 use crate::args::Args;
 
+const EXAMPLES: &str = "Examples:
+  calve completions bash > ~/.local/share/bash-completion/completions/calve
+  calve completions fish > ~/.config/fish/completions/calve.fish";
+
 /// Print the script that completes commands and flags in a shell
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  calve completions bash > ~/.local/share/bash-completion/completions/calve\n  calve completions fish > ~/.config/fish/completions/calve.fish"
-)]
+#[command(after_help = EXAMPLES)]
 pub struct Completions {
+    /// The shell that the script is for
     shell: clap_complete::Shell,
 }
 

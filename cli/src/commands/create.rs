@@ -6,12 +6,14 @@ use calve_table::Table;
 use crate::args::{Global, TableOptions};
 use crate::terminal;
 
+const EXAMPLES: &str = "Examples:
+  calve create warehouse/db/people --schema 'id int not null, name string' --key id
+  calve create warehouse/db/events --schema 'id long, ts timestamptz' --partition-by 'day(ts)'";
+
 /// Create an empty table
 #[derive(clap::Args)]
 #[command(mut_arg("schema", |arg| arg.required(true)))]
-#[command(
-    after_help = "Example:\n  calve create warehouse/db/people --schema 'id int not null, name string, loc string' --partition-by loc"
-)]
+#[command(after_help = EXAMPLES)]
 pub struct Create {
     /// The table to create
     table: String,

@@ -11,24 +11,26 @@ use crate::args::Global;
 use crate::output::{self, ListFormat, RowFormat, RowWriter, write_list};
 use crate::terminal::{counted, printable};
 
-/// Show what differs between two snapshots
+const EXAMPLES: &str = "Examples:
+  calve diff warehouse/db/events 2026-03-01T22:00:00Z
+  calve diff warehouse/db/events main audit --rows --format csv";
+
+/// Show the differences between two snapshots of a table
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  calve diff warehouse/db/events 2026-03-01T22:00:00Z\n  calve diff warehouse/db/events main audit --rows --format csv"
-)]
+#[command(after_help = EXAMPLES)]
 pub struct Diff {
-    /// The table to look at
+    /// The table whose snapshots are compared
     table: String,
-    /// A snapshot id, a branch, a tag, or a time in ISO 8601
+    /// The snapshot to compare from: a snapshot id, a branch, a tag, or a time in ISO 8601
     #[arg(allow_negative_numbers = true)]
     from: String,
-    /// The same [default: the current snapshot]
+    /// The snapshot to compare to, in the same forms as FROM [default: the current snapshot]
     #[arg(allow_negative_numbers = true)]
     to: Option<String>,
     /// Print the rows that were deleted and inserted, instead of files and settings
     #[arg(long)]
     rows: bool,
-    /// How to print it. Without --rows, table or json
+    /// The output format. Without --rows, only table and json are allowed
     #[arg(long, default_value = "table")]
     format: RowFormat,
 }

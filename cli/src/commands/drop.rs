@@ -5,15 +5,17 @@ use calve_core::Result;
 use crate::args::Global;
 use crate::terminal;
 
+const EXAMPLES: &str = "Examples:
+  calve drop db.events --catalog prod
+  calve drop warehouse/db/events --purge";
+
 /// Remove a table from its catalog
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  calve drop db.events --catalog prod\n  calve drop warehouse/db/events --purge"
-)]
+#[command(after_help = EXAMPLES)]
 pub struct DropTable {
     /// The table to drop
     table: String,
-    /// Also delete the files that it refers to. A table in a folder needs this
+    /// Also delete the table's data and metadata files. A table in a folder needs this flag
     #[arg(long)]
     purge: bool,
 }

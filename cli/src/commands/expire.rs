@@ -12,24 +12,32 @@ use crate::args::Global;
 use crate::terminal::{self, counted, printable};
 use crate::{Failure, output};
 
-/// Remove old snapshots and the files that only they use, or files that nothing uses
+const AFTER_HELP: &str = "\
+A snapshot expires only if it is both older than --older-than and not among the last --keep.
+
+Examples:
+  calve expire warehouse/db/events --older-than 0s --keep 10
+  calve expire warehouse/db/events --orphans --dry-run";
+
+/// Expire old snapshots and delete the files that only they use, or delete orphan files
 #[derive(clap::Args)]
-#[command(
-    after_help = "A snapshot expires only if it is both older than --older-than and not among the last --keep.\n\nExamples:\n  calve expire warehouse/db/events --older-than 0s --keep 10\n  calve expire warehouse/db/events --orphans --dry-run"
-)]
+#[command(after_help = AFTER_HELP)]
 pub struct Expire {
-    /// The table to clean
+    /// The table to clean up
     table: String,
-    /// Remove only what is this old, as in 12h [default: the table's retention; 3days for orphans]
+    /// Remove only snapshots and orphan files that are older than this, as in 12h [default: the
+    /// table's retention; 3days for orphan files]
     #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
     older_than: Option<Duration>,
     /// Keep at least this many snapshots of each branch [default: the table's retention]
     #[arg(long, value_name = "N")]
     keep: Option<NonZeroUsize>,
-    /// Delete the files that nothing refers to. Snapshots then expire only if --keep is given
+    /// Delete orphan files, which the table does not refer to. Snapshots then expire only if --keep
+    /// is given
     #[arg(long)]
     orphans: bool,
-    /// Promise that nothing is writing to the table, which orphans under a day old require
+    /// Confirm that nothing is writing to the table. Deleting orphan files that are under a day old
+    /// needs this flag
     #[arg(long, requires = "orphans")]
     no_writers: bool,
     /// Print the files that would be deleted, and change nothing

@@ -5,13 +5,17 @@ use calve_core::Result;
 use crate::args::Global;
 use crate::terminal;
 
-/// Move a table's times back to now, after a clock that ran ahead has dated it in the future
+const AFTER_HELP: &str = "\
+Check this machine's clock first: the old timestamps cannot be restored.
+
+Examples:
+  calve fix-times warehouse/db/events";
+
+/// Move a table's future timestamps back to now, after a writer's clock ran ahead
 #[derive(clap::Args)]
-#[command(
-    after_help = "Check this machine's clock first: the earlier times cannot be restored.\n\nExample:\n  calve fix-times warehouse/db/events"
-)]
+#[command(after_help = AFTER_HELP)]
 pub struct FixTimes {
-    /// The table that is dated in the future
+    /// The table whose metadata has timestamps in the future
     table: String,
 }
 

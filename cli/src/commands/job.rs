@@ -7,15 +7,29 @@ use calve_table::Commit;
 use crate::args::{Global, key_value};
 use crate::terminal;
 
-/// Set, confirm or drop the positions of a job. `calve inspect TABLE jobs` shows them
+const AFTER_HELP: &str = "`calve inspect TABLE jobs` shows the positions.
+
+Examples:
+  calve job warehouse/db/people set people people/0=1200 people/1=980
+  calve job warehouse/db/people drop people";
+
+const SET_EXAMPLES: &str = "Examples:
+  calve job warehouse/db/people set people people/0=1200 people/1=980";
+
+const CONFIRM_EXAMPLES: &str = "Examples:
+  calve job warehouse/db/people confirm people";
+
+const DROP_EXAMPLES: &str = "Examples:
+  calve job warehouse/db/people drop people
+  calve job warehouse/db/people drop people old-topic";
+
+/// Set, confirm or drop a job's positions, such as its Kafka offsets
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  calve job warehouse/db/people set people people/0=1200 people/1=980\n  calve job warehouse/db/people drop people"
-)]
+#[command(after_help = AFTER_HELP)]
 pub struct Job {
     /// The table that the job writes to
     table: String,
-    /// The branch that it writes to
+    /// The branch that the job writes to
     #[arg(long, global = true, value_name = "NAME", default_value = "main")]
     branch: String,
     #[command(subcommand)]
@@ -24,24 +38,28 @@ pub struct Job {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Say which offset of a partition is read next. A running job follows
+    /// Set the next offset to read in Kafka partitions. A running job moves to the new offsets
+    #[command(after_help = SET_EXAMPLES)]
     Set {
         /// The job's name
         name: String,
+        /// The next offset to read, for each partition that should move
         #[arg(required = true, value_name = "TOPIC/PARTITION=OFFSET", value_parser = offset)]
         offsets: Vec<(String, String)>,
     },
-    /// Go on from the job's last commit, where another engine has expired the history that shows
-    /// that it was not rolled back
+    /// Continue from the job's last commit. Use this when another engine has expired the snapshots
+    /// that would show that the table was not rolled back
+    #[command(after_help = CONFIRM_EXAMPLES)]
     Confirm {
         /// The job's name
         name: String,
     },
-    /// Forget a job, or some of its topics, so that they are read again
+    /// Drop the positions of a job, or of some of its topics, so that the records are read again
+    #[command(after_help = DROP_EXAMPLES)]
     Drop {
         /// The job's name
         name: String,
-        /// Only these topics
+        /// Drop only the offsets of these topics [default: all of the job's positions]
         topics: Vec<String>,
     },
 }

@@ -5,11 +5,15 @@ use std::io::Write;
 use crate::args::Global;
 use crate::{Failure, output, terminal};
 
+const EXAMPLES: &str = "Examples:
+  calve list warehouse
+  calve list db --catalog warehouse";
+
 /// List the tables in a folder, or in a namespace of a catalog
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  calve list warehouse\n  calve list db --catalog warehouse")]
+#[command(after_help = EXAMPLES)]
 pub struct List {
-    /// A folder, or a namespace of the catalog [default: all]
+    /// The folder, or the namespace of the catalog, to list [default: all tables]
     namespace: Option<String>,
 }
 

@@ -14,31 +14,33 @@ use crate::output::{ListFormat, RowFormat, RowWriter, write_list};
 use crate::terminal::{counted, say};
 use crate::{Failure, signals};
 
-/// Print the rows of a table, at once or as they come
+const EXAMPLES: &str = r#"Examples:
+  calve read warehouse/db/events --where "loc = 'oslo' and age > 60" --columns id,name --limit 10
+  calve read warehouse/db/events --follow --format json --cursor events.cursor"#;
+
+/// Print the rows of a table, or follow the table as rows are committed
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  calve read warehouse/db/events --where \"loc = 'oslo' and age > 60\" --columns id,name --limit 10\n  calve read warehouse/db/events --follow --format json --cursor events.cursor\n  calve read warehouse/db/events --changes --after-snapshot 4183920571846203957"
-)]
+#[command(after_help = EXAMPLES)]
 pub struct Read {
     /// The table to read
     table: String,
-    /// Keep the rows for which this SQL condition is true
-    #[arg(long, value_name = "SQL", allow_hyphen_values = true)]
+    /// Print only the rows for which this SQL condition is true
+    #[arg(long, value_name = "SQL", allow_hyphen_values = true, help_heading = "Rows and columns")]
     r#where: Option<String>,
-    /// Keep these columns, in this order
-    #[arg(long, value_name = "A,B")]
+    /// Print only these columns, in this order
+    #[arg(long, value_name = "A,B", help_heading = "Rows and columns")]
     columns: Option<String>,
     /// Stop after this many rows
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", help_heading = "Rows and columns")]
     limit: Option<u64>,
-    /// Print only how many rows there are
-    #[arg(long, conflicts_with_all = ["follow", "cursor"])]
+    /// Print only the number of rows
+    #[arg(long, conflicts_with_all = ["follow", "cursor"], help_heading = "Output")]
     count: bool,
     /// Print which manifests and files the filter skips, and by which bound, instead of rows
-    #[arg(long, conflicts_with_all = ["count", "start", "changes"])]
+    #[arg(long, conflicts_with_all = ["count", "start", "changes"], help_heading = "Output")]
     explain: bool,
-    /// How to print the rows
-    #[arg(long, default_value = "table")]
+    /// The output format
+    #[arg(long, default_value = "table", help_heading = "Output")]
     format: RowFormat,
     #[command(flatten)]
     time: TimeTravel,
@@ -47,25 +49,25 @@ pub struct Read {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "As a stream")]
+#[command(next_help_heading = "Incremental reads")]
 #[command(group = clap::ArgGroup::new("start").multiple(true).args(["follow", "after_snapshot", "since", "cursor"]))]
 struct Streaming {
-    /// Go on printing what is appended
+    /// Keep running, and print new rows as they are appended
     #[arg(long, conflicts_with_all = ["snapshot", "as_of"])]
     follow: bool,
-    /// Print only what was appended after this snapshot
+    /// Print only the rows that were appended after this snapshot
     #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     after_snapshot: Option<i64>,
-    /// Print only what was appended at or after this time: ISO 8601, or epoch milliseconds
+    /// Print only the rows that were appended at or after this time: ISO 8601, or epoch milliseconds
     #[arg(long, value_name = "TIME", value_parser = time_ms, conflicts_with = "after_snapshot")]
     since: Option<i64>,
-    /// Resume after the snapshot that this file names, and keep it up to date
+    /// Resume after the snapshot that this file names, and save each printed snapshot to the file
     #[arg(long, value_name = "FILE", conflicts_with = "limit")]
     cursor: Option<PathBuf>,
     /// Skip snapshots that overwrite or delete rows, instead of stopping at them
     #[arg(long, requires = "start")]
     appends_only: bool,
-    /// Print the rows that each snapshot deletes and inserts
+    /// Print a changelog: the rows that each snapshot deletes and inserts
     #[arg(long, conflicts_with = "appends_only")]
     changes: bool,
 }

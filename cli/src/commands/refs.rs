@@ -9,41 +9,47 @@ use calve_table::{At, RefKind, RefRetention, Table};
 use crate::args::{Global, TimeTravel};
 use crate::terminal;
 
-/// Name a snapshot, and keep it from expiring
+const TAG_EXAMPLES: &str = "Examples:
+  calve tag warehouse/db/people create march --max-age 90days
+  calve tag warehouse/db/people drop march";
+
+/// Create, move or drop a tag, which names a snapshot and keeps it from expiring
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  calve tag warehouse/db/people create march --max-age 90days\n  calve tag warehouse/db/people drop march"
-)]
+#[command(after_help = TAG_EXAMPLES)]
 pub struct Tag {
-    /// The table
+    /// The table that the tag belongs to
     table: String,
     #[command(subcommand)]
     action: Action<TagRetention>,
 }
 
-/// Make, move, publish or drop a branch
+const BRANCH_EXAMPLES: &str = "Examples:
+  calve branch warehouse/db/people create audit
+  calve branch warehouse/db/people fast-forward main audit";
+
+/// Create, move, fast-forward or drop a branch
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  calve branch warehouse/db/people create audit\n  calve branch warehouse/db/people fast-forward main audit"
-)]
+#[command(after_help = BRANCH_EXAMPLES)]
 pub struct Branch {
-    /// The table
+    /// The table that the branch belongs to
     table: String,
     #[command(subcommand)]
     action: BranchAction,
 }
 
-/// Take a table back to an earlier snapshot
+const ROLLBACK_EXAMPLES: &str = "Examples:
+  calve rollback warehouse/db/people --snapshot 4183920571846203957
+  calve rollback warehouse/db/people --as-of 2026-03-01T12:00:00Z --keep-positions";
+
+/// Roll a table back to an earlier snapshot
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  calve rollback warehouse/db/people --as-of 2026-03-01T12:00:00Z --keep-positions"
-)]
+#[command(after_help = ROLLBACK_EXAMPLES)]
 pub struct Rollback {
-    /// The table
+    /// The table to roll back
     table: String,
     #[command(flatten)]
     to: TimeTravel,
-    /// Leave jobs where they are, so that they do not load the rolled-back records again
+    /// Keep the positions of jobs, so that the jobs do not load the rolled-back records again
     #[arg(long)]
     keep_positions: bool,
     /// The branch to roll back
@@ -51,42 +57,85 @@ pub struct Rollback {
     branch: String,
 }
 
+/// The retention flags of one kind of ref, and the help that differs between tags and branches.
+trait RefFlags: clap::Args + Into<RefRetention> {
+    const KIND: RefKind;
+    const CREATE_EXAMPLES: &str;
+    const REPLACE_EXAMPLES: &str;
+    const RETAIN_EXAMPLES: &str;
+    const DROP_EXAMPLES: &str;
+}
+
+impl RefFlags for TagRetention {
+    const KIND: RefKind = RefKind::Tag;
+    const CREATE_EXAMPLES: &str = "Examples:
+  calve tag warehouse/db/people create march --max-age 90days
+  calve tag warehouse/db/people create february --as-of 2026-03-01T00:00:00Z";
+    const REPLACE_EXAMPLES: &str = "Examples:
+  calve tag warehouse/db/people replace march --snapshot 4183920571846203957";
+    const RETAIN_EXAMPLES: &str = "Examples:
+  calve tag warehouse/db/people retain march --max-age 365days";
+    const DROP_EXAMPLES: &str = "Examples:
+  calve tag warehouse/db/people drop march";
+}
+
+impl RefFlags for BranchRetention {
+    const KIND: RefKind = RefKind::Branch;
+    const CREATE_EXAMPLES: &str = "Examples:
+  calve branch warehouse/db/people create audit
+  calve branch warehouse/db/people create backfill --ref march --max-age 7days";
+    const REPLACE_EXAMPLES: &str = "Examples:
+  calve branch warehouse/db/people replace audit --ref main";
+    const RETAIN_EXAMPLES: &str = "Examples:
+  calve branch warehouse/db/people retain audit --keep 10 --older-than 7days";
+    const DROP_EXAMPLES: &str = "Examples:
+  calve branch warehouse/db/people drop audit";
+}
+
 #[derive(clap::Subcommand)]
-enum Action<R: clap::Args> {
-    /// Make it, at the current snapshot or at another
+enum Action<R: RefFlags> {
+    #[command(about = format!("Create a {} at the current snapshot, or at another snapshot", R::KIND))]
+    #[command(after_help = R::CREATE_EXAMPLES)]
     Create(Placement<R>),
-    /// Move it, to the current snapshot or to any other
+    #[command(about = format!("Move a {} to the current snapshot, or to any other snapshot", R::KIND))]
+    #[command(after_help = R::REPLACE_EXAMPLES)]
     Replace(Placement<R>),
-    /// Change its retention, and leave it where it is
+    #[command(about = format!("Change the retention of a {} without moving it", R::KIND))]
+    #[command(after_help = R::RETAIN_EXAMPLES)]
     Retain {
-        /// Its name
+        #[arg(help = format!("The name of the {}", R::KIND))]
         name: String,
         #[command(flatten)]
         retention: R,
     },
-    /// Remove it. Its snapshots stay until they expire
+    #[command(about = format!("Drop a {}. The snapshots stay until they expire", R::KIND))]
+    #[command(after_help = R::DROP_EXAMPLES)]
     Drop {
-        /// Its name
+        #[arg(help = format!("The name of the {}", R::KIND))]
         name: String,
     },
 }
+
+const FAST_FORWARD_EXAMPLES: &str = "Examples:
+  calve branch warehouse/db/people fast-forward main audit";
 
 #[derive(clap::Subcommand)]
 enum BranchAction {
     #[command(flatten)]
     Shared(Action<BranchRetention>),
-    /// Move a branch forward to another that has all its history
+    /// Move a branch forward to a branch or a tag that descends from it
+    #[command(after_help = FAST_FORWARD_EXAMPLES)]
     FastForward {
-        /// The branch that moves
+        /// The branch to move
         name: String,
-        /// The branch or the tag that it moves to
+        /// The branch or the tag to move to
         to: String,
     },
 }
 
 #[derive(clap::Args)]
-struct Placement<R: clap::Args> {
-    /// Its name
+struct Placement<R: RefFlags> {
+    #[arg(help = format!("The name of the {}", R::KIND))]
     name: String,
     #[command(flatten)]
     at: TimeTravel,
@@ -96,8 +145,8 @@ struct Placement<R: clap::Args> {
 
 #[derive(clap::Args)]
 struct TagRetention {
-    /// Let `calve expire` drop it once its snapshot is this old, as in 30days
-    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    /// Let `calve expire` drop the ref once its snapshot is this old, as in 30days
+    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration, help_heading = "Retention")]
     max_age: Option<Duration>,
 }
 
@@ -105,11 +154,11 @@ struct TagRetention {
 struct BranchRetention {
     #[command(flatten)]
     own: TagRetention,
-    /// Keep at least this many of its snapshots
-    #[arg(long, value_name = "N")]
+    /// Keep at least this many snapshots of the branch
+    #[arg(long, value_name = "N", help_heading = "Retention")]
     keep: Option<u32>,
-    /// Let its other snapshots expire at this age
-    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    /// Let the branch's other snapshots expire at this age
+    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration, help_heading = "Retention")]
     older_than: Option<Duration>,
 }
 
@@ -144,8 +193,9 @@ fn announce(table: &Table, kind: RefKind, name: &str) {
     });
 }
 
-impl<R: clap::Args + Into<RefRetention>> Action<R> {
-    async fn run(self, kind: RefKind, table: &mut Table) -> Result<()> {
+impl<R: RefFlags> Action<R> {
+    async fn run(self, table: &mut Table) -> Result<()> {
+        let kind = R::KIND;
         let name = match self {
             Self::Create(Placement { name, at, retention }) => {
                 table.create_ref(kind, &name, &at.at(), &retention.into()).await.map(|()| name)
@@ -164,7 +214,7 @@ impl<R: clap::Args + Into<RefRetention>> Action<R> {
 
 impl Tag {
     pub async fn run(self, global: &Global) -> Result<()> {
-        self.action.run(RefKind::Tag, &mut global.table(&self.table).await?).await
+        self.action.run(&mut global.table(&self.table).await?).await
     }
 }
 
@@ -172,7 +222,7 @@ impl Branch {
     pub async fn run(self, global: &Global) -> Result<()> {
         let mut table = global.table(&self.table).await?;
         match self.action {
-            BranchAction::Shared(action) => action.run(RefKind::Branch, &mut table).await,
+            BranchAction::Shared(action) => action.run(&mut table).await,
             BranchAction::FastForward { name, to } => table
                 .fast_forward(&name, &to)
                 .await

@@ -9,15 +9,21 @@ use crate::output::{ListFormat, write_list};
 use crate::terminal::counted;
 use crate::{Failure, terminal};
 
-/// Check that every file of a table exists, with its stated size and row count
+const AFTER_HELP: &str = "\
+Every snapshot is checked unless a flag selects one. The exit status is 1 if a file is missing or
+damaged.
+
+Examples:
+  calve verify warehouse/db/events
+  calve verify warehouse/db/events --ref main --format json";
+
+/// Check that every file of a table exists, and has the size and row count that the metadata states
 #[derive(clap::Args)]
-#[command(
-    after_help = "It checks every snapshot unless one is named, and exits 1 if it lists a file.\n\nExample:\n  calve verify warehouse/db/events --ref main"
-)]
+#[command(after_help = AFTER_HELP)]
 pub struct Verify {
     /// The table to check
     table: String,
-    /// How to print the files at fault
+    /// The output format for the list of missing and damaged files
     #[arg(long, default_value = "table")]
     format: ListFormat,
     #[command(flatten)]

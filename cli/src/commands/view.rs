@@ -9,24 +9,27 @@ use crate::args::Global;
 use crate::view::{Server, Tables, check_embedded};
 use crate::{Failure, signals, terminal};
 
-/// Look at tables in the browser
+const EXAMPLES: &str = "Examples:
+  calve view warehouse/db/events
+  calve view warehouse --allow-writes";
+
+/// Browse tables in a web browser
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  calve view warehouse/db/events\n  calve view warehouse --allow-writes"
-)]
+#[command(after_help = EXAMPLES)]
 pub struct View {
-    /// A table, a warehouse folder, or a namespace of the catalog [default: all]
+    /// The table, warehouse folder or namespace of the catalog to show [default: all tables]
     table: Option<String>,
-    /// The port on 127.0.0.1 [default: any that is free]
+    /// Listen on this port of 127.0.0.1 [default: any free port]
     #[arg(long, value_name = "N")]
     port: Option<u16>,
-    /// Only print the URL, and open no browser
+    /// Print the URL without opening a browser
     #[arg(long)]
     no_open: bool,
-    /// Let the page tag, roll back and append
+    /// Let the viewer create tags, roll tables back and append rows
     #[arg(long)]
     allow_writes: bool,
-    /// Also hand out files below this folder, for tables that keep some outside their own
+    /// Also serve the files below this folder, for tables that have files outside their location.
+    /// May be repeated
     #[arg(long, value_name = "FOLDER")]
     allow_folder: Vec<String>,
 }

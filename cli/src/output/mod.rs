@@ -28,9 +28,11 @@ static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal()
 pub enum RowFormat {
     /// Aligned columns, for people
     Table,
+    /// Comma-separated values, with a header
     Csv,
     /// JSON Lines
     Json,
+    /// An Apache Parquet file
     Parquet,
     /// An Arrow IPC stream
     Arrow,
@@ -40,6 +42,7 @@ pub enum RowFormat {
 pub enum ListFormat {
     /// Aligned columns, for people
     Table,
+    /// Comma-separated values, with a header
     Csv,
     /// JSON Lines, with every detail
     Json,

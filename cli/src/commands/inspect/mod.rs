@@ -14,18 +14,22 @@ use crate::args::{Global, TimeTravel};
 use crate::output::{ListFormat, write_list};
 use crate::{Failure, terminal};
 
-/// Show a table's settings, history, files, jobs or health
+const EXAMPLES: &str = "Examples:
+  calve inspect warehouse/db/events snapshots --format json
+  calve inspect warehouse/db/events files --ref audit";
+
+/// Show a table's settings, snapshots, files, jobs or health
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  calve inspect warehouse/db/events snapshots --format json")]
+#[command(after_help = EXAMPLES)]
 pub struct Inspect {
-    /// The table to look at
+    /// The table to inspect
     table: String,
     /// What to show [default: the schema and the settings]
     view: Option<View>,
-    /// For the view `file`: its location, or the end of that
+    /// The file that the view `file` shows: its location, or the end of its location
     #[arg(required_if_eq("view", "file"))]
     path: Option<String>,
-    /// How to print it
+    /// The output format
     #[arg(long, default_value = "table")]
     format: ListFormat,
     #[command(flatten)]
@@ -48,9 +52,9 @@ enum View {
     Schemas,
     /// The branches and the tags
     Refs,
-    /// How far each job has read its source, on the main branch or that of --ref
+    /// How far each job has read its source, on main or on the branch that --ref names
     Jobs,
-    /// What slows the table down, and the command that mends it
+    /// The problems that slow the table down, and the command that fixes each problem
     Health,
 }
 

@@ -16,19 +16,22 @@ use crate::args::Global;
 use crate::output::{RowFormat, RowWriter};
 use crate::{Failure, signals, terminal};
 
-/// Run Flink's and Spark's SQL: one statement, a script, or a shell
+const EXAMPLES: &str = r#"Examples:
+  calve sql --catalog ./warehouse "select loc, count(*) from db.events group by loc"
+  calve sql "select * from 'people.csv' where age > 60" --format json"#;
+
+/// Run Flink or Spark SQL: one statement, a script, or an interactive shell
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  calve sql --catalog ./warehouse \"select loc, count(*) from db.events group by loc\"\n  calve sql \"select * from 'people.csv' where age > 60\" --format json\n  calve sql -f job.sql\n  calve sql --catalog ./warehouse"
-)]
+#[command(after_help = EXAMPLES)]
 pub struct Sql {
-    /// The statements, with ; between [default: stdin, or on a terminal a shell]
+    /// The statements to run, separated by semicolons [default: read stdin, or start a shell if
+    /// stdin is a terminal]
     #[arg(allow_hyphen_values = true, value_parser = statement)]
     statement: Option<String>,
     /// Run the script in this file
     #[arg(short, long, value_name = "FILE", conflicts_with = "statement")]
     file: Option<PathBuf>,
-    /// How to print the rows of a query
+    /// The output format for the rows of a query
     #[arg(long, default_value = "table")]
     format: RowFormat,
 }
