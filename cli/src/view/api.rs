@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::tables::{Tables, check_new_file, check_update};
+use crate::spelling::as_flag;
 
 /// The page holds a file that it adds whole in memory, and so does the server.
 const LARGEST_UPLOAD: usize = 1 << 30;
@@ -40,7 +41,7 @@ impl From<Error> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let error = self.1.spelled(crate::spelling::as_flag);
+        let error = self.1.spelled(as_flag);
         let hint = error.hint().map(|hint| format!(". {hint}")).unwrap_or_default();
         (self.0, format!("{error}{hint}")).into_response()
     }
@@ -85,7 +86,7 @@ struct Version<'a> {
 fn version(tables: &Tables, state: &TableState) -> Response {
     let version = Version {
         location: state.metadata_location.as_deref(),
-        read_only: state.read_only.as_ref().map(Error::to_string),
+        read_only: state.read_only.as_ref().map(|error| error.spelled(as_flag).to_string()),
         allows_writes: tables.allows_writes,
         metadata: &state.metadata,
     };

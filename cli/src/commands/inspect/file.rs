@@ -4,8 +4,8 @@ use calve_core::Result;
 use calve_table::inspect::{self, Contents, FileHistory, FileInfo, RowGroupInfo, format_partition};
 use calve_table::{At, Table};
 
-use crate::Failure;
 use crate::output::{ListFormat, write_list};
+use crate::{Failure, spelling};
 
 #[derive(serde::Serialize)]
 struct Details {
@@ -32,7 +32,7 @@ async fn details(table: &Table, at: At, path: &str) -> Result<Details> {
     details.related = related.collect::<Result<_>>()?;
     details.file = Some(contents.file(number)?);
     details.row_groups = contents.row_groups(number).await.unwrap_or_else(|error| {
-        tracing::warn!("could not read the footer: {error}");
+        tracing::warn!("could not read the footer: {}", error.spelled(spelling::as_flag));
         Vec::new()
     });
     Ok(details)

@@ -14,7 +14,7 @@ use futures::TryStreamExt;
 use super::ingest::Display;
 use crate::args::Global;
 use crate::output::{RowFormat, RowWriter};
-use crate::{Failure, signals, terminal};
+use crate::{Failure, signals, spelling, terminal};
 
 const EXAMPLES: &str = r#"Examples:
   calve sql --catalog ./warehouse "select loc, count(*) from db.events group by loc"
@@ -44,7 +44,7 @@ fn statement(text: &str) -> Result<String, &'static str> {
 
 impl Sql {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
-        let context = global.context()?;
+        let context = global.context()?.with_spelling(spelling::as_sql_option);
         let mut session = Session::new(global.connector(&context), &context)?;
         let script = match (self.statement, &self.file) {
             (Some(text), _) => Ok(text),
@@ -89,7 +89,7 @@ async fn run_script(
             .into());
         }
         let (statement, display) =
-            (statement?, Arc::new(Display::new(true, crate::spelling::as_sql_option)));
+            (statement?, Arc::new(Display::new(true, spelling::as_sql_option)));
         let listener = display.clone();
         session.on_event(move |event| listener.show(event));
         let outcome = session.run(&statement, stop).await;
