@@ -12,7 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let web = Path::new(&std::env::var("CARGO_MANIFEST_DIR")?).join("../web");
     let folder = std::env::var_os("CALVE_PAGE").map_or_else(|| web.join("dist"), PathBuf::from);
     println!("cargo::rerun-if-env-changed=CALVE_PAGE");
-    // A path that is missing would count as changed in every build.
+    // Cargo treats a missing path as changed in every build, so only an existing path is watched.
     if let Some(watched) = [&folder, &web].into_iter().find(|path| path.exists()) {
         println!("cargo::rerun-if-changed={}", watched.display());
     }

@@ -80,8 +80,8 @@ impl Global {
         self.connector(context).table(table)
     }
 
-    /// The table called `table`, which must exist.
-    pub async fn table(&self, table: &str) -> Result<Table> {
+    /// Loads the table called `table`, which must exist.
+    pub async fn load_table(&self, table: &str) -> Result<Table> {
         let context = self.context()?;
         self.address(table, &context)?.load(&context).await
     }
@@ -175,7 +175,8 @@ fn format_version(text: &str) -> Result<FormatVersion, &'static str> {
 
 pub fn time_ms(text: &str) -> Result<i64, &'static str> {
     match text.parse() {
-        // From 1973 to 2286. Any other number is a count in another unit, or a date without dashes.
+        // This range is the years 1973 to 2286. Any other number is a time in another unit, or a
+        // date without dashes.
         Ok(ms @ (0 | 100_000_000_000..10_000_000_000_000)) => Ok(ms),
         Ok(_) => Err(
             "a number is milliseconds since the epoch, and has 12 or 13 digits; write that, or a time such as 2026-03-01T12:00:00Z",

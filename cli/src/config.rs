@@ -1,4 +1,4 @@
-//! Reads the command line, and takes what it leaves out from the file of `--config`.
+//! Reads the command line, and takes the flags that it lacks from the `--config` file.
 //!
 //! The file's values become flags, so they are checked as flags are.
 
@@ -12,8 +12,8 @@ use toml::{Table, Value};
 
 use crate::args::Args;
 
-/// The arguments of the process. A wrong call ends it, with status 2.
-pub fn args() -> Args {
+/// Parses the arguments of the process. A usage error ends the process with status 2.
+pub fn parse_args() -> Args {
     let mut words = Vec::from_iter(std::env::args_os());
     let mentions_file = words.iter().any(|word| word.as_encoded_bytes().starts_with(b"--config"));
     let mut root = Args::command().ignore_errors(true);
@@ -24,7 +24,7 @@ pub fn args() -> Args {
             (root.find_subcommand(name), given.get_one::<PathBuf>("config"))
     {
         let text = std::fs::read_to_string(path).map_err(Error::invalid);
-        let added = text.and_then(|text| add(&mut words, &text, command, given));
+        let added = text.and_then(|text| insert_config_flags(&mut words, &text, command, given));
         if let Err(error) = added.map_err(|error| error.at(path.display())) {
             let message = crate::terminal::printable(&error.to_string());
             Args::command().error(clap::error::ErrorKind::InvalidValue, message).exit();
@@ -33,13 +33,15 @@ pub fn args() -> Args {
     Args::parse_from(words)
 }
 
-fn add(
+/// Inserts the values of the config file `text` into `words`, except where the command line
+/// overrides them.
+fn insert_config_flags(
     words: &mut Vec<OsString>,
     text: &str,
     command: &clap::Command,
     given: &ArgMatches,
 ) -> Result<()> {
-    // The parser's own message quotes the line, which may hold a secret.
+    // The TOML parser's full message quotes the line, which may hold a secret.
     let mut file: Table = text.parse().map_err(|error: toml::de::Error| {
         let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
         Error::invalid(error.message()).at(format!("line {line}"))
@@ -47,12 +49,13 @@ fn add(
     let is_given =
         |arg: &Arg| given.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
     let conflicts = |a: &Arg, b: &Arg| command.get_arg_conflicts_with(a).contains(&b);
-    let is_overruled = |arg: &Arg| {
-        let mut typed = command.get_arguments().filter(|own| is_given(own));
-        typed.any(|own| own == arg || conflicts(own, arg) || conflicts(arg, own))
+    let is_overridden = |arg: &Arg| {
+        let mut typed = command.get_arguments().filter(|other| is_given(other));
+        typed.any(|other| other == arg || conflicts(other, arg) || conflicts(arg, other))
     };
     let has_positionals = command.get_positionals().any(is_given);
-    let (mut flags, mut positionals) = (Vec::new(), Vec::new());
+    let mut flags = Vec::new();
+    let mut positionals = Vec::new();
     for arg in command.get_arguments().filter(|arg| arg.get_id() != "config") {
         let key =
             arg.get_long().map_or_else(|| arg.get_id().as_str().replace('_', "-"), str::to_owned);
@@ -60,16 +63,16 @@ fn add(
         let flag = arg
             .get_long()
             .map(|long| format!("--{long}"))
-            .or(arg.get_short().map(|own| format!("-{own}")));
+            .or(arg.get_short().map(|short| format!("-{short}")));
         match (flag, value) {
             (None, _) if has_positionals => {}
-            (None, value) => positionals.extend(texts(&value)),
-            (Some(_), value) if is_overruled(arg) && !value.is_table() => {}
+            (None, value) => positionals.extend(flag_values(&value)),
+            (Some(_), value) if is_overridden(arg) && !value.is_table() => {}
             (Some(flag), Value::Boolean(is_on)) if !arg.get_action().takes_values() => {
                 let name = format!("no-{key}");
                 let opposite = command
                     .get_arguments()
-                    .find(|own| own.get_long() == Some(&name) && !is_overruled(own));
+                    .find(|other| other.get_long() == Some(&name) && !is_overridden(other));
                 let flag = if is_on { Some(flag) } else { opposite.map(|_| format!("--{name}")) };
                 flags.extend(flag.filter(|flag| !flags.contains(flag)))
             }
@@ -78,7 +81,8 @@ fn add(
                 let typed = Vec::from_iter(
                     typed.into_iter().flatten().map(|pair| key_of(&pair.to_string_lossy())),
                 );
-                let kept = texts(&value).into_iter().filter(|pair| !typed.contains(&key_of(pair)));
+                let kept =
+                    flag_values(&value).into_iter().filter(|pair| !typed.contains(&key_of(pair)));
                 flags.extend(kept.map(|text| format!("{flag}={text}")))
             }
         }
@@ -92,18 +96,18 @@ fn add(
     Ok(())
 }
 
-/// The values of a flag: each item of an array, or each `KEY=VALUE` of a table.
-fn texts(value: &Value) -> Vec<String> {
+/// Returns the values of a flag: each item of an array, or each `KEY=VALUE` of a table.
+fn flag_values(value: &Value) -> Vec<String> {
     match value {
         Value::String(text) => vec![text.clone()],
         Value::Integer(number) => vec![number.to_string()],
         Value::Float(number) => vec![number.to_string()],
         Value::Boolean(truth) => vec![truth.to_string()],
         Value::Datetime(time) => vec![time.to_string()],
-        Value::Array(items) => items.iter().flat_map(texts).collect(),
+        Value::Array(items) => items.iter().flat_map(flag_values).collect(),
         Value::Table(pairs) => Vec::from_iter(pairs.iter().flat_map(|(key, value)| {
-            let joint = if value.is_table() { '.' } else { '=' };
-            texts(value).into_iter().map(move |text| format!("{key}{joint}{text}"))
+            let separator = if value.is_table() { '.' } else { '=' };
+            flag_values(value).into_iter().map(move |text| format!("{key}{separator}{text}"))
         })),
     }
 }

@@ -1,4 +1,4 @@
-//! The file in which `calve read` remembers how far it has printed.
+//! The file in which `calve read` saves the last snapshot that it has printed.
 
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-struct Stored {
+struct CursorFile {
     version: u32,
     table_uuid: Option<String>,
     snapshot_id: String,
@@ -31,27 +31,29 @@ impl Cursor {
         self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
     }
 
-    /// The last snapshot that was printed, if the file exists.
+    /// Returns the id of the last snapshot that was printed, or `None` if there is no file yet.
     pub fn load(&self) -> Result<Option<i64>> {
-        let wrong = |why: &dyn std::fmt::Display| {
+        let bad_cursor = |why: &dyn std::fmt::Display| {
             Error::bad_input(why).at(format!("cursor {}", self.path.display()))
         };
-        let stored: Stored = match std::fs::read(&self.path) {
+        let stored: CursorFile = match std::fs::read(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound && self.folder().is_dir() => {
                 return Ok(None);
             }
-            Err(error) => return Err(wrong(&error)),
-            Ok(json) => calve_core::stored::parse(&json, VERSION).map_err(|error| wrong(&error))?,
+            Err(error) => return Err(bad_cursor(&error)),
+            Ok(json) => {
+                calve_core::stored::parse(&json, VERSION).map_err(|error| bad_cursor(&error))?
+            }
         };
         if stored.table_uuid != self.table_uuid {
-            return Err(wrong(&"it belongs to another table"));
+            return Err(bad_cursor(&"it belongs to another table"));
         }
-        stored.snapshot_id.parse().map(Some).map_err(|error| wrong(&error))
+        stored.snapshot_id.parse().map(Some).map_err(|error| bad_cursor(&error))
     }
 
-    /// Replaces the file in one step.
+    /// Replaces the cursor file atomically.
     pub fn save(&self, snapshot_id: i64) -> Result<()> {
-        let stored = Stored {
+        let stored = CursorFile {
             version: VERSION,
             table_uuid: self.table_uuid.clone(),
             snapshot_id: snapshot_id.to_string(),

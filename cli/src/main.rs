@@ -20,10 +20,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Why a command did not finish.
 enum Failure {
     Error(Error),
-    /// A statement has failed, which is never a wrong call.
+    /// A SQL statement failed. This is never a usage error, so the exit status is 1.
     #[cfg(feature = "sql")]
     Statement(Error),
-    /// Whoever was reading the output has seen enough.
+    /// The reader of stdout has closed the pipe, as `head` does.
     ClosedPipe,
 }
 
@@ -43,18 +43,18 @@ impl From<std::io::Error> for Failure {
 }
 
 fn main() -> ExitCode {
-    let args = config::args();
+    let args = config::parse_args();
     terminal::start_logging(args.global.log_format == args::LogFormat::Json);
     let result = commands::run(args);
     match result {
         Ok(()) | Err(Failure::ClosedPipe) => ExitCode::SUCCESS,
         #[cfg(feature = "sql")]
         Err(Failure::Statement(error)) => {
-            terminal::report(&error.spelled(spelling::as_sql_option));
+            terminal::report_error(&error.spelled(spelling::as_sql_option));
             ExitCode::FAILURE
         }
         Err(Failure::Error(error)) => {
-            terminal::report(&error.spelled(spelling::as_flag));
+            terminal::report_error(&error.spelled(spelling::as_flag));
             ExitCode::from(if error.kind() == ErrorKind::InvalidArgument { 2 } else { 1 })
         }
     }

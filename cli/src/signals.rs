@@ -1,4 +1,4 @@
-//! SIGINT and SIGTERM.
+//! Handles SIGINT and SIGTERM.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use calve_core::{Error, Result};
 use calve_ingest::CancellationToken;
 use tokio::signal::unix::{SignalKind, signal};
 
-/// The same on Linux and macOS.
+/// The signal for an exceeded file size limit. Its number is the same on Linux and macOS.
 const SIGXFSZ: i32 = 25;
 
 /// Cancels `stop` at the first signal. The second signal ends the process without waiting.
@@ -18,9 +18,9 @@ pub fn cancel_on_signal(stop: &CancellationToken) -> Result<()> {
 /// Calls `stop` at the first signal. The second signal ends the process without waiting.
 pub fn on_signal(stop: impl FnOnce() + Send + 'static) -> Result<()> {
     let listen = |kind| signal(kind).map_err(Error::from_io);
-    let (mut interrupt, mut terminate) =
-        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    // Once this is handled, a file that outgrows its limit fails to write, as on a full disk.
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
+    // With a handler for SIGXFSZ, a write past the file size limit fails, as on a full disk.
     drop(listen(SignalKind::from_raw(SIGXFSZ))?);
     tokio::spawn(async move {
         let mut next =

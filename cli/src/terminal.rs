@@ -9,7 +9,7 @@ use tracing_subscriber::prelude::*;
 
 static LOGS_JSON: AtomicBool = AtomicBool::new(false);
 
-/// `text` with each control character, and each that reorders text, spelled out.
+/// Returns `text` with its control characters and bidirectional overrides escaped.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
@@ -22,7 +22,7 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// Prints one line. A closed stderr is no reason to fail.
+/// Prints one line to stderr. Write errors are ignored, so that a closed stderr fails no command.
 pub fn say(line: &str) {
     if logs_json() {
         return tracing::info!("{line}");
@@ -34,7 +34,8 @@ pub fn logs_json() -> bool {
     LOGS_JSON.load(Ordering::Relaxed)
 }
 
-pub fn report(error: &Error) {
+/// Prints `error` and its hint. The caller must have [spelled](Error::spelled) the remedies.
+pub fn report_error(error: &Error) {
     if logs_json() {
         return tracing::error!(kind = ?error.kind(), hint = error.hint(), "{error}");
     }
@@ -48,41 +49,43 @@ pub fn start_logging(as_json: bool) {
         .with_writer(std::io::stderr)
         .with_target(false)
         .with_max_level(tracing::Level::INFO);
-    // The clients of stores and databases log their requests, which may hold secrets.
-    let ours = Targets::new().with_target("calve", tracing::Level::INFO);
+    // The clients of stores and databases log their requests, which may hold secrets, so only
+    // Calve's events are logged.
+    let calve_only = Targets::new().with_target("calve", tracing::Level::INFO);
     if as_json {
-        logger.json().flatten_event(true).finish().with(ours).init()
+        logger.json().flatten_event(true).finish().with(calve_only).init()
     } else {
-        logger.finish().with(ours).init()
+        logger.finish().with(calve_only).init()
     }
-    // A panic on a worker comes back as an error that names the file being read.
-    let default = std::panic::take_hook();
+    // A panic of Parquet or Arrow on a worker comes back as an error that names the file being
+    // read, so the hook does not print that panic.
+    let default_hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        let is_ours = panic.location().is_none_or(|place| {
+        let is_outside_decoders = panic.location().is_none_or(|place| {
             !place.file().contains("parquet-") && !place.file().contains("arrow-")
         });
-        if is_ours || std::thread::current().name() == Some("main") {
-            default(panic);
+        if is_outside_decoders || std::thread::current().name() == Some("main") {
+            default_hook(panic);
         }
     }));
 }
 
-/// `count` with its thousands grouped, and `noun` in the right number.
+/// Formats `count` with thousands separators, followed by `noun` in the singular or the plural.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
-/// The line that announces a new table, and how much history it keeps.
+/// Returns the line that announces a new table and its retention.
 pub fn created(table: &TableMetadata) -> String {
     let mut line = format!("created {}", table.location());
-    if let Ok(kept) = table.properties().retention() {
-        let age = humantime::format_duration(kept.max_snapshot_age);
-        let files = kept.metadata_files.map_or("all metadata files".to_owned(), |n| {
+    if let Ok(retention) = table.properties().retention() {
+        let age = humantime::format_duration(retention.max_snapshot_age);
+        let files = retention.metadata_files.map_or("all metadata files".to_owned(), |n| {
             format!("the last {}", counted(n as u64, "metadata file"))
         });
         line += &format!(
             "; retention: the last {}, all those of the last {age}, and {files}",
-            counted(kept.min_snapshots as u64, "snapshot")
+            counted(retention.min_snapshots as u64, "snapshot")
         );
     }
     line

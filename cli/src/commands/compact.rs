@@ -52,6 +52,7 @@ pub struct Compact {
     commit: Option<PathBuf>,
 }
 
+/// The flags that work from an existing plan, and so conflict with the planning flags.
 const LATER_STEPS: [&str; 2] = ["run_task", "commit"];
 
 fn target_size(text: &str) -> Result<u64, String> {
@@ -63,7 +64,7 @@ fn target_size(text: &str) -> Result<u64, String> {
     }
 }
 
-fn read_lines<T: DeserializeOwned>(path: &Path, what: &str) -> Result<Vec<T>> {
+fn read_json_lines<T: DeserializeOwned>(path: &Path, what: &str) -> Result<Vec<T>> {
     let is_stdin = path == Path::new("-");
     let text = if is_stdin {
         std::io::read_to_string(std::io::stdin())
@@ -76,7 +77,7 @@ fn read_lines<T: DeserializeOwned>(path: &Path, what: &str) -> Result<Vec<T>> {
     items.map_err(|error| Error::bad_input(format!("{name} does not hold {what}: {error}")))
 }
 
-fn print_line(item: &impl Serialize) -> Result<(), Failure> {
+fn print_json_line(item: &impl Serialize) -> Result<(), Failure> {
     Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string(item).map_err(Error::internal)?)?)
 }
 
@@ -84,16 +85,17 @@ impl Compact {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
         let started = Instant::now();
         if let Some(path) = &self.run_task {
-            let (tasks, table) = (read_lines(path, "tasks from --plan")?, self.open(global).await?);
+            let tasks = read_json_lines(path, "tasks from --plan")?;
+            let table = self.load_branch(global).await?;
             for task in &tasks {
-                print_line(&table.run_rewrite(task).await?)?;
+                print_json_line(&table.run_rewrite(task).await?)?;
             }
             return Ok(());
         }
         if let Some(path) = &self.commit {
-            let results = read_lines(path, "results from --run-task")?;
-            let report = self.open(global).await?.commit_rewrites(results).await?;
-            say(&report, started);
+            let results = read_json_lines(path, "results from --run-task")?;
+            let report = self.load_branch(global).await?.commit_rewrites(results).await?;
+            print_report(&report, started);
             return match report.overtaken_tasks {
                 0 => Ok(()),
                 count => Err(Error::new(
@@ -106,22 +108,24 @@ impl Compact {
                 .into()),
             };
         }
-        let (mut table, mut options) = (self.open(global).await?, CompactOptions::default());
+        let mut table = self.load_branch(global).await?;
+        let mut options = CompactOptions::default();
         let filter = self.r#where.map(|text| parse_filter(&text, table.schema()));
         options.filter = filter.transpose().map_err(|error| error.at("--where"))?;
-        (options.target_bytes, options.sort_by) = (self.target_size, self.sort_by);
+        options.target_bytes = self.target_size;
+        options.sort_by = self.sort_by;
         if self.plan {
-            table.plan_compaction(&options).await?.tasks.iter().try_for_each(print_line)
+            table.plan_compaction(&options).await?.tasks.iter().try_for_each(print_json_line)
         } else if self.dry_run {
-            show(&table.plan_compaction(&options).await?)
+            print_plan(&table.plan_compaction(&options).await?)
         } else {
-            say(&table.compact(&options).await?, started);
+            print_report(&table.compact(&options).await?, started);
             Ok(())
         }
     }
 
-    async fn open(&self, global: &Global) -> Result<Table> {
-        let mut table = global.table(&self.table).await?;
+    async fn load_branch(&self, global: &Global) -> Result<Table> {
+        let mut table = global.load_table(&self.table).await?;
         if let Some(branch) = &self.branch {
             super::refs::use_branch(&mut table, branch)?;
         }
@@ -129,7 +133,7 @@ impl Compact {
     }
 }
 
-fn show(CompactionPlan { tasks, needs_tidying, .. }: &CompactionPlan) -> Result<(), Failure> {
+fn print_plan(CompactionPlan { tasks, needs_tidying, .. }: &CompactionPlan) -> Result<(), Failure> {
     if tasks.is_empty() {
         terminal::say(if *needs_tidying {
             "would merge manifests, and drop any unused delete files"
@@ -145,7 +149,7 @@ fn show(CompactionPlan { tasks, needs_tidying, .. }: &CompactionPlan) -> Result<
     })
 }
 
-fn say(report: &CompactReport, started: Instant) {
+fn print_report(report: &CompactReport, started: Instant) {
     let CompactReport { removed_files, added_files, added_bytes, removed_delete_files, .. } =
         report;
     terminal::say(&match &report.snapshot {

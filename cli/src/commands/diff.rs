@@ -37,13 +37,14 @@ pub struct Diff {
 
 impl Diff {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
-        let table = global.table(&self.table).await?;
+        let table = global.load_table(&self.table).await?;
         let from = table.parse_at(&self.from)?;
         let to = self.to.map(|text| table.parse_at(&text)).transpose()?.unwrap_or_default();
         match (self.rows, self.format) {
             (true, format) => {
                 let changes = table.changes_between(Some(&from), &to)?;
-                let (schema, mut batches) = (changes.schema()?, changes.batches().await?);
+                let schema = changes.schema()?;
+                let mut batches = changes.batches().await?;
                 let mut writer = RowWriter::new(format, &schema)?;
                 while let Some(batch) = batches.try_next().await? {
                     writer.write(&batch, &schema)?;
@@ -51,26 +52,27 @@ impl Diff {
                 writer.finish()
             }
             (false, format @ (RowFormat::Table | RowFormat::Json)) => {
-                let found = inspect::diff(&table, Some(&from), &to).await?;
+                let difference = inspect::diff(&table, Some(&from), &to).await?;
                 match format {
-                    RowFormat::Table => print(&found)?,
-                    _ => write_list(ListFormat::Json, &[&found], [], |_| [])?,
+                    RowFormat::Table => print_difference(&difference)?,
+                    _ => write_list(ListFormat::Json, &[&difference], [], |_| [])?,
                 }
-                super::check_damage(&found.damage)
+                super::check_damage(&difference.damage)
             }
             _ => Err(Error::invalid("without --rows, the formats are table and json").into()),
         }
     }
 }
 
-fn amount(sign: char, totals: Totals) -> String {
+fn format_totals(sign: char, totals: Totals) -> String {
     let Totals { data_files, records, delete_files, bytes, .. } = totals;
-    let (files, rows) = (counted(data_files, "data file"), counted(records, "row"));
+    let files = counted(data_files, "data file");
+    let rows = counted(records, "row");
     let deletes = counted(delete_files, "delete file");
     format!("{sign}{files} of {rows}, {sign}{deletes}, {sign}{}", indicatif::HumanBytes(bytes))
 }
 
-fn change(Changed { name, before, after, .. }: &Changed) -> String {
+fn format_change(Changed { name, before, after, .. }: &Changed) -> String {
     match (before, after) {
         (Some(before), Some(after)) => format!("~ {name}: {before} -> {after}"),
         (None, after) => format!("+ {name}: {}", after.as_deref().unwrap_or_default()),
@@ -78,28 +80,33 @@ fn change(Changed { name, before, after, .. }: &Changed) -> String {
     }
 }
 
-fn print(found: &Difference) -> Result<(), Failure> {
-    let sides = [('+', &found.added_files), ('-', &found.removed_files)];
-    let totals = sides.map(|(sign, files)| amount(sign, Totals::of(files)));
-    let partitions = found.partitions.iter().filter(|p| !p.partition.is_empty()).flat_map(|p| {
-        let sides = [('+', p.added), ('-', p.removed)].into_iter();
-        let sides = sides.filter(|(_, totals)| totals.data_files + totals.delete_files > 0);
-        sides.map(|(sign, totals)| {
-            format!("{}: {}", format_partition(&p.partition), amount(sign, totals))
-        })
-    });
-    let files = sides
+fn print_difference(difference: &Difference) -> Result<(), Failure> {
+    let sides = [('+', &difference.added_files), ('-', &difference.removed_files)];
+    let totals = sides.map(|(sign, files)| format_totals(sign, Totals::of(files)));
+    let partitions = difference
+        .partitions
         .iter()
-        .flat_map(|(sign, all)| all.iter().map(move |f| format!("{sign} {}", f.file_path)));
-    let properties = match &found.properties {
-        Some(all) => all.iter().map(change).collect(),
+        .filter(|entry| !entry.partition.is_empty())
+        .flat_map(|entry| {
+            let sides = [('+', entry.added), ('-', entry.removed)].into_iter();
+            let sides = sides.filter(|(_, totals)| totals.data_files + totals.delete_files > 0);
+            sides.map(|(sign, totals)| {
+                format!("{}: {}", format_partition(&entry.partition), format_totals(sign, totals))
+            })
+        });
+    let files = sides.iter().flat_map(|(sign, files)| {
+        files.iter().map(move |file| format!("{sign} {}", file.file_path))
+    });
+    let properties = match &difference.properties {
+        Some(changes) => changes.iter().map(format_change).collect(),
         None => vec!["not known, since the metadata file of that time is gone".to_owned()],
     };
-    let [from, to] = [found.from, found.to].map(|id| id.map_or("none".into(), |id| id.to_string()));
+    let [from, to] =
+        [difference.from, difference.to].map(|id| id.map_or("none".into(), |id| id.to_string()));
     let mut out = output::stdout();
     for (title, lines) in [
         (format!("snapshot {from} to {to}"), totals.to_vec()),
-        ("schema".to_owned(), found.schema.iter().map(change).collect()),
+        ("schema".to_owned(), difference.schema.iter().map(format_change).collect()),
         ("properties".to_owned(), properties),
         ("partitions".to_owned(), partitions.collect()),
         ("files".to_owned(), files.collect()),

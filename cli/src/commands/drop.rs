@@ -22,7 +22,7 @@ pub struct DropTable {
 
 impl DropTable {
     pub async fn run(self, global: &Global) -> Result<()> {
-        global.table(&self.table).await?.drop_table(self.purge).await?;
+        global.load_table(&self.table).await?.drop_table(self.purge).await?;
         let files = if self.purge { "with its files" } else { "and kept its files" };
         terminal::say(&format!("dropped {}, {files}", self.table));
         Ok(())

@@ -56,41 +56,43 @@ impl Expire {
                     );
             return Err(error.into());
         }
-        let mut table = global.table(&self.table).await?;
+        let mut table = global.load_table(&self.table).await?;
         if !self.orphans || self.keep.is_some() {
-            self.snapshots(&mut table).await?;
+            self.expire_snapshots(&mut table).await?;
         }
         if self.orphans {
             let files = match self.dry_run {
                 true => table.find_orphans(age).await?,
                 false => table.remove_orphans(age).await?,
             };
-            self.tell(&files, "orphan file")?;
+            self.report_deleted(&files, "orphan file")?;
         }
         Ok(())
     }
 
-    async fn snapshots(&self, table: &mut Table) -> Result<(), Failure> {
+    async fn expire_snapshots(&self, table: &mut Table) -> Result<(), Failure> {
         let mut limits = Limits::default();
-        (limits.older_than, limits.keep) = (self.older_than, self.keep.map(usize::from));
-        let (report, expire) = match self.dry_run {
-            true => (table.plan_expiry(limits).await?, "would expire"),
-            false => (table.expire(limits).await?, "expired"),
+        limits.older_than = self.older_than;
+        limits.keep = self.keep.map(usize::from);
+        let report = match self.dry_run {
+            true => table.plan_expiry(limits).await?,
+            false => table.expire(limits).await?,
         };
-        report.refs.iter().for_each(|name| terminal::say(&format!("{expire} the ref {name:?}")));
+        let verb = if self.dry_run { "would expire" } else { "expired" };
+        report.refs.iter().for_each(|name| terminal::say(&format!("{verb} the ref {name:?}")));
         let policy = table.metadata().properties().retention()?;
         terminal::say(&format!(
-            "{expire} {}, keeping the last {} and all those of the last {}",
+            "{verb} {}, keeping the last {} and all those of the last {}",
             counted(report.snapshots.len() as u64, "snapshot"),
             limits.keep.unwrap_or(policy.min_snapshots),
             humantime::format_duration(limits.older_than.unwrap_or(policy.max_snapshot_age)),
         ));
-        self.tell(&report.files, "file")
+        self.report_deleted(&report.files, "file")
     }
 
-    fn tell(&self, files: &[String], noun: &str) -> Result<(), Failure> {
-        let delete = if self.dry_run { "would delete" } else { "deleted" };
-        terminal::say(&format!("{delete} {}", counted(files.len() as u64, noun)));
+    fn report_deleted(&self, files: &[String], noun: &str) -> Result<(), Failure> {
+        let verb = if self.dry_run { "would delete" } else { "deleted" };
+        terminal::say(&format!("{verb} {}", counted(files.len() as u64, noun)));
         let mut out = output::stdout();
         for file in files.iter().filter(|_| self.dry_run) {
             writeln!(out, "{}", printable(file))?;

@@ -21,7 +21,7 @@ pub struct FixTimes {
 
 impl FixTimes {
     pub async fn run(self, global: &Global) -> Result<()> {
-        terminal::say(match global.table(&self.table).await?.fix_times().await? {
+        terminal::say(match global.load_table(&self.table).await?.fix_times().await? {
             true => "moved the table's future times back to now",
             false => "the table is not dated in the future",
         });

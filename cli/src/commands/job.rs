@@ -65,37 +65,37 @@ enum Action {
 }
 
 fn offset(text: &str) -> Result<(String, String), &'static str> {
-    const FORM: &str = "write TOPIC/PARTITION=OFFSET, as in people/0=1200";
-    let (key, offset) = key_value(text).map_err(|_| FORM)?;
-    let (topic, partition) = key.split_once('/').ok_or(FORM)?;
+    const USAGE: &str = "write TOPIC/PARTITION=OFFSET, as in people/0=1200";
+    let (key, offset) = key_value(text).map_err(|_| USAGE)?;
+    let (topic, partition) = key.split_once('/').ok_or(USAGE)?;
     let (partition, offset) = partition
         .parse::<u32>()
         .ok()
         .zip(offset.parse::<i64>().ok().filter(|offset| *offset >= 0))
-        .ok_or(FORM)?;
+        .ok_or(USAGE)?;
     Ok((format!("{topic}/{partition}"), offset.to_string()))
 }
 
 impl Job {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let mut table = global.table(&self.table).await?;
+        let mut table = global.load_table(&self.table).await?;
         super::refs::use_branch(&mut table, &self.branch)?;
         let (Action::Set { name, .. } | Action::Confirm { name } | Action::Drop { name, .. }) =
             &self.action;
-        let (positions, missing) =
-            (table.positions()?, |what: String| Error::new(ErrorKind::NotFound, what));
+        let positions = table.positions()?;
+        let not_found = |what: String| Error::new(ErrorKind::NotFound, what);
         let mut advance = Advance::forced(name);
         match &self.action {
             Action::Set { offsets, .. } => offsets
                 .iter()
                 .try_for_each(|(key, offset)| advance.step(key, None, Some(offset.clone())))?,
             _ if positions.jobs().all(|job| job != name) => {
-                return Err(missing(format!("the table has no job {name:?}")));
+                return Err(not_found(format!("the table has no job {name:?}")));
             }
             Action::Confirm { .. } => positions
                 .unconfirmed(name)
                 .ok_or_else(|| {
-                    missing(format!(
+                    not_found(format!(
                         "the positions of job {name:?} are known, so there is nothing to confirm"
                     ))
                 })?
@@ -103,16 +103,16 @@ impl Job {
                 .try_for_each(|(key, last)| advance.step(key, None, Some(last.clone())))?,
             Action::Drop { topics, .. } => {
                 let stored = positions.job(name).unwrap_or_default();
-                let is_of = |key: &str, topic: &str| {
-                    key.split_once('/').is_some_and(|(own, _)| own == topic)
+                let is_in_topic = |key: &str, topic: &str| {
+                    key.split_once('/').is_some_and(|(key_topic, _)| key_topic == topic)
                 };
                 if let Some(topic) =
-                    topics.iter().find(|topic| !stored.keys().any(|key| is_of(key, topic)))
+                    topics.iter().find(|topic| !stored.keys().any(|key| is_in_topic(key, topic)))
                 {
-                    return Err(missing(format!("job {name:?} has no topic {topic:?}")));
+                    return Err(not_found(format!("job {name:?} has no topic {topic:?}")));
                 }
                 let mut keys = stored.keys().filter(|key| {
-                    topics.is_empty() || topics.iter().any(|topic| is_of(key, topic))
+                    topics.is_empty() || topics.iter().any(|topic| is_in_topic(key, topic))
                 });
                 keys.try_for_each(|key| advance.step(key, None, None))?;
             }

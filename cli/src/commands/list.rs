@@ -19,11 +19,12 @@ pub struct List {
 
 impl List {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
-        let found = global.connector(&global.context()?).namespace(self.namespace.as_deref())?;
+        let namespace =
+            global.connector(&global.context()?).namespace(self.namespace.as_deref())?;
         let folder = self.namespace.as_deref().unwrap_or(".").trim_end_matches('/');
         let mut out = output::stdout();
-        // Each line is what the other commands take as their TABLE.
-        for name in found.catalog.list(&found.name).await? {
+        // Each printed line can be passed to the other commands as their TABLE.
+        for name in namespace.catalog.list(&namespace.name).await? {
             let path = name
                 .levels()
                 .iter()
@@ -31,7 +32,7 @@ impl List {
             writeln!(
                 out,
                 "{}",
-                terminal::printable(&if found.is_path { path } else { name.to_string() })
+                terminal::printable(&if namespace.is_path { path } else { name.to_string() })
             )?;
         }
         Ok(out.flush()?)

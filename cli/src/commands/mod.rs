@@ -48,7 +48,7 @@ pub enum Command {
 }
 
 /// Huge pages save a large query up to an eighth of its time, and cost about 25 MB. So only queries
-/// keep them.
+/// use huge pages.
 #[cfg(target_os = "linux")]
 fn choose_page_size(command: &Command) {
     match command {
@@ -63,23 +63,26 @@ fn choose_page_size(command: &Command) {
 pub fn run(args: Args) -> Result<(), Failure> {
     #[cfg(target_os = "linux")]
     choose_page_size(&args.command);
-    let on = |mut runtime: Builder, args| {
+    let run_on = |mut runtime: Builder, args| {
         let runtime = runtime.enable_all().max_blocking_threads(32).build();
         runtime.map_err(Error::from_io)?.block_on(dispatch(args))
     };
-    // DataFusion runs a query on the runtime's threads, and walks its trees on their stacks.
+    // DataFusion runs a query on the runtime's threads, and recurses over the query's trees on
+    // those threads' stacks.
     #[cfg(feature = "sql")]
     if let Command::Sql(_) = args.command {
-        const STACK: usize = 256 << 20;
+        const STACK_BYTES: usize = 256 << 20;
         let mut runtime = Builder::new_multi_thread();
-        runtime.thread_stack_size(STACK);
-        let thread = std::thread::Builder::new().stack_size(STACK).spawn(move || on(runtime, args));
+        runtime.thread_stack_size(STACK_BYTES);
+        let thread = std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn(move || run_on(runtime, args));
         return thread
             .map_err(Error::from_io)?
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     }
-    on(Builder::new_current_thread(), args)
+    run_on(Builder::new_current_thread(), args)
 }
 
 async fn dispatch(Args { command, global }: Args) -> Result<(), Failure> {
@@ -106,7 +109,7 @@ async fn dispatch(Args { command, global }: Args) -> Result<(), Failure> {
     }
 }
 
-/// Fails a command that has printed what it could, if some manifests could not be read.
+/// Fails if some manifests could not be read. A command calls this after printing what it could.
 fn check_damage(damage: &[String]) -> Result<(), Failure> {
     let Some(first) = damage.first() else { return Ok(()) };
     let error = Error::corrupt(format!("the answer is incomplete: {first}"));

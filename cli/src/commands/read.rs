@@ -72,13 +72,15 @@ struct Streaming {
     changes: bool,
 }
 
-/// The rows printed, or only counted, so far.
+/// Where the rows go.
 struct Output {
+    /// The number of rows that have been printed or counted.
     rows: u64,
+    /// `None` with `--count`.
     writer: Option<RowWriter>,
 }
 
-/// What one snapshot of a stream prints.
+/// The rows or the changes of one snapshot in an incremental read.
 enum Step {
     Rows(Box<Increment>),
     Changes(Box<Changes>),
@@ -91,27 +93,27 @@ impl Read {
     }
 
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
-        let (table, Streaming { follow, after_snapshot, since, cursor, changes, .. }) =
-            (global.table(&self.table).await?, &self.stream);
+        let table = global.load_table(&self.table).await?;
+        let Streaming { follow, after_snapshot, since, cursor, changes, .. } = &self.stream;
         let is_stream =
             *follow || *changes || after_snapshot.is_some() || since.is_some() || cursor.is_some();
         let scan = if is_stream { table.scan() } else { table.scan().at(&self.time.at())? };
-        let scan = self.narrow(scan)?;
+        let scan = self.filter_and_project(scan)?;
         if self.explain {
             return explain(self.format, &scan).await;
         }
-        let open = || {
+        let open_writer = || {
             let mut schema = scan.schema()?;
             if *changes {
                 schema = Changes::schema_for(&schema, self.format == RowFormat::Json)?;
             }
             RowWriter::new(self.format, &schema)
         };
-        let mut output = Output { rows: 0, writer: (!self.count).then(open).transpose()? };
+        let mut output = Output { rows: 0, writer: (!self.count).then(open_writer).transpose()? };
         if is_stream {
-            self.stream(&table, &mut output).await?
+            self.print_stream(&table, &mut output).await?
         } else {
-            self.print(scan, &mut output).await?
+            self.print_scan(scan, &mut output).await?
         }
         match output.writer {
             Some(writer) => writer.finish(),
@@ -119,20 +121,20 @@ impl Read {
         }
     }
 
-    fn narrow(&self, mut scan: Scan) -> Result<Scan> {
+    fn filter_and_project(&self, mut scan: Scan) -> Result<Scan> {
         let schema = scan.table_schema().clone();
         if let Some(text) = &self.r#where {
-            let filter =
-                parse_filter(text, &schema).map_err(|e| scan.refusal(text, e).at("--where"))?;
+            let filter = parse_filter(text, &schema)
+                .map_err(|error| scan.refusal(text, error).at("--where"))?;
             scan = scan.filter(&filter)?;
         }
         let Some(text) = &self.columns else { return Ok(scan) };
-        let names =
-            parse_columns(text, &schema).map_err(|e| scan.refusal(text, e).at("--columns"))?;
+        let names = parse_columns(text, &schema)
+            .map_err(|error| scan.refusal(text, error).at("--columns"))?;
         scan.select(&names)
     }
 
-    async fn print(&self, mut scan: Scan, output: &mut Output) -> Result<(), Failure> {
+    async fn print_scan(&self, mut scan: Scan, output: &mut Output) -> Result<(), Failure> {
         if let Some(limit) = self.limit {
             scan = scan.limit(limit - output.rows);
         }
@@ -140,7 +142,8 @@ impl Read {
             output.rows += scan.count().await?;
             return Ok(());
         };
-        let (schema, mut batches) = (scan.schema()?, scan.batches().await?);
+        let schema = scan.schema()?;
+        let mut batches = scan.batches().await?;
         while let Some(batch) = batches.try_next().await? {
             writer.write(&batch, &schema)?;
             output.rows += batch.num_rows() as u64;
@@ -156,7 +159,8 @@ impl Read {
         if self.format == RowFormat::Json {
             changes = changes.with_text_ids();
         }
-        let (schema, mut batches) = (changes.schema()?, changes.batches().await?);
+        let schema = changes.schema()?;
+        let mut batches = changes.batches().await?;
         let limit = self.limit.unwrap_or(u64::MAX);
         while output.rows < limit
             && let Some(batch) = batches.try_next().await?
@@ -170,7 +174,7 @@ impl Read {
         Ok(())
     }
 
-    fn follower(&self, table: &Table, cursor: Option<&Cursor>) -> Result<Follower> {
+    fn start_follower(&self, table: &Table, cursor: Option<&Cursor>) -> Result<Follower> {
         let options = &self.stream;
         let after = cursor.map(Cursor::load).transpose()?.flatten().or(options.after_snapshot);
         let start = match (after, options.since) {
@@ -183,7 +187,9 @@ impl Read {
         if options.appends_only {
             follower = follower.skipping_changes();
         }
-        let is_tag = |name: &str| table.metadata().refs().get(name).is_some_and(|r| !r.is_branch());
+        let is_tag = |name: &str| {
+            table.metadata().refs().get(name).is_some_and(|reference| !reference.is_branch())
+        };
         match self.time.at() {
             At::Current => Ok(follower),
             At::Ref(name) if options.follow || !is_tag(&name) => follower.on_branch(&name),
@@ -191,7 +197,7 @@ impl Read {
         }
     }
 
-    async fn step(&self, follower: &mut Follower) -> Result<Option<Step>> {
+    async fn next_step(&self, follower: &mut Follower) -> Result<Option<Step>> {
         Ok(match (self.stream.follow, self.stream.changes) {
             (true, true) => Some(Step::Changes(follower.next_changes().await?.into())),
             (true, false) => Some(Step::Rows(follower.next().await?.into())),
@@ -200,7 +206,7 @@ impl Read {
         })
     }
 
-    async fn stream(&self, table: &Table, output: &mut Output) -> Result<(), Failure> {
+    async fn print_stream(&self, table: &Table, output: &mut Output) -> Result<(), Failure> {
         let options = &self.stream;
         let flushes = options.follow || options.cursor.is_some();
         if self.format == RowFormat::Parquet && flushes {
@@ -210,12 +216,13 @@ impl Read {
             .into());
         }
         let cursor = options.cursor.clone().map(|path| Cursor::new(path, table));
-        let mut follower = self.follower(table, cursor.as_ref())?;
+        let mut follower = self.start_follower(table, cursor.as_ref())?;
         let (stop, mut stopped) = tokio::sync::oneshot::channel::<()>();
         if options.follow {
             signals::on_signal(move || drop(stop))?;
         }
-        // A header that is written once is written at once, for a reader that waits for it.
+        // Flush the header now, because a reader may wait for it. The table format is the
+        // exception, since it repeats its header with each group of rows.
         if options.follow && self.format != RowFormat::Table {
             output.writer.iter_mut().try_for_each(RowWriter::flush)?;
         }
@@ -223,22 +230,26 @@ impl Read {
             let step = tokio::select! {
                 biased;
                 _ = &mut stopped => None,
-                step = self.step(&mut follower) => step?,
+                step = self.next_step(&mut follower) => step?,
             };
             let snapshot_id = match step {
                 None => break,
                 Some(Step::Rows(increment)) => {
                     let Increment { snapshot_id, scan, .. } = *increment;
-                    self.print(self.narrow(scan)?, output).await?;
+                    self.print_scan(self.filter_and_project(scan)?, output).await?;
                     snapshot_id
                 }
                 Some(Step::Changes(changes)) => {
                     let snapshot_id = changes.snapshot_id();
-                    self.print_changes(changes.narrow(|scan| self.narrow(scan))?, output).await?;
+                    self.print_changes(
+                        changes.narrow(|scan| self.filter_and_project(scan))?,
+                        output,
+                    )
+                    .await?;
                     snapshot_id
                 }
             };
-            // The cursor moves only past what has left this process.
+            // Flush first, so that the cursor moves only past rows that have left this process.
             if flushes {
                 output.writer.iter_mut().try_for_each(RowWriter::flush)?;
             }
@@ -255,20 +266,20 @@ async fn explain(format: RowFormat, scan: &Scan) -> Result<(), Failure> {
         RowFormat::Json => ListFormat::Json,
         _ => return Err(Error::invalid("--explain prints a table, csv or json").into()),
     };
-    let found = scan.explain().await?;
-    write_list(format, &found.steps, ["kind", "action", "reason", "path"], |step| {
+    let explanation = scan.explain().await?;
+    write_list(format, &explanation.steps, ["kind", "action", "reason", "path"], |step| {
         let kind = if step.is_manifest { "manifest" } else { "file" };
         let (action, reason) = step.skipped_by.as_ref().map_or(("read", ""), |why| ("skip", why));
         [kind, action, reason, &step.path].map(|text| Some(text.to_owned()))
     })?;
     say(&format!(
         "reads {} of {} and {} of {}: {} in {}",
-        found.manifests_read,
-        counted(found.manifests_read + found.manifests_skipped, "manifest"),
-        found.files_read,
-        counted(found.files_read + found.files_skipped, "data file"),
-        counted(found.records_read, "row"),
-        indicatif::HumanBytes(found.bytes_read),
+        explanation.manifests_read,
+        counted(explanation.manifests_read + explanation.manifests_skipped, "manifest"),
+        explanation.files_read,
+        counted(explanation.files_read + explanation.files_skipped, "data file"),
+        counted(explanation.records_read, "row"),
+        indicatif::HumanBytes(explanation.bytes_read),
     ));
-    super::check_damage(&found.damage)
+    super::check_damage(&explanation.damage)
 }

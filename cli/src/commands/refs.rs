@@ -96,10 +96,10 @@ impl RefFlags for BranchRetention {
 enum Action<R: RefFlags> {
     #[command(about = format!("Create a {} at the current snapshot, or at another snapshot", R::KIND))]
     #[command(after_help = R::CREATE_EXAMPLES)]
-    Create(Placement<R>),
+    Create(RefDefinition<R>),
     #[command(about = format!("Move a {} to the current snapshot, or to any other snapshot", R::KIND))]
     #[command(after_help = R::REPLACE_EXAMPLES)]
-    Replace(Placement<R>),
+    Replace(RefDefinition<R>),
     #[command(about = format!("Change the retention of a {} without moving it", R::KIND))]
     #[command(after_help = R::RETAIN_EXAMPLES)]
     Retain {
@@ -134,7 +134,7 @@ enum BranchAction {
 }
 
 #[derive(clap::Args)]
-struct Placement<R: RefFlags> {
+struct RefDefinition<R: RefFlags> {
     #[arg(help = format!("The name of the {}", R::KIND))]
     name: String,
     #[command(flatten)]
@@ -153,7 +153,7 @@ struct TagRetention {
 #[derive(clap::Args)]
 struct BranchRetention {
     #[command(flatten)]
-    own: TagRetention,
+    ref_age: TagRetention,
     /// Keep at least this many snapshots of the branch
     #[arg(long, value_name = "N", help_heading = "Retention")]
     keep: Option<u32>,
@@ -172,8 +172,9 @@ impl From<TagRetention> for RefRetention {
 
 impl From<BranchRetention> for RefRetention {
     fn from(flags: BranchRetention) -> Self {
-        let mut retention = Self::from(flags.own);
-        (retention.min_snapshots, retention.max_snapshot_age) = (flags.keep, flags.older_than);
+        let mut retention = Self::from(flags.ref_age);
+        retention.min_snapshots = flags.keep;
+        retention.max_snapshot_age = flags.older_than;
         retention
     }
 }
@@ -186,7 +187,7 @@ pub fn use_branch(table: &mut Table, name: &str) -> Result<()> {
     table.set_branch(name)
 }
 
-fn announce(table: &Table, kind: RefKind, name: &str) {
+fn report_ref(table: &Table, kind: RefKind, name: &str) {
     terminal::say(&match table.metadata().head(name) {
         Some(head) => format!("{kind} {name:?} is at snapshot {}", head.snapshot_id()),
         None => format!("dropped {kind} {name:?}"),
@@ -197,10 +198,10 @@ impl<R: RefFlags> Action<R> {
     async fn run(self, table: &mut Table) -> Result<()> {
         let kind = R::KIND;
         let name = match self {
-            Self::Create(Placement { name, at, retention }) => {
+            Self::Create(RefDefinition { name, at, retention }) => {
                 table.create_ref(kind, &name, &at.at(), &retention.into()).await.map(|()| name)
             }
-            Self::Replace(Placement { name, at, retention }) => {
+            Self::Replace(RefDefinition { name, at, retention }) => {
                 table.replace_ref(kind, &name, &at.at(), &retention.into()).await.map(|()| name)
             }
             Self::Retain { name, retention } => {
@@ -208,25 +209,25 @@ impl<R: RefFlags> Action<R> {
             }
             Self::Drop { name } => table.drop_ref(kind, &name).await.map(|()| name),
         };
-        name.map(|name| announce(table, kind, &name))
+        name.map(|name| report_ref(table, kind, &name))
     }
 }
 
 impl Tag {
     pub async fn run(self, global: &Global) -> Result<()> {
-        self.action.run(&mut global.table(&self.table).await?).await
+        self.action.run(&mut global.load_table(&self.table).await?).await
     }
 }
 
 impl Branch {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let mut table = global.table(&self.table).await?;
+        let mut table = global.load_table(&self.table).await?;
         match self.action {
             BranchAction::Shared(action) => action.run(&mut table).await,
             BranchAction::FastForward { name, to } => table
                 .fast_forward(&name, &to)
                 .await
-                .map(|()| announce(&table, RefKind::Branch, &name)),
+                .map(|()| report_ref(&table, RefKind::Branch, &name)),
         }
     }
 }
@@ -239,10 +240,10 @@ impl Rollback {
                 "say where to go back to, with --snapshot, --as-of or --ref",
             ));
         }
-        let mut table = global.table(&self.table).await?;
+        let mut table = global.load_table(&self.table).await?;
         use_branch(&mut table, &self.branch)?;
-        let (branch, id) =
-            (self.branch, table.roll_back(&to, self.keep_positions).await?.snapshot_id());
+        let id = table.roll_back(&to, self.keep_positions).await?.snapshot_id();
+        let branch = self.branch;
         terminal::say(&format!("rolled branch {branch:?} back to snapshot {id}"));
         Ok(())
     }

@@ -33,26 +33,33 @@ pub struct Verify {
 impl Verify {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
         let at = Some(self.time.at()).filter(|at| !matches!(at, At::Current));
-        let found = verify(&global.table(&self.table).await?, at.as_ref()).await?;
-        let checked =
-            format!("{} of {}", counted(found.files, "file"), counted(found.snapshots, "snapshot"));
-        if found.faults.is_empty() {
+        let verification = verify(&global.load_table(&self.table).await?, at.as_ref()).await?;
+        let checked = format!(
+            "{} of {}",
+            counted(verification.files, "file"),
+            counted(verification.snapshots, "snapshot")
+        );
+        if verification.faults.is_empty() {
             terminal::say(&format!("checked {checked}, and found no fault"));
             return Ok(());
         }
-        let listed =
-            write_list(self.format, &found.faults, ["problem", "snapshot_id", "path"], |fault| {
+        let listed = write_list(
+            self.format,
+            &verification.faults,
+            ["problem", "snapshot_id", "path"],
+            |fault| {
                 [
                     Some(fault.problem.clone()),
                     fault.snapshot_id.map(|id| id.to_string()),
                     Some(fault.path.clone()),
                 ]
-            });
-        // A closed pipe does not make the table sound.
+            },
+        );
+        // A closed pipe is ignored here, because the exit status must still report the faults.
         if let Err(Failure::Error(error)) = listed {
             return Err(error.into());
         }
-        let faults = counted(found.faults.len() as u64, "fault");
+        let faults = counted(verification.faults.len() as u64, "fault");
         Err(Error::corrupt(format!("checked {checked}, and found {faults}")).into())
     }
 }

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use calve_connect::absolute_location;
 use calve_core::{Error, ErrorKind, Result};
+use calve_table::Context;
 
 use crate::args::Global;
 use crate::view::{Server, Tables, check_embedded};
@@ -37,13 +38,16 @@ pub struct View {
 impl View {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
         check_embedded()?;
-        let (tables, token) = self.tables(global).await?;
+        let context = global.context()?;
+        let token = context.host().random();
+        let tables = self.open_tables(global, context).await?;
         let server = Server::bind(self.port.unwrap_or(0), token).await?;
-        let (url, (stop, stopped)) = (server.url()?, tokio::sync::oneshot::channel::<()>());
+        let url = server.url()?;
+        let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
         signals::on_signal(move || drop(stop))?;
         writeln!(std::io::stdout(), "{url}")?;
-        let rights = if self.allow_writes { "the page may write" } else { "read-only" };
-        terminal::say(&format!("serving until Ctrl-C; {rights}"));
+        let access = if self.allow_writes { "the page may write" } else { "read-only" };
+        terminal::say(&format!("serving until Ctrl-C; {access}"));
         if !self.no_open && open::that_detached(&url).is_err() {
             terminal::say("could not start a browser, so open the URL in one");
         }
@@ -53,11 +57,9 @@ impl View {
         }
     }
 
-    async fn tables(&self, global: &Global) -> Result<(Tables, u128)> {
-        let context = global.context()?;
-        let found = global.connector(&context).namespace(self.table.as_deref())?;
-        let token = context.host().random();
-        let mut tables = Tables::open(found.catalog, found.name, context).await?;
+    async fn open_tables(&self, global: &Global, context: Context) -> Result<Tables> {
+        let namespace = global.connector(&context).namespace(self.table.as_deref())?;
+        let mut tables = Tables::open(namespace.catalog, namespace.name, context).await?;
         tables.allows_writes = self.allow_writes;
         tables.other_folders = self
             .allow_folder
@@ -69,7 +71,7 @@ impl View {
                 ErrorKind::NotFound,
                 format!("there is no table at or below {table}"),
             )),
-            _ => Ok((tables, token)),
+            _ => Ok(tables),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Rows as an Arrow IPC stream.
+//! Writes rows as an Arrow IPC stream.
 
 use std::io::{self, IoSlice, Write};
 
@@ -20,10 +20,10 @@ use crate::Failure;
 /// Each buffer is padded to a multiple of this length.
 const PADDING: [u8; 64] = [0; 64];
 
-/// It holds no writer, so that a batch goes to the output with no copy in between.
+/// An IPC stream encoder that owns no writer, so that a batch goes to the output without a copy.
 pub struct ArrowStream {
     schema: SchemaRef,
-    /// The message of the schema, until it is written.
+    /// The schema message, until it is written.
     header: Option<EncodedData>,
     dictionaries: DictionaryTracker,
 }
@@ -41,26 +41,31 @@ impl ArrowStream {
     }
 
     pub fn write(&mut self, out: &mut impl Write, batch: &RecordBatch) -> Result<(), Failure> {
-        let (batch, options) =
-            (conform(batch, &self.schema, Matching::Id)?, IpcWriteOptions::default());
+        let batch = conform(batch, &self.schema, Matching::Id)?;
+        let options = IpcWriteOptions::default();
         let in_place = batch.columns().iter().map(|column| buffers_in_place(column));
-        if let Some(buffers) = in_place.collect::<Option<Vec<_>>>().map(|all| all.concat()) {
-            self.send(out, Some(describe(&batch, &buffers)))?;
+        if let Some(buffers) = in_place.collect::<Option<Vec<_>>>().map(|columns| columns.concat())
+        {
+            self.write_with_schema(out, Some(encode_batch_header(&batch, &buffers)))?;
             return Ok(write_buffers(out, &buffers)?);
         }
         let (_, message) = IpcDataGenerator::default()
             .encode(&batch, &mut self.dictionaries, &options, &mut Default::default())
             .map_err(Error::internal)?;
-        self.send(out, Some(message))
+        self.write_with_schema(out, Some(message))
     }
 
     pub fn finish(mut self, out: &mut impl Write) -> Result<(), Failure> {
-        const END: [u8; 8] = [255, 255, 255, 255, 0, 0, 0, 0];
-        self.send(out, None)?;
-        Ok(out.write_all(&END)?)
+        const END_OF_STREAM: [u8; 8] = [255, 255, 255, 255, 0, 0, 0, 0];
+        self.write_with_schema(out, None)?;
+        Ok(out.write_all(&END_OF_STREAM)?)
     }
 
-    fn send(&mut self, out: &mut impl Write, message: Option<EncodedData>) -> Result<(), Failure> {
+    fn write_with_schema(
+        &mut self,
+        out: &mut impl Write,
+        message: Option<EncodedData>,
+    ) -> Result<(), Failure> {
         for message in self.header.take().into_iter().chain(message) {
             match write_message(&mut *out, message, &IpcWriteOptions::default()) {
                 Err(ArrowError::IoError(_, error)) => return Err(error.into()),
@@ -71,8 +76,8 @@ impl ArrowStream {
     }
 }
 
-/// The buffers of a column that can be written from where they lie. `arrow-ipc` first copies a
-/// batch into one, which is up to a tenth of the work of a scan.
+/// Returns the buffers of `column`, if they can be written without a copy. `arrow-ipc` first copies
+/// a batch into one buffer, which is up to a tenth of the work of a scan.
 fn buffers_in_place(column: &dyn Array) -> Option<Vec<Buffer>> {
     let validity = column.nulls().map(|nulls| nulls.inner().sliced()).unwrap_or_default();
     Some(match column.data_type() {
@@ -91,20 +96,22 @@ fn padding(buffer: &Buffer) -> &'static [u8] {
     &PADDING[..buffer.len().next_multiple_of(PADDING.len()) - buffer.len()]
 }
 
-/// The message that goes before the `buffers` of `batch`.
-fn describe(batch: &RecordBatch, buffers: &[Buffer]) -> EncodedData {
-    let (mut builder, mut length) = (flatbuffers::FlatBufferBuilder::new(), 0);
-    let places = Vec::from_iter(buffers.iter().map(|buffer| {
+/// Encodes the record batch message that goes before the `buffers` of `batch`.
+fn encode_batch_header(batch: &RecordBatch, buffers: &[Buffer]) -> EncodedData {
+    let mut builder = flatbuffers::FlatBufferBuilder::new();
+    let mut length = 0;
+    let spans = Vec::from_iter(buffers.iter().map(|buffer| {
         let start = length;
         length += (buffer.len() + padding(buffer).len()) as i64;
         ipc::Buffer::new(start, buffer.len() as i64)
     }));
     let nodes = batch.columns().iter();
-    let nodes = nodes.map(|own| ipc::FieldNode::new(own.len() as i64, own.null_count() as i64));
+    let nodes =
+        nodes.map(|column| ipc::FieldNode::new(column.len() as i64, column.null_count() as i64));
     let header = ipc::RecordBatchArgs {
         length: batch.num_rows() as i64,
         nodes: Some(builder.create_vector(&Vec::from_iter(nodes))),
-        buffers: Some(builder.create_vector(&places)),
+        buffers: Some(builder.create_vector(&spans)),
         ..Default::default()
     };
     let message = ipc::MessageArgs {
@@ -122,11 +129,11 @@ fn describe(batch: &RecordBatch, buffers: &[Buffer]) -> EncodedData {
 fn write_buffers(out: &mut impl Write, buffers: &[Buffer]) -> io::Result<()> {
     let parts = buffers.iter().flat_map(|buffer| [buffer.as_slice(), padding(buffer)]);
     let mut parts = Vec::from_iter(parts.filter(|part| !part.is_empty()).map(IoSlice::new));
-    let mut left = &mut parts[..];
-    while !left.is_empty() {
-        match out.write_vectored(left) {
+    let mut remaining = &mut parts[..];
+    while !remaining.is_empty() {
+        match out.write_vectored(remaining) {
             Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-            Ok(written) => IoSlice::advance_slices(&mut left, written),
+            Ok(written) => IoSlice::advance_slices(&mut remaining, written),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) => return Err(error),
         }

@@ -14,14 +14,16 @@ pub use rows::RowWriter;
 use crate::Failure;
 use crate::terminal::printable;
 
-/// A table is drawn in parts of at most this many rows, and of about this many bytes.
-const TABLE_ROWS: usize = 1000;
-const TABLE_BYTES: usize = 4 << 20;
+/// The most rows of an aligned table that are buffered and drawn together.
+const MAX_PENDING_ROWS: usize = 1000;
 
-/// About what a cell of a table takes besides its text.
-const CELL_BYTES: usize = 64;
+/// The approximate limit on the bytes of the rows that are buffered and drawn together.
+const MAX_PENDING_BYTES: usize = 4 << 20;
 
-/// A terminal is shown control characters spelled out. A pipe or a file gets the data as it is.
+/// The approximate memory that a cell of an aligned table takes besides its text.
+const CELL_OVERHEAD_BYTES: usize = 64;
+
+/// Control characters are escaped for a terminal. A pipe or a file gets the data unchanged.
 static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -66,7 +68,7 @@ pub fn write_list<T: serde::Serialize, const N: usize>(
         }
     } else {
         let mut grid = Grid::new(format == ListFormat::Csv, names.into_iter());
-        items.iter().try_for_each(|item| grid.row(&mut out, row(item).into_iter()))?;
+        items.iter().try_for_each(|item| grid.push_row(&mut out, row(item).into_iter()))?;
         grid.draw(&mut out)?;
     }
     Ok(out.flush()?)
@@ -77,10 +79,10 @@ struct Grid {
     names: Vec<String>,
     is_csv: bool,
     has_header: bool,
-    /// The rows of a table that are not drawn yet.
-    waiting: Vec<Vec<String>>,
-    /// The size of the longest of those rows, to which the others are padded.
-    longest: usize,
+    /// The rows of an aligned table that are not drawn yet.
+    pending_rows: Vec<Vec<String>>,
+    /// The size of the longest pending row, to which the other rows are padded.
+    longest_row_bytes: usize,
 }
 
 impl Grid {
@@ -89,30 +91,37 @@ impl Grid {
             names: names.map(str::to_owned).collect(),
             is_csv,
             has_header: false,
-            waiting: Vec::new(),
-            longest: 0,
+            pending_rows: Vec::new(),
+            longest_row_bytes: 0,
         }
     }
 
-    fn row(&mut self, out: &mut impl Write, cells: impl Iterator<Item = Cell>) -> io::Result<()> {
+    fn push_row(
+        &mut self,
+        out: &mut impl Write,
+        cells: impl Iterator<Item = Cell>,
+    ) -> io::Result<()> {
         if self.is_csv {
             self.draw(out)?;
             return write_csv(out, cells);
         }
         let row = Vec::from_iter(cells.map(|cell| printable(cell.as_deref().unwrap_or("NULL"))));
-        let size = row.iter().map(|cell| cell.len() + CELL_BYTES).sum();
-        let rows = self.waiting.len();
-        if rows == TABLE_ROWS || rows.saturating_mul(self.longest.max(size)) > TABLE_BYTES {
+        let size = row.iter().map(|cell| cell.len() + CELL_OVERHEAD_BYTES).sum();
+        let rows = self.pending_rows.len();
+        if rows == MAX_PENDING_ROWS
+            || rows.saturating_mul(self.longest_row_bytes.max(size)) > MAX_PENDING_BYTES
+        {
             self.draw(out)?;
         }
-        self.longest = if self.waiting.is_empty() { size } else { self.longest.max(size) };
-        self.waiting.push(row);
+        self.longest_row_bytes =
+            if self.pending_rows.is_empty() { size } else { self.longest_row_bytes.max(size) };
+        self.pending_rows.push(row);
         Ok(())
     }
 
-    /// Writes the rows that wait, and the header if it is due.
+    /// Writes the pending rows, and the header if it is due.
     fn draw(&mut self, out: &mut impl Write) -> io::Result<()> {
-        if std::mem::replace(&mut self.has_header, true) && self.waiting.is_empty() {
+        if std::mem::replace(&mut self.has_header, true) && self.pending_rows.is_empty() {
             return Ok(());
         }
         if self.is_csv {
@@ -124,12 +133,13 @@ impl Grid {
             .set_style(comfy_table::TableComponent::HeaderLines, '-');
         table
             .set_header(self.names.iter().map(|name| printable(name)))
-            .add_rows(self.waiting.drain(..));
+            .add_rows(self.pending_rows.drain(..));
         writeln!(out, "{}", table.trim_fmt())
     }
 }
 
-/// JSON escapes only some of the characters that a terminal acts on.
+/// Writes one line of JSON. For a terminal it escapes more characters, because JSON escapes only
+/// some of the characters that a terminal acts on.
 fn write_json(out: &mut impl Write, json: &str) -> io::Result<()> {
     if !*IS_TERMINAL || printable(json) == json {
         return writeln!(out, "{json}");
@@ -145,8 +155,8 @@ fn write_json(out: &mut impl Write, json: &str) -> io::Result<()> {
 }
 
 fn write_csv(out: &mut impl Write, cells: impl Iterator<Item = Cell>) -> io::Result<()> {
-    for (at, cell) in cells.enumerate() {
-        out.write_all(if at == 0 { b"" } else { b"," })?;
+    for (index, cell) in cells.enumerate() {
+        out.write_all(if index == 0 { b"" } else { b"," })?;
         if let Some(text) = cell.map(|text| if *IS_TERMINAL { printable(&text) } else { text }) {
             out.write_all(csv_field(&text).as_bytes())?;
         }

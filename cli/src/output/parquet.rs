@@ -1,4 +1,4 @@
-//! Rows as a Parquet file.
+//! Writes rows as a Parquet file.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use calve_core::properties::Properties;
 
 use crate::Failure;
 
-/// The memory at which a row group ends.
+/// A row group ends once its encoders use this much memory.
 const ROW_GROUP_BYTES: usize = 32 << 20;
 
 pub struct ParquetFile {
@@ -40,14 +40,12 @@ impl ParquetFile {
     }
 
     pub fn write(&mut self, out: &mut impl Write, batch: &RecordBatch) -> Result<(), Failure> {
-        let (all, allowance) = (
-            Vec::from_iter(0..batch.num_rows() as u32),
-            ROW_GROUP_BYTES / 4 / self.encoders.len().max(1),
-        );
+        let row_indices = Vec::from_iter(0..batch.num_rows() as u32);
+        let allowance = ROW_GROUP_BYTES / 4 / self.encoders.len().max(1);
         for (encoder, leaf) in self.encoders.iter_mut().zip(LeafRows::of(batch)) {
-            encoder.append(&leaf, &all, allowance, &mut self.scratch)?;
+            encoder.append(&leaf, &row_indices, allowance, &mut self.scratch)?;
         }
-        self.rows += all.len() as u64;
+        self.rows += row_indices.len() as u64;
         let is_full =
             self.encoders.iter().map(ColumnEncoder::memory).sum::<usize>() >= ROW_GROUP_BYTES;
         if is_full { self.end_row_group(out) } else { Ok(()) }

@@ -20,8 +20,7 @@ pub struct RowWriter {
 
 enum Encoding {
     Json,
-    /// With the field id of each column.
-    Grid(Grid, Vec<i32>),
+    Grid { grid: Grid, field_ids: Vec<i32> },
     Parquet(Box<ParquetFile>),
     Arrow(Box<ArrowStream>),
 }
@@ -38,10 +37,10 @@ impl RowWriter {
             RowFormat::Json => Encoding::Json,
             RowFormat::Table | RowFormat::Csv => {
                 let names = fields.clone().map(|field| field.name.as_str());
-                Encoding::Grid(
-                    Grid::new(format == RowFormat::Csv, names),
-                    fields.map(|field| field.id).collect(),
-                )
+                Encoding::Grid {
+                    grid: Grid::new(format == RowFormat::Csv, names),
+                    field_ids: fields.map(|field| field.id).collect(),
+                }
             }
             RowFormat::Parquet => Encoding::Parquet(ParquetFile::new(schema)?.into()),
             RowFormat::Arrow => Encoding::Arrow(ArrowStream::new(schema)?.into()),
@@ -50,24 +49,26 @@ impl RowWriter {
     }
 
     /// Writes `batch`, whose columns are `schema`. If the table's columns have changed since the
-    /// start, JSON has the new ones, and the other formats keep to their header.
+    /// start, JSON has the new columns, and the other formats keep the columns of their header.
     pub fn write(&mut self, batch: &RecordBatch, schema: &Schema) -> Result<(), Failure> {
         let out = &mut self.out;
         match &mut self.encoding {
             Encoding::Json => Ok(json_rows(batch, schema.as_struct())?
                 .iter()
                 .try_for_each(|row| write_json(out, row))?),
-            Encoding::Grid(grid, ids) => {
-                let all = schema.as_struct().fields().iter().zip(batch.columns());
-                let all = HashMap::<i32, _>::from_iter(all.map(|column| (column.0.id, column)));
+            Encoding::Grid { grid, field_ids } => {
+                let columns = schema.as_struct().fields().iter().zip(batch.columns());
+                let by_id =
+                    HashMap::<i32, _>::from_iter(columns.map(|column| (column.0.id, column)));
                 let column = |id: &i32| {
-                    all.get(id)
+                    by_id
+                        .get(id)
                         .map_or(Ok(Vec::new()), |(field, column)| cells(column, &field.field_type))
                         .map(Vec::into_iter)
                 };
-                let mut columns = ids.iter().map(column).collect::<Result<Vec<_>>>()?;
+                let mut columns = field_ids.iter().map(column).collect::<Result<Vec<_>>>()?;
                 Ok((0..batch.num_rows()).try_for_each(|_| {
-                    grid.row(out, columns.iter_mut().map(|column| column.next().flatten()))
+                    grid.push_row(out, columns.iter_mut().map(|column| column.next().flatten()))
                 })?)
             }
             Encoding::Parquet(file) => file.write(out, batch),
@@ -75,9 +76,9 @@ impl RowWriter {
         }
     }
 
-    /// Sends on all rows so far.
+    /// Flushes the buffered rows to stdout.
     pub fn flush(&mut self) -> Result<(), Failure> {
-        if let Encoding::Grid(grid, _) = &mut self.encoding {
+        if let Encoding::Grid { grid, .. } = &mut self.encoding {
             grid.draw(&mut self.out)?;
         }
         Ok(self.out.flush()?)
@@ -88,7 +89,7 @@ impl RowWriter {
         match self.encoding {
             Encoding::Parquet(file) => file.finish(&mut self.out)?,
             Encoding::Arrow(stream) => stream.finish(&mut self.out)?,
-            Encoding::Json | Encoding::Grid(..) => {}
+            Encoding::Json | Encoding::Grid { .. } => {}
         }
         Ok(self.out.flush()?)
     }

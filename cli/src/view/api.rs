@@ -1,4 +1,4 @@
-//! The routes that the page's catalog and store call. `calve-browser` is their only client.
+//! The routes that the page's catalog and store call. `calve-browser` is the only client.
 
 use std::sync::Arc;
 
@@ -15,103 +15,110 @@ use http_range::HttpRange;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::tables::{Tables, check_new_file, check_update};
+use super::tables::{NamedTable, Tables, check_new_file, check_update};
 use crate::spelling::as_flag;
 
-/// The page holds a file that it adds whole in memory, and so does the server.
-const LARGEST_UPLOAD: usize = 1 << 30;
+/// Uploads are limited because the page and the server both hold the whole file in memory.
+const MAX_UPLOAD_BYTES: usize = 1 << 30;
 
-type Shared = State<Arc<Tables>>;
-type Reply = Result<Response, Refusal>;
+type SharedTables = State<Arc<Tables>>;
+type Reply = Result<Response, ErrorResponse>;
 
-struct Refusal(StatusCode, Error);
+struct ErrorResponse {
+    status: StatusCode,
+    error: Error,
+}
 
-impl From<Error> for Refusal {
+impl From<Error> for ErrorResponse {
     fn from(error: Error) -> Self {
         let status = match error.kind() {
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             ErrorKind::Conflict => StatusCode::CONFLICT,
             ErrorKind::InvalidArgument | ErrorKind::Unsupported => StatusCode::FORBIDDEN,
-            // Not a 5xx, which after a commit means that it may have landed.
+            // Not a 5xx status, which in reply to a commit means that the commit may have landed.
             _ => StatusCode::FAILED_DEPENDENCY,
         };
-        Self(status, error)
+        Self { status, error }
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ErrorResponse {
     fn into_response(self) -> Response {
-        let error = self.1.spelled(as_flag);
+        let error = self.error.spelled(as_flag);
         let hint = error.hint().map(|hint| format!(". {hint}")).unwrap_or_default();
-        (self.0, format!("{error}{hint}")).into_response()
+        (self.status, format!("{error}{hint}")).into_response()
     }
 }
 
 pub fn routes(tables: Arc<Tables>) -> Router {
     Router::new()
-        .route("/tables", get(list))
-        .route("/metadata", get(metadata))
-        .route("/file", get(read).put(create).layer(DefaultBodyLimit::max(LARGEST_UPLOAD)))
+        .route("/tables", get(list_tables))
+        .route("/metadata", get(load_metadata))
+        .route(
+            "/file",
+            get(read_file).put(create_file).layer(DefaultBodyLimit::max(MAX_UPLOAD_BYTES)),
+        )
         .route("/commit", post(commit))
         .with_state(tables)
 }
 
 #[derive(Deserialize)]
-struct OfTable {
+struct TableQuery {
     table: String,
     /// The location of the metadata file that the page has.
     known: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct OfFile {
+struct FileQuery {
     table: String,
     location: String,
 }
 
 #[derive(Deserialize)]
-struct Commit {
+struct CommitRequest {
     requirements: Vec<TableRequirement>,
     updates: Vec<TableUpdate>,
 }
 
 #[derive(Serialize)]
-struct Version<'a> {
+struct MetadataResponse<'a> {
     location: Option<&'a str>,
     read_only: Option<String>,
     allows_writes: bool,
     metadata: &'a TableMetadata,
 }
 
-fn version(tables: &Tables, state: &TableState) -> Response {
-    let version = Version {
+fn metadata_response(tables: &Tables, state: &TableState) -> Response {
+    let response = MetadataResponse {
         location: state.metadata_location.as_deref(),
         read_only: state.read_only.as_ref().map(|error| error.spelled(as_flag).to_string()),
         allows_writes: tables.allows_writes,
         metadata: &state.metadata,
     };
-    Json(version).into_response()
+    Json(response).into_response()
 }
 
-async fn list(State(tables): Shared) -> Reply {
+async fn list_tables(State(tables): SharedTables) -> Reply {
     Ok(Json(json!(tables.list().await?)).into_response())
 }
 
-async fn metadata(State(tables): Shared, Query(of): Query<OfTable>) -> Reply {
-    let (_, table) = tables.newest(&of.table).await?;
-    if table.metadata_location() == of.known.as_deref() {
+async fn load_metadata(State(tables): SharedTables, Query(query): Query<TableQuery>) -> Reply {
+    let table = tables.load_latest(&query.table).await?.table;
+    if table.metadata_location() == query.known.as_deref() {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
-    Ok(version(&tables, table.state()))
+    Ok(metadata_response(&tables, table.state()))
 }
 
-async fn read(
-    State(tables): Shared,
+async fn read_file(
+    State(tables): SharedTables,
     method: Method,
     headers: HeaderMap,
-    Query(of): Query<OfFile>,
+    Query(query): Query<FileQuery>,
 ) -> Reply {
-    let (table, location) = (tables.for_reading(&of.table, &of.location).await?, &of.location);
+    let location = &query.location;
+    let table = tables.load_for_reading(&query.table, location).await?;
     let range = headers.get(header::RANGE);
     if range.is_none() && method == Method::GET {
         return Ok(table.files().get(location).await?.into_response());
@@ -126,37 +133,43 @@ async fn read(
         return Ok(StatusCode::RANGE_NOT_SATISFIABLE.into_response());
     };
     let range = start..start + length;
-    let place =
+    let content_range =
         [(header::CONTENT_RANGE, format!("bytes {start}-{}/{size}", range.end.saturating_sub(1)))];
     let bytes = table.files().get_ranges(location, &[range]).await?.swap_remove(0);
-    Ok((StatusCode::PARTIAL_CONTENT, place, bytes).into_response())
+    Ok((StatusCode::PARTIAL_CONTENT, content_range, bytes).into_response())
 }
 
-async fn create(State(tables): Shared, Query(of): Query<OfFile>, bytes: Bytes) -> Reply {
-    let (_, table) = tables.for_writing(&of.table).await?;
-    check_new_file(&table, &of.location)?;
-    table.files().create(&of.location, bytes).await?;
+async fn create_file(
+    State(tables): SharedTables,
+    Query(query): Query<FileQuery>,
+    bytes: Bytes,
+) -> Reply {
+    let table = tables.load_for_writing(&query.table).await?.table;
+    check_new_file(&table, &query.location)?;
+    table.files().create(&query.location, bytes).await?;
     Ok(StatusCode::CREATED.into_response())
 }
 
-/// Makes one attempt. After a conflict, it is the page's commit loop that tries again.
+/// Makes one commit attempt. After a conflict, the page's commit loop retries.
 async fn commit(
-    State(tables): Shared,
-    Query(of): Query<OfTable>,
-    Json(commit): Json<Commit>,
+    State(tables): SharedTables,
+    Query(query): Query<TableQuery>,
+    Json(commit): Json<CommitRequest>,
 ) -> Reply {
-    let (name, table) = tables.for_writing(&of.table).await?;
+    let NamedTable { name, table } = tables.load_for_writing(&query.table).await?;
     commit.updates.iter().try_for_each(|update| check_update(&table, update))?;
     let conflict = || Error::new(ErrorKind::Conflict, "the table has changed").into();
-    if table.metadata_location() != of.known.as_deref() {
+    if table.metadata_location() != query.known.as_deref() {
         return Err(conflict());
     }
-    // As a task, it ends even if the page is closed.
+    // The attempt runs as a task, so that it finishes even if the page is closed.
     let catalog = tables.catalog.clone();
     let attempt = tokio::spawn(async move {
-        let (base, Commit { requirements, updates }) = (Some(table.state()), commit);
+        let base = Some(table.state());
+        let CommitRequest { requirements, updates } = commit;
         let outcome = catalog.commit(&name, base, &requirements, &updates).await?;
-        // After a conflict the page looks for its commit, which may have been replaced.
+        // A commit that may have been replaced is reported as a conflict, because the page then
+        // looks for its commit in the table.
         Ok::<_, Error>(match &outcome {
             Outcome::Committed(state)
                 if matches!(catalog.settle(&name, state).await, Ok(Some(_))) =>
@@ -167,8 +180,8 @@ async fn commit(
         })
     });
     match attempt.await.unwrap_or_else(|error| Ok(Outcome::Unknown(Error::internal(error))))? {
-        Outcome::Committed(state) => Ok(version(&tables, &state)),
+        Outcome::Committed(state) => Ok(metadata_response(&tables, &state)),
         Outcome::Conflict => Err(conflict()),
-        Outcome::Unknown(error) => Err(Refusal(StatusCode::BAD_GATEWAY, error)),
+        Outcome::Unknown(error) => Err(ErrorResponse { status: StatusCode::BAD_GATEWAY, error }),
     }
 }

@@ -1,7 +1,7 @@
-//! The server of `calve view`. It hands out the page and the bytes of tables' files, and passes
-//! commits to their catalog. What a table means is worked out in the browser.
+//! The server of `calve view`. It serves the page and the bytes of tables' files, and passes
+//! commits to the catalog. The browser interprets the metadata and the data.
 //!
-//! Every route lies under a random token, so only who has seen the URL can use it.
+//! Every route lies under a random token, so only someone who has seen the URL can use the server.
 
 mod api;
 mod page;
@@ -21,14 +21,14 @@ pub use page::check_embedded;
 pub use tables::Tables;
 use tokio::net::TcpListener;
 
-/// A server that has its port.
+/// A server that is bound to its port, and is not serving yet.
 pub struct Server {
     listener: TcpListener,
     token: String,
 }
 
 impl Server {
-    /// Takes a port on the loopback address. Port 0 is any that is free.
+    /// Binds `port` on the loopback address. Port 0 means any free port.
     pub async fn bind(port: u16, token: u128) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         let listener =
@@ -47,8 +47,8 @@ impl Server {
     pub async fn serve(self, tables: Tables) -> Result<()> {
         let root = format!("/{}", self.token);
         let routes = Router::new()
-            .route(&format!("{root}/"), get(page::index))
-            .route(&format!("{root}/{{name}}"), get(page::asset))
+            .route(&format!("{root}/"), get(page::serve_index))
+            .route(&format!("{root}/{{name}}"), get(page::serve_asset))
             .nest(&format!("{root}/api"), api::routes(Arc::new(tables)))
             .fallback((StatusCode::FORBIDDEN, "Open the whole URL that `calve view` printed.\n"))
             .layer(middleware::from_fn(guard));

@@ -8,7 +8,7 @@ use calve_core::{Error, Result};
 static FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/page.rs"));
 
 fn find(name: &str) -> Option<&'static [u8]> {
-    FILES.iter().find(|(own, _)| *own == name).map(|(_, bytes)| *bytes)
+    FILES.iter().find(|(file_name, _)| *file_name == name).map(|(_, bytes)| *bytes)
 }
 
 pub fn check_embedded() -> Result<()> {
@@ -18,14 +18,14 @@ pub fn check_embedded() -> Result<()> {
     })
 }
 
-/// The page, marked so that it asks this server for tables.
-pub async fn index() -> Html<String> {
+/// Returns the page, marked so that it asks this server for tables.
+pub async fn serve_index() -> Html<String> {
     let html = String::from_utf8_lossy(find("index.html").unwrap_or_default());
     Html(html.replacen("<html", "<html data-served", 1))
 }
 
-pub async fn asset(Path(name): Path<String>) -> Response {
-    let ty = match name.rsplit('.').next() {
+pub async fn serve_asset(Path(name): Path<String>) -> Response {
+    let content_type = match name.rsplit('.').next() {
         Some("css") => "text/css",
         Some("js") => "text/javascript",
         Some("svg") => "image/svg+xml",
@@ -33,5 +33,5 @@ pub async fn asset(Path(name): Path<String>) -> Response {
         _ => return StatusCode::NOT_FOUND.into_response(),
     };
     let found = find(&name).ok_or(StatusCode::NOT_FOUND);
-    found.map(|bytes| ([(header::CONTENT_TYPE, ty)], bytes)).into_response()
+    found.map(|bytes| ([(header::CONTENT_TYPE, content_type)], bytes)).into_response()
 }

@@ -60,7 +60,7 @@ enum View {
 
 impl Inspect {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
-        let mut table = global.table(&self.table).await?;
+        let mut table = global.load_table(&self.table).await?;
         match (self.view, &self.path) {
             (Some(View::File), Some(path)) => {
                 return file::print(self.format, &table, self.time.at(), path).await;
@@ -69,27 +69,31 @@ impl Inspect {
             (_, None) => {}
         }
         match (self.view, self.time.at()) {
-            (Some(View::Files), at) => files(self.format, &inspect::files(&table, &at).await?),
-            (Some(View::Snapshots), At::Current) => {
-                snapshots(self.format, &inspect::snapshots(&table))
+            (Some(View::Files), at) => {
+                print_files(self.format, &inspect::files(&table, &at).await?)
             }
-            (Some(View::Jobs), At::Current) => jobs(self.format, &inspect::jobs(&table)?),
+            (Some(View::Snapshots), At::Current) => {
+                print_snapshots(self.format, &inspect::snapshots(&table))
+            }
+            (Some(View::Jobs), At::Current) => print_jobs(self.format, &inspect::jobs(&table)?),
             (Some(View::Jobs), At::Ref(branch)) => {
                 super::refs::use_branch(&mut table, &branch)?;
-                jobs(self.format, &inspect::jobs(&table)?)
+                print_jobs(self.format, &inspect::jobs(&table)?)
             }
             (Some(View::Manifests), at) => {
-                manifests(self.format, &inspect::manifests(&table, &at).await?)
+                print_manifests(self.format, &inspect::manifests(&table, &at).await?)
             }
             (Some(View::Partitions), at) => {
-                partitions(self.format, &inspect::partitions(&table, &at).await?)
+                print_partitions(self.format, &inspect::partitions(&table, &at).await?)
             }
-            (Some(View::Schemas), At::Current) => schemas(self.format, &inspect::schemas(&table)),
-            (Some(View::Refs), At::Current) => refs(self.format, &inspect::refs(&table)),
+            (Some(View::Schemas), At::Current) => {
+                print_schemas(self.format, &inspect::schemas(&table))
+            }
+            (Some(View::Refs), At::Current) => print_refs(self.format, &inspect::refs(&table)),
             (Some(View::Health), At::Current) => {
-                self.health(global, inspect::health(&table).await?)
+                self.print_health(global, inspect::health(&table).await?)
             }
-            (None, At::Current) => overview(self.format, inspect::overview(&table)),
+            (None, At::Current) => print_overview(self.format, inspect::overview(&table)),
             _ => Err(Error::invalid(
                 "this view is of the whole table, so it takes no --snapshot, --as-of or --ref",
             )
@@ -97,7 +101,7 @@ impl Inspect {
         }
     }
 
-    fn health(&self, global: &Global, findings: Vec<Finding>) -> Result<(), Failure> {
+    fn print_health(&self, global: &Global, findings: Vec<Finding>) -> Result<(), Failure> {
         if findings.is_empty() && self.format == ListFormat::Table {
             terminal::say("the table is healthy");
             return Ok(());
@@ -127,11 +131,11 @@ impl Inspect {
     }
 }
 
-fn text(value: impl ToString) -> Cell {
+fn cell(value: impl ToString) -> Cell {
     Some(value.to_string())
 }
 
-fn overview(format: ListFormat, table: Overview) -> Result<(), Failure> {
+fn print_overview(format: ListFormat, table: Overview) -> Result<(), Failure> {
     if format == ListFormat::Json {
         return write_list(format, &[table], [], |_| []);
     }
@@ -145,16 +149,16 @@ fn overview(format: ListFormat, table: Overview) -> Result<(), Failure> {
         ("current snapshot", table.current_snapshot_id.map(|id| id.0.to_string())),
         ("snapshots", Some(table.snapshots.to_string())),
     ];
-    let facts = facts
-        .into_iter()
-        .filter_map(|(name, value)| Some((name.to_owned(), value.filter(|v| !v.is_empty())?)));
+    let facts = facts.into_iter().filter_map(|(name, value)| {
+        Some((name.to_owned(), value.filter(|value| !value.is_empty())?))
+    });
     let rows: Vec<(String, String)> = facts.chain(table.properties).collect();
     write_list(format, &rows, ["name", "value"], |(name, value)| {
         [Some(name.clone()), Some(value.clone())]
     })
 }
 
-fn snapshots(format: ListFormat, snapshots: &[SnapshotInfo]) -> Result<(), Failure> {
+fn print_snapshots(format: ListFormat, snapshots: &[SnapshotInfo]) -> Result<(), Failure> {
     let names = [
         "snapshot_id",
         "parent_id",
@@ -166,21 +170,21 @@ fn snapshots(format: ListFormat, snapshots: &[SnapshotInfo]) -> Result<(), Failu
         "refs",
     ];
     write_list(format, snapshots, names, |snapshot| {
-        let said = |name: &str| snapshot.summary.get(name).cloned();
+        let from_summary = |name: &str| snapshot.summary.get(name).cloned();
         [
             Some(snapshot.snapshot_id.0.to_string()),
             snapshot.parent_id.map(|id| id.0.to_string()),
             Some(snapshot.committed_at.clone()),
             Some(snapshot.operation.clone()),
-            said("added-records"),
-            said("added-data-files"),
-            said("total-records"),
+            from_summary("added-records"),
+            from_summary("added-data-files"),
+            from_summary("total-records"),
             Some(snapshot.refs.join(" ")),
         ]
     })
 }
 
-fn files(format: ListFormat, files: &[FileInfo]) -> Result<(), Failure> {
+fn print_files(format: ListFormat, files: &[FileInfo]) -> Result<(), Failure> {
     write_list(
         format,
         files,
@@ -197,56 +201,56 @@ fn files(format: ListFormat, files: &[FileInfo]) -> Result<(), Failure> {
     )
 }
 
-fn jobs(format: ListFormat, jobs: &[JobInfo]) -> Result<(), Failure> {
+fn print_jobs(format: ListFormat, jobs: &[JobInfo]) -> Result<(), Failure> {
     write_list(format, jobs, ["job", "positions"], |job| {
-        let pairs = job
-            .positions
-            .as_ref()
-            .map(|all| Vec::from_iter(all.iter().map(|(key, at)| format!("{key}={at}"))).join(" "));
+        let pairs = job.positions.as_ref().map(|positions| {
+            Vec::from_iter(positions.iter().map(|(key, position)| format!("{key}={position}")))
+                .join(" ")
+        });
         [Some(job.job.clone()), pairs]
     })
 }
 
-fn manifests(format: ListFormat, manifests: &[ManifestInfo]) -> Result<(), Failure> {
+fn print_manifests(format: ListFormat, manifests: &[ManifestInfo]) -> Result<(), Failure> {
     let names = ["content", "added_snapshot_id", "added", "existing", "deleted", "length", "path"];
     write_list(format, manifests, names, |manifest| {
         [
-            text(if manifest.content == ManifestContent::Data { "data" } else { "deletes" }),
-            text(manifest.added_snapshot_id.0),
-            manifest.added_files_count.and_then(text),
-            manifest.existing_files_count.and_then(text),
-            manifest.deleted_files_count.and_then(text),
-            text(manifest.length),
-            text(&manifest.path),
+            cell(if manifest.content == ManifestContent::Data { "data" } else { "deletes" }),
+            cell(manifest.added_snapshot_id.0),
+            manifest.added_files_count.and_then(cell),
+            manifest.existing_files_count.and_then(cell),
+            manifest.deleted_files_count.and_then(cell),
+            cell(manifest.length),
+            cell(&manifest.path),
         ]
     })
 }
 
-fn partitions(format: ListFormat, partitions: &[PartitionInfo]) -> Result<(), Failure> {
+fn print_partitions(format: ListFormat, partitions: &[PartitionInfo]) -> Result<(), Failure> {
     let names =
         ["partition", "spec_id", "record_count", "file_count", "bytes", "deletes", "delete_files"];
     write_list(format, partitions, names, |info| {
         [
             Some(format_partition(&info.partition)),
-            text(info.spec_id),
-            text(info.record_count),
-            text(info.file_count),
-            text(info.total_data_file_size_in_bytes),
-            text(info.position_delete_record_count + info.equality_delete_record_count),
-            text(info.position_delete_file_count + info.equality_delete_file_count),
+            cell(info.spec_id),
+            cell(info.record_count),
+            cell(info.file_count),
+            cell(info.total_data_file_size_in_bytes),
+            cell(info.position_delete_record_count + info.equality_delete_record_count),
+            cell(info.position_delete_file_count + info.equality_delete_file_count),
         ]
     })
 }
 
-fn schemas(format: ListFormat, schemas: &[SchemaInfo]) -> Result<(), Failure> {
+fn print_schemas(format: ListFormat, schemas: &[SchemaInfo]) -> Result<(), Failure> {
     write_list(format, schemas, ["schema_id", "is_current", "key", "schema"], |info| {
-        [text(info.schema_id), text(info.is_current), text(info.key.join(", ")), text(&info.schema)]
+        [cell(info.schema_id), cell(info.is_current), cell(info.key.join(", ")), cell(&info.schema)]
     })
 }
 
-fn refs(format: ListFormat, refs: &[RefInfo]) -> Result<(), Failure> {
+fn print_refs(format: ListFormat, refs: &[RefInfo]) -> Result<(), Failure> {
     let age = |ms: i64| {
-        text(humantime::format_duration(std::time::Duration::from_millis(ms.max(0) as u64)))
+        cell(humantime::format_duration(std::time::Duration::from_millis(ms.max(0) as u64)))
     };
     write_list(
         format,
@@ -254,11 +258,11 @@ fn refs(format: ListFormat, refs: &[RefInfo]) -> Result<(), Failure> {
         ["name", "type", "snapshot_id", "max_age", "keep", "older_than"],
         |info| {
             [
-                text(&info.name),
-                text(info.r#type),
-                text(info.snapshot_id.0),
+                cell(&info.name),
+                cell(info.r#type),
+                cell(info.snapshot_id.0),
                 info.max_reference_age_in_ms.and_then(age),
-                info.min_snapshots_to_keep.and_then(text),
+                info.min_snapshots_to_keep.and_then(cell),
                 info.max_snapshot_age_in_ms.and_then(age),
             ]
         },

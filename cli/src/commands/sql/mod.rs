@@ -36,7 +36,8 @@ pub struct Sql {
     format: RowFormat,
 }
 
-/// A script may start with a comment, which a mistyped flag must not pass for.
+/// Rejects a mistyped flag. The argument allows a leading hyphen, because a script may start with
+/// a `--` comment.
 fn statement(text: &str) -> Result<String, &'static str> {
     let is_flag = text.starts_with('-') && !text.contains('\n');
     if is_flag { Err("there is no such flag") } else { Ok(text.to_owned()) }
@@ -48,9 +49,9 @@ impl Sql {
         let mut session = Session::new(global.connector(&context), &context)?;
         let script = match (self.statement, &self.file) {
             (Some(text), _) => Ok(text),
-            (_, Some(path)) => std::fs::File::open(path).and_then(text_of),
+            (_, Some(path)) => std::fs::File::open(path).and_then(read_script),
             _ if io::stdin().is_terminal() => return shell::run(session, self.format).await,
-            _ => text_of(io::stdin()),
+            _ => read_script(io::stdin()),
         };
         let name = self.file.map(|path| path.display().to_string());
         let script =
@@ -66,8 +67,8 @@ impl Sql {
     }
 }
 
-/// UTF-8, or what a byte order mark says.
-fn text_of(input: impl io::Read) -> io::Result<String> {
+/// Reads a script as UTF-8, or in the encoding that its byte order mark names.
+fn read_script(input: impl io::Read) -> io::Result<String> {
     io::read_to_string(
         encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).build(input),
     )
@@ -88,15 +89,15 @@ async fn run_script(
             )
             .into());
         }
-        let (statement, display) =
-            (statement?, Arc::new(Display::new(true, spelling::as_sql_option)));
+        let statement = statement?;
+        let display = Arc::new(Display::new(true, spelling::as_sql_option));
         let listener = display.clone();
         session.on_event(move |event| listener.show(event));
         let outcome = session.run(&statement, stop).await;
         display.finish();
         match outcome? {
-            // The statements after it may write, and so must still run.
-            Outcome::Rows(rows) => match print(*rows, format).await {
+            // A closed pipe does not end the script, because later statements may write.
+            Outcome::Rows(rows) => match print_rows(*rows, format).await {
                 Err(Failure::ClosedPipe) => {}
                 other => other?,
             },
@@ -107,7 +108,7 @@ async fn run_script(
     Ok(())
 }
 
-async fn print(mut rows: Rows, format: RowFormat) -> Result<(), Failure> {
+async fn print_rows(mut rows: Rows, format: RowFormat) -> Result<(), Failure> {
     let mut writer = RowWriter::new(format, &rows.schema)?;
     while let Some(batch) = rows.batches.try_next().await? {
         writer.write(&batch, &rows.schema)?;

@@ -22,44 +22,46 @@ const KEYWORDS: &str = "alter and between case cast catalog catalogs column comm
     order overwrite partitioned primary rename select set show table tables tblproperties timestamp \
     truncate update use using values version when where with";
 
-/// A catalog that is slower than this gives no completions.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// The longest wait for names from the catalog. After it, only keywords are completed.
+const COMPLETION_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Helper, Highlighter, Hinter, Validator)]
-struct Names {
+struct NameCompleter {
     session: Arc<Mutex<Session>>,
     /// The lines of the statement so far.
-    earlier: String,
+    earlier_lines: String,
 }
 
-impl Completer for Names {
+impl Completer for NameCompleter {
     type Candidate = String;
 
     fn complete(
         &self,
         line: &str,
-        at: usize,
+        cursor: usize,
         _: &rustyline::Context<'_>,
     ) -> rustyline::Result<(usize, Vec<String>)> {
-        let start = line[..at].trim_end_matches(|c: char| c.is_alphanumeric() || c == '_').len();
-        let (typed, text) = (&line[start..at], format!("{}{line}", self.earlier));
+        let start =
+            line[..cursor].trim_end_matches(|c: char| c.is_alphanumeric() || c == '_').len();
+        let typed = &line[start..cursor];
+        let text = format!("{}{line}", self.earlier_lines);
         let names = async { self.session.lock().await.completions(&text).await };
-        let mut all = Handle::current()
-            .block_on(async { tokio::time::timeout(PATIENCE, names).await })
+        let mut candidates = Handle::current()
+            .block_on(async { tokio::time::timeout(COMPLETION_TIMEOUT, names).await })
             .unwrap_or_default();
         let is_upper = typed.starts_with(char::is_uppercase);
-        all.extend(
+        candidates.extend(
             KEYWORDS
                 .split(' ')
                 .map(|word| if is_upper { word.to_uppercase() } else { word.to_owned() }),
         );
-        all.retain(|name| {
+        candidates.retain(|name| {
             name.to_lowercase().starts_with(&typed.to_lowercase())
                 && terminal::printable(name) == *name
         });
-        all.sort();
-        all.dedup();
-        Ok((start, all))
+        candidates.sort();
+        candidates.dedup();
+        Ok((start, candidates))
     }
 }
 
@@ -77,15 +79,19 @@ fn may_hold_secret(statement: &str) -> bool {
 }
 
 pub async fn run(session: Session, format: RowFormat) -> Result<(), Failure> {
-    let (session, history) = (Arc::new(Mutex::new(session)), history_file());
+    let session = Arc::new(Mutex::new(session));
+    let history = history_file();
     let config = Config::builder().completion_type(CompletionType::List).build();
     let mut editor = Editor::with_config(config).map_err(Error::from_io)?;
-    // There is no history before the first run, and the shell works without one.
+    // There is no history before the first run, and the shell works without a history.
     let _ = history.as_ref().map(|path| editor.load_history(path));
     terminal::say("End a statement with ; and leave with Ctrl-D. Tab completes.");
     let mut text = String::new();
     loop {
-        editor.set_helper(Some(Names { session: session.clone(), earlier: text.clone() }));
+        editor.set_helper(Some(NameCompleter {
+            session: session.clone(),
+            earlier_lines: text.clone(),
+        }));
         let prompt = if text.is_empty() { "calve> " } else { "    -> " };
         match tokio::task::block_in_place(|| editor.readline(prompt)) {
             Ok(line) => text += &(line + "\n"),
@@ -99,7 +105,8 @@ pub async fn run(session: Session, format: RowFormat) -> Result<(), Failure> {
         if !calve_sql::is_complete(&text) {
             continue;
         }
-        let (script, stop) = (std::mem::take(&mut text), CancellationToken::new());
+        let script = std::mem::take(&mut text);
+        let stop = CancellationToken::new();
         if !may_hold_secret(&script) && editor.add_history_entry(script.trim()).is_ok() {
             let _ = history.as_ref().map(|path| editor.append_history(path));
         }
@@ -110,7 +117,7 @@ pub async fn run(session: Session, format: RowFormat) -> Result<(), Failure> {
         on_interrupt.abort();
         match result {
             Err(Failure::Error(error)) => {
-                terminal::report(&error.spelled(crate::spelling::as_sql_option))
+                terminal::report_error(&error.spelled(crate::spelling::as_sql_option))
             }
             other => other?,
         }
