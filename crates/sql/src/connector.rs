@@ -35,8 +35,8 @@ enum Origin {
     Stream(SourceSpec),
 }
 
-/// The files at `path`, which is local or a URL.
-pub(crate) async fn files_at(path: &str, connector: &Connector) -> Result<SourceSpec> {
+/// Lists the files at `path`, which is local or a URL.
+pub(crate) async fn list_files(path: &str, connector: &Connector) -> Result<SourceSpec> {
     let files = match path.split_once("://") {
         Some((scheme, _)) if scheme != "file" => {
             InputFile::at_url(&absolute_location(path)?, &connector.files()?).await
@@ -47,8 +47,8 @@ pub(crate) async fn files_at(path: &str, connector: &Connector) -> Result<Source
     files.map(SourceSpec::Files)
 }
 
-/// The format that Flink or Spark calls `name`, if it needs no schema registry.
-pub(crate) fn format_named(name: &str) -> Option<FormatSpec> {
+/// Returns the format that Flink or Spark calls `name`, if the format needs no schema registry.
+pub(crate) fn parse_format_name(name: &str) -> Option<FormatSpec> {
     Some(match name {
         "csv" => FormatSpec::Csv(CsvOptions::default()),
         "tsv" => FormatSpec::Tsv(CsvOptions::default()),
@@ -84,8 +84,9 @@ impl SourceTable {
         })?;
         let origin = match connector {
             Some("kafka") => {
-                let mut spec = kafka(&mut options)?;
-                spec.with_metadata = columns.iter().any(|c| matches!(c, Column::Metadata(..)));
+                let mut spec = parse_kafka_options(&mut options)?;
+                spec.with_metadata =
+                    columns.iter().any(|column| matches!(column, Column::Metadata(..)));
                 Origin::Stream(SourceSpec::Kafka(spec))
             }
             Some("socket") => {
@@ -93,9 +94,9 @@ impl SourceTable {
                 options.allow("byte-delimiter", &["10"])?;
                 Origin::Stream(SourceSpec::Socket(SocketSpec::new(address)))
             }
-            _ => filesystem(&mut options)?,
+            _ => parse_filesystem_options(&mut options)?,
         };
-        let format = format(&origin, &mut records, &mut options)?;
+        let format = parse_format_options(&origin, &mut records, &mut options)?;
         options.take("comment");
         let dead_letters = options.take("dead-letter");
         options.finish("the connector option")?;
@@ -111,14 +112,14 @@ impl SourceTable {
         Ok(Self { name, columns, dead_letters, format, records, origin })
     }
 
-    /// Whether `name` means this table, with or without the qualifiers that it was given.
-    pub fn is_called(&self, name: &Name) -> bool {
-        let [own, given] = [&self.name, name].map(|name| format!(".{name}").to_lowercase());
+    /// Whether `name` means this table, with or without the qualifiers of its declaration.
+    pub fn matches_name(&self, name: &Name) -> bool {
+        let [declared, given] = [&self.name, name].map(|name| format!(".{name}").to_lowercase());
         let last = format!(".{}", self.name.last().value).to_lowercase();
-        own.ends_with(&given) || given == format!(".{DEFAULT_CATALOG}.default_database{last}")
+        declared.ends_with(&given) || given == format!(".{DEFAULT_CATALOG}.default_database{last}")
     }
 
-    /// Whether the table has plain rows, and they end.
+    /// Whether the source ends, and has plain rows instead of change events.
     pub fn is_bounded(&self) -> bool {
         let ends = match &self.origin {
             Origin::Path(_) => true,
@@ -127,33 +128,35 @@ impl SourceTable {
         ends && !self.format.has_changes()
     }
 
-    /// The source, with the files that exist now.
-    pub async fn source(&self, connector: &Connector) -> Result<SourceSpec> {
+    /// Returns the source. A path is expanded to the files that exist now.
+    pub async fn resolve_source(&self, connector: &Connector) -> Result<SourceSpec> {
         match &self.origin {
-            Origin::Path(path) => files_at(path, connector).await,
+            Origin::Path(path) => list_files(path, connector).await,
             Origin::Stream(source) => Ok(source.clone()),
         }
     }
 
-    /// The rows, for a query whose result may go to a table with the columns of `destination`.
-    pub async fn rows(
+    /// Opens the source for a query whose result may go to a table with the schema `destination`.
+    pub async fn open_rows(
         &self,
         destination: Option<&Schema>,
         connector: &Connector,
         context: &Context,
     ) -> Result<SourceRows> {
-        let source = self.source(connector).await?;
+        let source = self.resolve_source(connector).await?;
         SourceRows::open(&source, &self.format, &self.records, destination, context).await
     }
 
-    /// `raw`, which has the columns that the job reads, with the columns that were declared.
-    pub fn view(&self, mut raw: TableFactor) -> Result<TableFactor> {
+    /// Wraps `raw`, which has the columns that the job reads, in a subquery that has the declared
+    /// columns, including the computed and the metadata columns.
+    pub fn with_declared_columns(&self, mut raw: TableFactor) -> Result<TableFactor> {
         if self.columns.iter().all(|column| matches!(column, Column::Stored(_))) {
             return Ok(raw);
         }
         let alias =
             if let TableFactor::Table { alias, .. } = &mut raw { alias.take() } else { None };
-        let (mut items, mut values) = (Vec::new(), Vec::new());
+        let mut items = Vec::new();
+        let mut values = Vec::new();
         for (number, column) in (1..).zip(&self.columns) {
             let (name, value) = match column {
                 Column::Stored(field) => (&field.name, Expr::Identifier(quoted(&field.name))),
@@ -169,7 +172,7 @@ impl SourceTable {
     }
 }
 
-fn filesystem(options: &mut Options) -> Result<Origin> {
+fn parse_filesystem_options(options: &mut Options) -> Result<Origin> {
     let path = options.need("path")?;
     let Some(interval) = options.duration("source.monitor-interval")? else {
         return Ok(Origin::Path(path));
@@ -179,7 +182,7 @@ fn filesystem(options: &mut Options) -> Result<Origin> {
     Ok(Origin::Stream(SourceSpec::Folder(FolderSpec::new(files))))
 }
 
-fn kafka(options: &mut Options) -> Result<KafkaSpec> {
+fn parse_kafka_options(options: &mut Options) -> Result<KafkaSpec> {
     let topics = match options.take("topic-pattern") {
         Some(pattern) => format!("^({pattern})$"),
         None => options.need("topic")?.replace(';', ","),
@@ -206,7 +209,8 @@ fn kafka(options: &mut Options) -> Result<KafkaSpec> {
         ["unbounded", "latest-offset"].iter().position(|known| *known == mode)
     })?;
     spec.until_end = ends == Some(1);
-    // It matters only where a group has no offset, and there Calve takes the earliest.
+    // `auto.offset.reset` matters only where a group has no committed offset, and there Calve
+    // starts at the earliest offset.
     let resets: &[_] =
         if spec.start == StartAt::Committed { &["earliest"] } else { &["earliest", "latest"] };
     options.allow("properties.auto.offset.reset", resets)?;
@@ -221,16 +225,17 @@ fn kafka(options: &mut Options) -> Result<KafkaSpec> {
 }
 
 /// Returns the table's format, and sets the parts of `records` that its options choose.
-fn format(
+fn parse_format_options(
     origin: &Origin,
     records: &mut RecordOptions,
     options: &mut Options,
 ) -> Result<FormatSpec> {
     let prefix = if options.has("value.format") { "value." } else { "" };
-    let all = "csv, json, raw, parquet, avro-confluent, debezium-json or debezium-avro-confluent";
+    let formats =
+        "csv, json, raw, parquet, avro-confluent, debezium-json or debezium-avro-confluent";
     let is_avro = |name: &str| matches!(name, "avro-confluent" | "debezium-avro-confluent");
-    let name = options.read(&format!("{prefix}format"), all, |name| {
-        (is_avro(name) || format_named(name).is_some()).then(|| name.to_owned())
+    let name = options.read(&format!("{prefix}format"), formats, |name| {
+        (is_avro(name) || parse_format_name(name).is_some()).then(|| name.to_owned())
     })?;
     let name = name.ok_or_else(|| Error::invalid("the option 'format' is missing"))?;
     let key = |option: &str| format!("{prefix}{name}.{option}");
@@ -242,7 +247,7 @@ fn format(
         ));
     }
     if let "csv" | "tsv" = name.as_str() {
-        let mut csv = csv_options(key, options)?;
+        let mut csv = parse_csv_options(key, options)?;
         records.nulls.extend(options.take(&key("null-literal")));
         if name == "tsv" {
             return Ok(FormatSpec::Tsv(csv));
@@ -261,7 +266,7 @@ fn format(
         "raw" => options.allow(&key("charset"), &["utf-8"])?,
         _ => {}
     }
-    if let Some(format) = format_named(&name) {
+    if let Some(format) = parse_format_name(&name) {
         return Ok(format);
     }
     let url = options.need(&key("url"))?;
@@ -278,7 +283,7 @@ fn format(
 }
 
 /// `key` returns the full name of one of the format's options.
-fn csv_options(key: impl Fn(&str) -> String, options: &mut Options) -> Result<CsvOptions> {
+fn parse_csv_options(key: impl Fn(&str) -> String, options: &mut Options) -> Result<CsvOptions> {
     let mut csv = CsvOptions::default();
     csv.header = Some(false);
     let delimiter = options.take(&key("field-delimiter"));

@@ -21,24 +21,24 @@ const SOURCE: &str = "source";
 #[derive(Clone)]
 pub struct Select {
     query: Box<Query>,
-    /// What the query calls its one table.
+    /// The name by which the query reads its one table.
     input: String,
-    /// The columns of a table that the result goes to by position, if it does.
+    /// The table columns that the result is assigned to by position, as in an `INSERT`.
     target: Option<Vec<NestedFieldRef>>,
 }
 
-struct Bound {
+struct BoundSelect {
     source: Schema,
     steps: Steps,
     shape: Shape,
 }
 
 impl Select {
-    /// Reads `sql`. A query that needs state across batches is refused, with the reason.
+    /// Parses `sql`. A query that needs state across batches is refused, with the reason.
     pub fn new(sql: &str) -> Result<Self> {
         let mut statements = parse(sql).into_iter().collect::<Result<Vec<_>>>()?;
         let (Some(Kind::Query(mut query)), []) =
-            (statements.pop().map(|own| own.kind), &statements[..])
+            (statements.pop().map(|statement| statement.kind), &statements[..])
         else {
             return Err(Error::invalid("give one query, such as: select id, name from source"));
         };
@@ -55,8 +55,8 @@ impl Select {
         Ok(Self { query, input: relation.input.clone(), target: None })
     }
 
-    /// `query`, whose one table is `input`, with its result assigned to any `target`.
-    pub(crate) fn of(
+    /// Wraps `query`, whose one table is `input`. The result is assigned to `target`, if given.
+    pub(crate) fn from_query(
         query: &Query,
         input: &str,
         target: Option<Vec<NestedFieldRef>>,
@@ -71,12 +71,13 @@ impl Transform for Select {
         let input = FileRows::placeholder(&self.input, source)?;
         let plan = Plan::new(&self.query, vec![input], Resources::Stream)?;
         let shape = match &self.target {
-            Some(fields) => {
-                Shape::assigned(fields, plan.columns().fields().iter().map(|f| f.data_type()))?
-            }
+            Some(fields) => Shape::assigned(
+                fields,
+                plan.columns().fields().iter().map(|field| field.data_type()),
+            )?,
             None => Shape::natural(&plan)?,
         };
-        Ok(Arc::new(Bound {
+        Ok(Arc::new(BoundSelect {
             source: source.clone(),
             steps: Steps::new(&plan, view_of(source)?)?,
             shape,
@@ -84,7 +85,7 @@ impl Transform for Select {
     }
 }
 
-impl BoundTransform for Bound {
+impl BoundTransform for BoundSelect {
     fn schema(&self) -> &Schema {
         &self.shape.schema
     }
@@ -95,7 +96,7 @@ impl BoundTransform for Bound {
 
     fn origin(&self, column: &str) -> Option<String> {
         let names = self.schema().as_struct().fields().iter().map(|field| field.name.as_str());
-        let at = self.steps.origin(find_field(names, column)?)?;
-        Some(self.source.as_struct().fields().get(at)?.name.clone())
+        let index = self.steps.origin(find_field(names, column)?)?;
+        Some(self.source.as_struct().fields().get(index)?.name.clone())
     }
 }

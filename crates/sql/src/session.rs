@@ -1,4 +1,4 @@
-//! What lasts from one statement to the next.
+//! The state that lasts from one SQL statement to the next.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,8 +20,8 @@ use crate::syntax::{Kind, Name, Options, Statement};
 
 pub(crate) type Listener = dyn Fn(&Event<'_>) + Send + Sync;
 
-/// Runs statements in turn. It keeps the catalogs, the source tables and the settings that they
-/// declare.
+/// Runs statements in turn. A session keeps the catalogs, the source tables and the settings that
+/// the statements declare.
 pub struct Session {
     pub(crate) context: Context,
     pub(crate) catalogs: Catalogs,
@@ -31,12 +31,12 @@ pub struct Session {
     pub(crate) listener: Arc<Listener>,
 }
 
-/// What a statement has come to.
+/// The result of a statement.
 #[non_exhaustive]
 pub enum Outcome {
-    /// It has rows to give.
+    /// The statement returned rows.
     Rows(Box<Rows>),
-    /// It is done, as this line tells a person.
+    /// The statement is done. The text is a summary for a person, and may be empty.
     Done(String),
 }
 
@@ -45,14 +45,14 @@ pub enum Outcome {
 pub struct Rows {
     /// The columns.
     pub schema: Schema,
-    /// The rows. Most of the work is done as they are taken.
+    /// The rows. Most of the work is done as the stream is polled.
     pub batches: BoxStream<'static, Result<RecordBatch>>,
-    /// Whether they go on until the statement is stopped.
+    /// Whether the rows go on until the statement is stopped.
     pub is_endless: bool,
 }
 
 impl Session {
-    /// A session whose first catalog is that of `connector`, if it has one.
+    /// Makes a session. If `connector` has a catalog, it becomes the first catalog of the session.
     pub fn new(connector: Connector, context: &Context) -> Result<Self> {
         Ok(Self {
             context: context.clone(),
@@ -70,28 +70,29 @@ impl Session {
     }
 
     /// Runs `statement`. A change to a table is one commit. On `stop`, a stream commits what it has
-    /// read and ends, and anything else fails and changes nothing.
+    /// read and ends, and any other statement fails and changes nothing.
     pub async fn run(
         &mut self,
         statement: &Statement,
         stop: &CancellationToken,
     ) -> Result<Outcome> {
-        // Each is on the heap, since together they would not fit on a small stack.
+        // Each future is boxed, because together the futures would not fit on a small stack.
         let work: BoxFuture<'_, Result<Outcome>> = match statement.kind.clone() {
             Kind::Query(query) => self.query(*query, stop).map_ok(Outcome::from).boxed(),
             Kind::Explain(query) => self.explain(*query).map_ok(Outcome::from).boxed(),
             Kind::Show(what) => self.show(what).map_ok(Outcome::from).boxed(),
             Kind::Insert(insert) => self.insert(*insert, stop).map_ok(Outcome::Done).boxed(),
-            Kind::Change(change) => self.change(*change, stop).map_ok(Outcome::Done).boxed(),
+            Kind::Change(change) => self.change_rows(*change, stop).map_ok(Outcome::Done).boxed(),
             Kind::CreateTable(table) => {
                 self.create_table(*table, stop).map_ok(Outcome::Done).boxed()
             }
             Kind::Set(options) => {
                 ready(self.set(options).map(|()| Outcome::Done(String::new()))).boxed()
             }
-            other => self.define(other).map_ok(Outcome::Done).boxed(),
+            other => self.run_ddl(other).map_ok(Outcome::Done).boxed(),
         };
-        let (at, mut outcome) = (statement.at, work.await.placed(statement.at)?);
+        let at = statement.at;
+        let mut outcome = work.await.placed(at)?;
         if let Outcome::Rows(rows) = &mut outcome {
             let batches = std::mem::replace(&mut rows.batches, stream::empty().boxed());
             rows.batches = batches.map(move |batch| batch.placed(at)).boxed();
@@ -100,14 +101,14 @@ impl Session {
     }
 
     pub(crate) fn source(&self, name: &Name) -> Option<&SourceTable> {
-        self.sources.iter().find(|source| source.is_called(name))
+        self.sources.iter().find(|source| source.matches_name(name))
     }
 
     fn set(&mut self, mut options: Options) -> Result<()> {
         self.commit_every =
             options.duration("execution.checkpointing.interval")?.or(self.commit_every);
         self.job_name = options.take("pipeline.name").or(self.job_name.take());
-        let always: [(&str, &[&str]); 9] = [
+        let fixed_settings: [(&str, &[&str]); 9] = [
             ("execution.runtime-mode", &["streaming", "batch"]),
             ("execution.checkpointing.mode", &["exactly_once"]),
             ("table.dynamic-table-options.enabled", &["true"]),
@@ -118,7 +119,7 @@ impl Session {
             ("spark.sql.caseSensitive", &["false"]),
             ("spark.sql.sources.partitionOverwriteMode", &["dynamic"]),
         ];
-        always.into_iter().try_for_each(|(key, values)| options.allow(key, values))?;
+        fixed_settings.into_iter().try_for_each(|(key, values)| options.allow(key, values))?;
         options.finish("the setting")
     }
 }

@@ -15,14 +15,18 @@ use futures::{StreamExt, stream};
 
 use super::{Batches, Input, Opened, Readable, Request, all_of, view_of};
 
-/// For a guess at the rows of a file, by which the smaller side of a join is chosen.
-const USUAL_ROW_BYTES: u64 = 50;
+/// The assumed size of a row. It estimates a file's row count, by which the smaller side of a join
+/// is chosen.
+const ESTIMATED_ROW_BYTES: u64 = 50;
 
-/// Fewer rows than this are read in the order of their files.
-const SHARED_ROWS: u64 = 200_000;
+/// A scan of fewer rows than this is not split among cores, and is read in the order of its files.
+const MIN_ROWS_TO_SPLIT: u64 = 200_000;
 
-/// Scans, each with the tasks that it is to read.
-type Reads = Vec<(Scan, Vec<ScanTask>)>;
+/// A scan, and the tasks that it is to read.
+struct PlannedScan {
+    scan: Scan,
+    tasks: Vec<ScanTask>,
+}
 
 /// One or more scans of a table, which have the same columns.
 pub(crate) struct TableRows {
@@ -36,59 +40,79 @@ impl TableRows {
         Ok(Self { view: view_of(&schema)?, scans, schema })
     }
 
-    /// `scan` with only the columns of `schema` at `wanted`, and pruned by `filters`.
-    pub fn narrowed(scan: Scan, wanted: &[usize], filters: &[Expr]) -> Result<Scan> {
+    /// Returns `scan` with only the columns at the indices `wanted`, and pruned by `filters`.
+    pub fn project_and_prune(scan: Scan, wanted: &[usize], filters: &[Expr]) -> Result<Scan> {
         let schema = scan.table_schema().clone();
-        let fields = wanted.iter().filter_map(|at| schema.as_struct().fields().get(*at));
+        let fields = wanted.iter().filter_map(|index| schema.as_struct().fields().get(*index));
         let names = Vec::from_iter(fields.map(|field| &field.name));
         scan.prune(&all_of(filters, &schema))?.select(&names)
     }
 }
 
-/// `tasks` dealt out to `cores`, if they are many rows and can be shared evenly. Each core then works
-/// on what it has just decoded. Otherwise one scan decodes on all cores, and reads deletes once.
-fn shares(scan: &Scan, tasks: &[ScanTask], cores: usize) -> Option<Vec<Reads>> {
-    let (mut tasks, mut shares) = (tasks.to_vec(), vec![(0, Vec::new()); cores]);
+/// Splits `tasks` into one partition for each core, if the tasks have many rows and split evenly.
+/// Each core then works on the rows that it has just decoded. Otherwise returns `None`, and one scan
+/// decodes on all cores and reads the delete files once.
+fn split_among_cores(
+    scan: &Scan,
+    tasks: &[ScanTask],
+    cores: usize,
+) -> Option<Vec<Vec<PlannedScan>>> {
+    let mut tasks = tasks.to_vec();
+    let mut shares = vec![(0, Vec::new()); cores];
     let total: u64 = tasks.iter().map(|task| task.file.record_count).sum();
     if cores == 1
-        || total < SHARED_ROWS
+        || total < MIN_ROWS_TO_SPLIT
         || tasks.iter().any(|task| !task.equality_deletes.is_empty())
     {
         return None;
     }
     tasks.sort_by_key(|task| std::cmp::Reverse(task.file.record_count));
     for task in tasks {
-        let (rows, own) = shares.iter_mut().min_by_key(|(rows, _)| *rows)?;
+        let (rows, assigned) = shares.iter_mut().min_by_key(|(rows, _)| *rows)?;
         *rows += task.file.record_count;
-        own.push(task);
+        assigned.push(task);
     }
     let is_even = shares.iter().all(|(rows, _)| rows * cores as u64 <= total + total / 4);
     let scan = scan.clone().shared_among(cores);
-    is_even.then(|| shares.into_iter().map(|(_, own)| vec![(scan.clone(), own)]).collect())
+    is_even.then(|| {
+        shares
+            .into_iter()
+            .map(|(_, tasks)| vec![PlannedScan { scan: scan.clone(), tasks }])
+            .collect()
+    })
 }
 
 impl Opened {
-    /// The read of each scan's tasks. Their rows are all there are only if it is `unfiltered`.
-    /// With one core, they keep their order and their places.
-    pub fn of_tasks(parts: Reads, unfiltered: bool, cores: usize) -> Self {
-        let tasks = || parts.iter().flat_map(|(_, tasks)| tasks);
+    /// Makes the read of `tasks` on one core, so that the tasks keep their order and their indices.
+    pub fn from_ordered_tasks(scan: Scan, tasks: Vec<ScanTask>) -> Self {
+        Self::from_scans(vec![PlannedScan { scan, tasks }], false, 1)
+    }
+
+    /// Makes the read of each scan's tasks. The tasks' row count is exact only if the read is
+    /// `unfiltered`.
+    fn from_scans(scans: Vec<PlannedScan>, unfiltered: bool, cores: usize) -> Self {
+        let tasks = || scans.iter().flat_map(|planned| &planned.tasks);
         let rows = tasks().map(|task| task.file.record_count as usize).sum();
         let is_exact = unfiltered && !tasks().any(ScanTask::has_deletes);
         let rows = if is_exact { Precision::Exact(rows) } else { Precision::Inexact(rows) };
         let note = format!(", files={}", tasks().count());
-        let shared =
-            if let [(scan, tasks)] = &parts[..] { shares(scan, tasks, cores) } else { None };
-        let all = shared.unwrap_or_else(|| vec![parts]);
-        let parts = all.len();
+        let shared = if let [PlannedScan { scan, tasks }] = &scans[..] {
+            split_among_cores(scan, tasks, cores)
+        } else {
+            None
+        };
+        let partitions = shared.unwrap_or_else(|| vec![scans]);
+        let parts = partitions.len();
         let start = move |part: usize| {
-            let each = all[part].iter().map(|(scan, tasks)| scan.read(tasks.clone()));
-            Ok(stream::iter(each.collect::<Result<Vec<_>>>()?).flatten().boxed())
+            let streams =
+                partitions[part].iter().map(|PlannedScan { scan, tasks }| scan.read(tasks.clone()));
+            Ok(stream::iter(streams.collect::<Result<Vec<_>>>()?).flatten().boxed())
         };
         Self { start: Box::new(start), parts, rows, note }
     }
 
-    /// This read with only the columns at `wanted`.
-    pub fn projected(self, wanted: Vec<usize>) -> Self {
+    /// Returns this read with only the columns at the indices `wanted`.
+    pub fn project(self, wanted: Vec<usize>) -> Self {
         let start = move |part| {
             let wanted = wanted.clone();
             let project =
@@ -110,22 +134,24 @@ impl Readable for TableRows {
     }
 
     async fn open(&self, Request { wanted, filters, limit, cores }: Request<'_>) -> Result<Opened> {
-        let (mut parts, limit) = (Vec::new(), limit.filter(|_| filters.is_empty()));
+        let limit = limit.filter(|_| filters.is_empty());
+        let mut planned = Vec::new();
         for scan in &self.scans {
-            let mut scan = Self::narrowed(scan.clone(), wanted, filters)?;
+            let mut scan = Self::project_and_prune(scan.clone(), wanted, filters)?;
             if let Some(limit) = limit {
                 scan = scan.limit(limit as u64);
             }
-            parts.push((scan.clone(), scan.plan().await?));
+            let tasks = scan.plan().await?;
+            planned.push(PlannedScan { scan, tasks });
         }
         let cores = if limit.is_some() { 1 } else { cores };
-        let mut opened = Opened::of_tasks(parts, filters.is_empty() && limit.is_none(), cores);
+        let mut opened = Opened::from_scans(planned, filters.is_empty() && limit.is_none(), cores);
         opened.note.extend(limit.map(|limit| format!(", limit={limit}")));
         Ok(opened)
     }
 }
 
-/// Rows that come whole, with nothing to skip.
+/// Rows that are read in full, with no filter or projection pushed down.
 pub(crate) struct FileRows {
     view: SchemaRef,
     start: Arc<dyn Fn() -> Result<Batches> + Send + Sync>,
@@ -133,15 +159,16 @@ pub(crate) struct FileRows {
 }
 
 impl FileRows {
-    pub fn of_source(rows: SourceRows) -> Result<Self> {
-        let guess = rows.size().map(|bytes| (bytes / USUAL_ROW_BYTES + 1) as usize);
+    pub fn from_source(rows: SourceRows) -> Result<Self> {
+        let estimate = rows.size().map(|bytes| (bytes / ESTIMATED_ROW_BYTES + 1) as usize);
         let view = view_of(rows.schema())?;
         let start = Arc::new(move || Ok(rows.batches()));
-        Ok(Self { view, start, rows: guess.map_or(Precision::Absent, Precision::Inexact) })
+        Ok(Self { view, start, rows: estimate.map_or(Precision::Absent, Precision::Inexact) })
     }
 
     pub fn of_batch(schema: &Schema, batch: RecordBatch) -> Result<Self> {
-        let (view, rows) = (view_of(schema)?, Precision::Exact(batch.num_rows()));
+        let view = view_of(schema)?;
+        let rows = Precision::Exact(batch.num_rows());
         Ok(Self {
             view,
             start: Arc::new(move || Ok(stream::iter([Ok(batch.clone())]).boxed())),
@@ -149,7 +176,7 @@ impl FileRows {
         })
     }
 
-    /// A table that is only planned against.
+    /// Makes an empty input, for a query that is only planned against its schema.
     pub fn placeholder(name: &str, schema: &Schema) -> Result<Input> {
         let rows = Arc::new(Self::of_batch(schema, super::no_rows(schema)?)?);
         Ok(Input { name: name.to_owned(), rows })
@@ -162,7 +189,7 @@ impl Readable for FileRows {
         self.view.clone()
     }
 
-    /// Only files have a size from which to guess at their rows.
+    /// A stream cannot be read again. It is the only input with no estimate of its row count.
     fn is_repeatable(&self) -> bool {
         self.rows != Precision::Absent
     }
@@ -175,6 +202,6 @@ impl Readable for FileRows {
             rows: self.rows,
             note: String::new(),
         };
-        Ok(whole.projected(wanted.to_vec()))
+        Ok(whole.project(wanted.to_vec()))
     }
 }

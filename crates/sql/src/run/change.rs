@@ -14,8 +14,9 @@ use datafusion::arrow::compute::filter;
 use datafusion::arrow::datatypes::{self, DataType, Field, Int64Type, SchemaRef};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use super::merge_query::{PLACE, TARGET, Written, build};
-use super::{summary, unless_stopped};
+use super::inputs::BoundedQuery;
+use super::merge_query::{MergeQuery, ROW_POSITION, TARGET, WrittenColumns, build_merge_query};
+use super::{RowCount, summary, unless_stopped};
 use crate::Session;
 use crate::engine::{
     Input, Opened, Plan, Readable, Request, Resources, Shape, TableRows, all_of,
@@ -24,7 +25,7 @@ use crate::engine::{
 use crate::error::{Place, from_arrow_error, interrupted, refusal};
 use crate::syntax::{Action, Change, Clause, When};
 
-/// The table that is being changed, with each row's place.
+/// The table that is being changed, with two more columns for each row's scan task and position.
 struct Target {
     change: Mutex<RowChange>,
     schema: Arc<Schema>,
@@ -35,13 +36,15 @@ struct Target {
 
 impl Target {
     fn new(change: RowChange) -> Result<Self> {
-        let places = PLACE.map(|name| Arc::new(Field::new(name, DataType::Int64, false)));
-        let fields = [&view_of(change.schema())?.fields()[..], &places].concat();
-        let (view, schema) = (Arc::new(datatypes::Schema::new(fields)), change.schema().clone());
+        let position_fields =
+            ROW_POSITION.map(|name| Arc::new(Field::new(name, DataType::Int64, false)));
+        let fields = [&view_of(change.schema())?.fields()[..], &position_fields].concat();
+        let view = Arc::new(datatypes::Schema::new(fields));
+        let schema = change.schema().clone();
         Ok(Self { change: change.into(), schema, view, deletes_all: false.into() })
     }
 
-    fn change(&self) -> MutexGuard<'_, RowChange> {
+    fn lock_change(&self) -> MutexGuard<'_, RowChange> {
         self.change.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -57,49 +60,64 @@ impl Readable for Target {
     }
 
     async fn open(&self, Request { wanted, filters, .. }: Request<'_>) -> Result<Opened> {
-        let (mut change, stored) = (self.change(), self.schema.as_struct().fields().len());
+        let mut change = self.lock_change();
+        let table_column_count = self.schema.as_struct().fields().len();
         let tasks = change
             .search(&all_of(filters, &self.schema), self.deletes_all.load(Ordering::Relaxed))?;
-        let own = Vec::from_iter(wanted.iter().copied().filter(|at| *at < stored));
-        let scan = TableRows::narrowed(change.scan(), &own, filters)?;
+        let scanned = Vec::from_iter(wanted.iter().copied().filter(|at| *at < table_column_count));
+        let scan = TableRows::project_and_prune(change.scan(), &scanned, filters)?;
         let read_at = |at: &usize| {
-            own.iter().position(|own| own == at).unwrap_or_else(|| own.len() + at - stored)
+            scanned
+                .iter()
+                .position(|column| column == at)
+                .unwrap_or_else(|| scanned.len() + at - table_column_count)
         };
-        Ok(Opened::of_tasks(vec![(scan, tasks)], false, 1)
-            .projected(wanted.iter().map(read_at).collect()))
+        Ok(Opened::from_ordered_tasks(scan, tasks).project(wanted.iter().map(read_at).collect()))
     }
 }
 
 /// One clause, and how many rows it has applied to.
-struct Applier {
+struct ClauseApplier {
     removes: bool,
-    /// The columns of the result that it writes, unless it deletes.
-    writes: Option<(Vec<usize>, Shape)>,
+    /// The rows that the clause writes, or `None` if the clause deletes.
+    writes: Option<ClauseOutput>,
     rows: u64,
 }
 
-impl Applier {
-    fn new(clause: &Clause, written: Written, result: &SchemaRef) -> Result<Self> {
+struct ClauseOutput {
+    /// The indices of the result's columns that the clause writes.
+    columns: Vec<usize>,
+    shape: Shape,
+}
+
+impl ClauseApplier {
+    fn new(clause: &Clause, written: WrittenColumns, result: &SchemaRef) -> Result<Self> {
         let types = written.columns.iter().map(|at| result.field(*at).data_type());
         let shape = (!matches!(clause.action, Action::Delete))
             .then(|| Shape::assigned(&written.fields, types));
-        let writes = shape.transpose().placed(clause.at)?.map(|shape| (written.columns, shape));
+        let writes = shape
+            .transpose()
+            .placed(clause.at)?
+            .map(|shape| ClauseOutput { columns: written.columns, shape });
         Ok(Self { removes: clause.when != When::NotMatched, writes, rows: 0 })
     }
 }
 
-/// Deletes the rows that `batch` changes, and gives the rows to write.
-fn apply(
-    appliers: &mut [Applier],
+/// Deletes the rows that `batch` changes, and returns the rows to write.
+fn apply_clauses(
+    appliers: &mut [ClauseApplier],
     target: &Target,
     batch: &RecordBatch,
 ) -> Result<Vec<RecordBatch>> {
-    let [tasks, positions, numbers] =
+    let [tasks, positions, clause_numbers] =
         [0, 1, 2].map(|at| batch.column(at).as_primitive::<Int64Type>());
-    let only_deletes = appliers.iter().all(|own| !own.removes || own.writes.is_none());
-    let (mut change, mut written) = (target.change(), Vec::new());
+    let only_deletes = appliers.iter().all(|applier| !applier.removes || applier.writes.is_none());
+    let mut change = target.lock_change();
+    let mut written = Vec::new();
     for (number, applier) in (0..).zip(appliers) {
-        let mask = BooleanArray::from_iter(numbers.iter().map(|own| Some(own == Some(number))));
+        let mask = BooleanArray::from_iter(
+            clause_numbers.iter().map(|clause| Some(clause == Some(number))),
+        );
         applier.rows += mask.true_count() as u64;
         for row in mask.values().set_indices().filter(|_| applier.removes) {
             if !change.delete(tasks.value(row) as usize, positions.value(row) as u64)?
@@ -113,10 +131,12 @@ fn apply(
                 ));
             }
         }
-        if let Some((columns, shape)) = applier.writes.as_ref().filter(|_| mask.has_true()) {
-            let columns = columns
-                .iter()
-                .map(|at| filter(batch.column(*at), &mask).map_err(|e| from_arrow_error(&e)));
+        if let Some(ClauseOutput { columns, shape }) =
+            applier.writes.as_ref().filter(|_| mask.has_true())
+        {
+            let columns = columns.iter().map(|at| {
+                filter(batch.column(*at), &mask).map_err(|error| from_arrow_error(&error))
+            });
             written.push(shape.apply(&columns.collect::<Result<Vec<_>>>()?)?);
         }
     }
@@ -124,17 +144,24 @@ fn apply(
 }
 
 impl Session {
-    pub(crate) async fn change(&self, change: Change, stop: &CancellationToken) -> Result<String> {
+    pub(crate) async fn change_rows(
+        &self,
+        change: Change,
+        stop: &CancellationToken,
+    ) -> Result<String> {
         if self.source(&change.table).is_some() {
             return Err(refusal(change.table.at(), "changing a source table"));
         }
         let (_, table) = self.catalogs.table(&change.table).await?;
         let target = Arc::new(Target::new(table.change_rows(change.operation).await?)?);
         let fields = table.schema().as_struct().fields();
-        let (query, written) =
-            build(&change, fields, target.schema.as_struct().fields().get(fields.len()))?;
-        let inputs = unless_stopped(stop, self.inputs_beside(query, Some(&table))).await?;
-        let (query, mut inputs) = inputs.bounded()?;
+        let MergeQuery { query, written } = build_merge_query(
+            &change,
+            fields,
+            target.schema.as_struct().fields().get(fields.len()),
+        )?;
+        let inputs = unless_stopped(stop, self.resolve_inputs_for(query, Some(&table))).await?;
+        let BoundedQuery { query, mut inputs } = inputs.into_bounded()?;
         inputs.insert(0, Input { name: TARGET.to_owned(), rows: target.clone() });
         let plan = Plan::new(&query, inputs, Resources::All(&self.context))?;
         let deletes_all =
@@ -143,30 +170,37 @@ impl Session {
 
         let appliers = change.clauses.iter().zip(written);
         let appliers =
-            appliers.map(|(clause, written)| Applier::new(clause, written, &plan.columns()));
-        let (mut appliers, mut writer) =
-            (appliers.collect::<Result<Vec<_>>>()?, target.change().writer()?);
+            appliers.map(|(clause, written)| ClauseApplier::new(clause, written, &plan.columns()));
+        let mut appliers = appliers.collect::<Result<Vec<_>>>()?;
+        let mut writer = target.lock_change().writer()?;
         let write = async {
-            let rows = plan.run().await?.map(|batch| apply(&mut appliers, &target, &batch?));
-            writer.write_all(rows.map_ok(|all| stream::iter(all).map(Ok)).try_flatten()).await
+            let rows =
+                plan.run().await?.map(|batch| apply_clauses(&mut appliers, &target, &batch?));
+            writer
+                .write_all(rows.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten())
+                .await
         };
         if let Err(error) = unless_stopped(stop, write).await {
             writer.abort().await;
             return Err(error);
         }
         // The query's tasks may hold the target a little longer, but are done with it.
-        let rows = target.change().clone();
+        let rows = target.lock_change().clone();
         let changed = rows.finish(writer, stop.cancelled().map(|()| interrupted())).await?;
         let count = |removes| {
             appliers
                 .iter()
-                .filter(|own| own.removes == removes && own.writes.is_some())
-                .map(|own| own.rows)
+                .filter(|applier| applier.removes == removes && applier.writes.is_some())
+                .map(|applier| applier.rows)
                 .sum()
         };
-        let (updated, inserted): (u64, u64) = (count(true), count(false));
-        let counts =
-            [(changed.deleted - updated, "deleted"), (updated, "updated"), (inserted, "inserted")];
+        let updated: u64 = count(true);
+        let inserted = count(false);
+        let counts = [
+            RowCount { rows: changed.deleted - updated, verb: "deleted" },
+            RowCount { rows: updated, verb: "updated" },
+            RowCount { rows: inserted, verb: "inserted" },
+        ];
         let shown = match change.operation {
             RowOperation::Delete => &counts[..1],
             RowOperation::Update => &counts[1..2],

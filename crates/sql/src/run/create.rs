@@ -1,4 +1,4 @@
-//! `CREATE TABLE`, of Iceberg or of a source.
+//! `CREATE TABLE`, for an Iceberg table or a source table.
 
 use calve_connect::absolute_location;
 use calve_core::iceberg::spec::{NestedFieldRef, Schema};
@@ -8,8 +8,9 @@ use calve_core::{Error, ErrorKind, Result, TableDefinition};
 use calve_ingest::{CancellationToken, Event};
 use calve_table::Table;
 
+use super::inputs::BoundedQuery;
 use super::insert::Sink;
-use super::{fields_named, summary};
+use super::{RowCount, resolve_fields, summary};
 use crate::Session;
 use crate::connector::SourceTable;
 use crate::engine::{Plan, Resources, Shape};
@@ -23,14 +24,14 @@ impl Session {
         mut create: CreateTable,
         stop: &CancellationToken,
     ) -> Result<String> {
-        let (name, exists) =
-            (create.name.clone(), |name| format!("the table {name} already exists"));
+        let name = create.name.clone();
+        let already_exists = |name| format!("the table {name} already exists");
         if create.options.has("connector") {
             let if_not_exists = create.if_not_exists;
             match (SourceTable::new(create)?, self.source(&name)) {
                 (source, None) => self.sources.push(source),
                 _ if if_not_exists => {}
-                _ => return Err(mistake(name.at(), exists(&name))),
+                _ => return Err(mistake(name.at(), already_exists(&name))),
             }
             return Ok(String::new());
         }
@@ -39,28 +40,32 @@ impl Session {
         }
         let address = match self.catalogs.look_up(&name).await? {
             (address, None) if self.source(&name).is_none() => address,
-            _ if create.if_not_exists => return Ok(exists(&name)),
-            _ => return Err(mistake(name.at(), exists(&name))),
+            _ if create.if_not_exists => return Ok(already_exists(&name)),
+            _ => return Err(mistake(name.at(), already_exists(&name))),
         };
         let mut rows = None;
         if let Some(query) = create.query.take() {
-            let (query, inputs) = self.inputs(*query).await?.bounded()?;
+            let BoundedQuery { query, inputs } =
+                self.resolve_inputs(*query).await?.into_bounded()?;
             let plan = Plan::new(&query, inputs, Resources::All(&self.context))?;
             rows = Some((Shape::natural(&plan)?, plan));
         }
-        let schema = schema(&create, rows.as_ref().map(|(shape, _)| shape))?;
-        let definition = definition(&mut create, &schema)?;
+        let schema = build_schema(&create, rows.as_ref().map(|(shape, _)| shape))?;
+        let definition = build_definition(&mut create, &schema)?;
         let mut table =
             Table::stage(address.catalog, address.name, &self.context, &schema, &definition)
                 .await?;
         let mut done = String::new();
         if let Some((shape, plan)) = rows {
-            let (count, snapshot) = Sink::default().write(&mut table, &plan, shape, stop).await?;
-            done = summary(&[(count, "inserted")], snapshot.as_deref());
+            let report = Sink::default().write(&mut table, &plan, shape, stop).await?;
+            done = summary(
+                &[RowCount { rows: report.rows, verb: "inserted" }],
+                report.snapshot.as_deref(),
+            );
         }
         match table.create().await {
             Err(error) if error.kind() == ErrorKind::Conflict && create.if_not_exists => {
-                return Ok(exists(&name));
+                return Ok(already_exists(&name));
             }
             other => other?,
         }
@@ -69,7 +74,7 @@ impl Session {
     }
 }
 
-fn schema(create: &CreateTable, result: Option<&Shape>) -> Result<Schema> {
+fn build_schema(create: &CreateTable, result: Option<&Shape>) -> Result<Schema> {
     let field = |column: &Column| match column {
         Column::Stored(field) => Ok(NestedFieldRef::new(field.clone())),
         Column::Metadata(name, _) | Column::Computed(name, _) => {
@@ -78,8 +83,8 @@ fn schema(create: &CreateTable, result: Option<&Shape>) -> Result<Schema> {
     };
     let fields = create.columns.iter().map(field).collect::<Result<Vec<_>>>()?;
     let mut names = std::collections::HashSet::new();
-    if let Some(twin) = fields.iter().find(|field| !names.insert(field.name.to_lowercase())) {
-        return Err(Error::invalid(format!("there are two columns named {:?}", twin.name)));
+    if let Some(duplicate) = fields.iter().find(|field| !names.insert(field.name.to_lowercase())) {
+        return Err(Error::invalid(format!("there are two columns named {:?}", duplicate.name)));
     }
     match (result, fields.is_empty()) {
         (Some(shape), true) => Ok(shape.schema.clone()),
@@ -89,7 +94,7 @@ fn schema(create: &CreateTable, result: Option<&Shape>) -> Result<Schema> {
     }
 }
 
-fn definition(create: &mut CreateTable, schema: &Schema) -> Result<TableDefinition> {
+fn build_definition(create: &mut CreateTable, schema: &Schema) -> Result<TableDefinition> {
     let mut definition = TableDefinition::default();
     let list = |items: Vec<String>| Some(items.join(", ")).filter(|text| !text.is_empty());
     for (term, at) in &create.partition_by {
@@ -97,7 +102,7 @@ fn definition(create: &mut CreateTable, schema: &Schema) -> Result<TableDefiniti
     }
     definition.partition_by =
         list(create.partition_by.iter().map(|(term, _)| term.clone()).collect());
-    let key = fields_named(schema.as_struct().fields(), &create.key)?;
+    let key = resolve_fields(schema.as_struct().fields(), &create.key)?;
     definition.key = list(key.iter().map(|field| quoted(&field.name).to_string()).collect());
     let location = create.options.take("location").or(create.location.take());
     definition.location = location.as_deref().map(absolute_location).transpose()?;

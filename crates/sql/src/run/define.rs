@@ -14,22 +14,22 @@ pub(super) fn missing_database(name: &Name) -> Error {
 }
 
 impl Session {
-    pub(crate) async fn define(&mut self, kind: Kind) -> Result<String> {
+    pub(crate) async fn run_ddl(&mut self, kind: Kind) -> Result<String> {
         match kind {
             Kind::CreateCatalog { name, if_not_exists, options } => {
                 match self.catalogs.find(&name.value) {
                     None => self.catalogs.create(&name.value, options)?,
                     Some(_) if if_not_exists => {}
-                    Some(own) => {
+                    Some(catalog) => {
                         return Err(mistake(
                             name.span.start,
-                            format!("the catalog {own} already exists"),
+                            format!("the catalog {catalog} already exists"),
                         ));
                     }
                 }
             }
             Kind::DropCatalog { name, if_exists } => match self.catalogs.find(&name.value) {
-                Some(own) => self.catalogs.remove(&own)?,
+                Some(catalog) => self.catalogs.remove(&catalog)?,
                 None if if_exists => {}
                 None => {
                     return Err(mistake(
@@ -39,7 +39,7 @@ impl Session {
                 }
             },
             Kind::UseCatalog(name) => self.catalogs.enter(&name)?,
-            Kind::Use(name) => self.enter(&name).await?,
+            Kind::Use(name) => self.use_database(&name).await?,
             Kind::CreateDatabase { name, if_not_exists, mut properties } => {
                 if let Some(location) = properties.get_mut("location") {
                     *location = absolute_location(location)?;
@@ -83,8 +83,8 @@ impl Session {
         Ok(String::new())
     }
 
-    /// In Spark, `USE` also takes a catalog.
-    async fn enter(&mut self, name: &Name) -> Result<()> {
+    /// Runs `USE`. As in Spark, `name` may also be a catalog.
+    async fn use_database(&mut self, name: &Name) -> Result<()> {
         let found = self.catalogs.namespace(name).await;
         if let [only] = &name.0[..]
             && self.catalogs.find(&only.value).is_some()
@@ -96,12 +96,13 @@ impl Session {
         if !exists && address.name.levels() != ["default"] {
             return Err(missing_database(name));
         }
-        (self.catalogs.current, self.catalogs.database) = (catalog, address.name);
+        self.catalogs.current = catalog;
+        self.catalogs.database = address.name;
         Ok(())
     }
 
     async fn drop_database(&self, address: &Address, cascade: bool) -> Result<String> {
-        let (catalog, name) = (&address.catalog, &address.name);
+        let Address { catalog, name } = address;
         let tables = catalog.list(name).await?;
         if let (Some(table), false) = (tables.first(), cascade) {
             return Err(Error::invalid(format!("the database {name} still has the table {table}"))
@@ -116,8 +117,8 @@ impl Session {
     }
 
     async fn drop_table(&mut self, name: &Name, if_exists: bool, purge: bool) -> Result<String> {
-        if let Some(at) = self.sources.iter().position(|source| source.is_called(name)) {
-            self.sources.remove(at);
+        if let Some(index) = self.sources.iter().position(|source| source.matches_name(name)) {
+            self.sources.remove(index);
             return Ok(String::new());
         }
         // A script may start by dropping its source tables, before it has a catalog.

@@ -6,15 +6,15 @@ use calve_table::{At, Scan, Start, Table};
 
 use crate::syntax::Options;
 
-/// Where `options` say to start. As in Flink, a snapshot id is exclusive.
-fn start(options: &mut Options) -> Result<Start> {
+/// Returns the start that `options` give. As in Flink, a start snapshot id is exclusive.
+fn parse_start(options: &mut Options) -> Result<Start> {
     match (options.number("start-snapshot-id")?, options.number("start-snapshot-timestamp")?) {
         (Some(_), Some(_)) => Err(Error::invalid("give only one start")),
         (id, time) => Ok(id.map(Start::After).or(time.map(Start::Since)).unwrap_or_default()),
     }
 }
 
-/// `table` as the source of a stream.
+/// Returns `table` as the source of a stream.
 pub(super) fn follow_spec(mut table: Table, options: &mut Options) -> Result<FollowSpec> {
     if let Some(branch) = options.take("branch") {
         table.follow(Start::Everything).on_branch(&branch)?;
@@ -22,18 +22,18 @@ pub(super) fn follow_spec(mut table: Table, options: &mut Options) -> Result<Fol
     }
     let mut spec = FollowSpec::new(table);
     spec.appends_only = options.flag("appends-only")? == Some(true);
-    spec.start = start(options)?;
+    spec.start = parse_start(options)?;
     spec.poll_interval = options.duration("monitor-interval")?;
     Ok(spec)
 }
 
-/// The scans of what was appended up to `end`, if `options` give a start.
-pub(super) fn appended(
+/// Returns the scans of the rows that were appended up to `end`, if `options` give a start.
+pub(super) fn incremental_scans(
     table: &Table,
     end: &At,
     options: &mut Options,
 ) -> Result<Option<Vec<Scan>>> {
-    let mut follower = match start(options)? {
+    let mut follower = match parse_start(options)? {
         Start::Everything => return Ok(None),
         start => table.follow(start).until(end)?,
     };

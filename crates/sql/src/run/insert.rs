@@ -3,16 +3,15 @@
 use std::sync::Arc;
 
 use calve_core::Result;
-use calve_core::iceberg::spec::Snapshot;
 use calve_ingest::{
     CancellationToken, DeadLetterSpec, Driver, JobSpec, Mode, Report, SourceSpec, TableSpec,
 };
 use calve_table::{Commit, Overwrite, Scope, Table, Writer};
 use futures::StreamExt;
 
-use super::assignment::assignment;
-use super::inputs::{Found, Inputs};
-use super::{summary, unless_stopped};
+use super::assignment::{Assignment, assign_columns};
+use super::inputs::{BoundedQuery, Inputs, RelationKind, ResolvedRelation};
+use super::{RowCount, summary, unless_stopped};
 use crate::catalogs::Address;
 use crate::connector::SourceTable;
 use crate::engine::{Plan, Resources, Shape};
@@ -41,15 +40,16 @@ impl Sink {
         if self.upserts { table.upsert_writer() } else { table.writer() }
     }
 
-    /// Commits the rows of `plan`, if it has any, and gives their number.
+    /// Commits the rows of `plan`, if it has any, and reports the row count and the snapshot.
     pub async fn write(
         self,
         table: &mut Table,
         plan: &Plan,
         shape: Shape,
         stop: &CancellationToken,
-    ) -> Result<(u64, Option<Arc<Snapshot>>)> {
-        let (mut commit, mut writer) = (Commit::default(), self.writer(table)?);
+    ) -> Result<Report> {
+        let mut writer = self.writer(table)?;
+        let mut commit = Commit::default();
         let base = table.head().map(|head| head.snapshot_id());
         commit.overwrite =
             self.overwrites.then_some(Overwrite::Since { scope: Scope::Partitions, base });
@@ -59,12 +59,14 @@ impl Sink {
         };
         let written = unless_stopped(stop, write).await;
         writer.abort().await;
-        let rows;
-        (rows, commit.files) = written?;
-        if commit.files.is_empty() {
-            return Ok((0, None));
+        let (rows, files) = written?;
+        let mut report = Report::default();
+        if !files.is_empty() {
+            commit.files = files;
+            report.rows = rows;
+            report.snapshot = Some(table.commit(commit).await?);
         }
-        Ok((rows, Some(table.commit(commit).await?)))
+        Ok(report)
     }
 }
 
@@ -80,7 +82,8 @@ impl Session {
         let (address, mut table) = self.catalogs.table(&insert.table).await?;
         table.check_writable()?;
         let by_property = table.metadata().properties().get("write.upsert.enabled");
-        let by_property = by_property.is_some_and(|own| own.trim().eq_ignore_ascii_case("true"));
+        let by_property =
+            by_property.is_some_and(|value| value.trim().eq_ignore_ascii_case("true"));
         let upserts = insert.options.flag("upsert-enabled")?.unwrap_or(by_property);
         let sink = Sink { overwrites: insert.overwrites, upserts: upserts && !insert.overwrites };
         let branch = insert.options.take("branch");
@@ -91,49 +94,48 @@ impl Session {
         }
         let on_main = table.clone();
         branch.iter().try_for_each(|branch| table.set_branch(branch))?;
-        let (query, fields) = assignment(insert, &table)?;
-        let inputs = unless_stopped(stop, self.inputs_beside(query, Some(&on_main))).await?;
-        let Inputs { query, all } = &inputs;
+        let Assignment { query, fields } = assign_columns(insert, &table)?;
+        let inputs = unless_stopped(stop, self.resolve_inputs_for(query, Some(&on_main))).await?;
+        let Inputs { query, relations } = &inputs;
         let mut target = TableSpec::new(address.catalog, address.name);
         target.branch = branch;
         target.mode = Some(sink.mode());
-        let report = match &all[..] {
-            [(relation, Found::Source(source, rows))]
+        let report = match &relations[..] {
+            [ResolvedRelation { relation, kind: RelationKind::Source { source, rows } }]
                 if rows.is_none() || check_stateless(query).is_ok() =>
             {
-                let select = Select::of(query, &relation.input, Some(fields))?;
-                self.run_job(self.source_job(source, target).await?, select, stop).await?
+                let select = Select::from_query(query, &relation.input, Some(fields))?;
+                self.run_job(self.build_source_job(source, target).await?, select, stop).await?
             }
-            [(relation, Found::Followed(_))] if sink.overwrites => {
+            [ResolvedRelation { relation, kind: RelationKind::Followed(_) }] if sink.overwrites => {
                 return Err(refusal(relation.name.at(), "INSERT OVERWRITE from a followed table"));
             }
-            [(relation, Found::Followed(source))] => {
-                let select = Select::of(query, &relation.input, Some(fields))?;
+            [ResolvedRelation { relation, kind: RelationKind::Followed(source) }] => {
+                let select = Select::from_query(query, &relation.input, Some(fields))?;
                 let mut job = JobSpec::new(SourceSpec::Table(source.clone()), target);
                 job.records.schema = Some(source.table.scan().schema()?);
                 job.name.clone_from(&self.job_name);
                 self.run_job(job, select, stop).await?
             }
             _ => {
-                let (query, inputs) = inputs.bounded()?;
-                // Of the rows of one key, the last must win.
+                let BoundedQuery { query, inputs } = inputs.into_bounded()?;
+                // An upsert keeps the last row of each key, so the rows must stay in order.
                 let resources = if upserts { Resources::Ordered } else { Resources::All };
                 let plan = Plan::new(&query, inputs, resources(&self.context))?;
                 let shape = Shape::assigned(
                     &fields,
-                    plan.columns().fields().iter().map(|f| f.data_type()),
+                    plan.columns().fields().iter().map(|field| field.data_type()),
                 )?;
-                let mut report = Report::default();
-                (report.rows, report.snapshot) = sink.write(&mut table, &plan, shape, stop).await?;
-                report
+                sink.write(&mut table, &plan, shape, stop).await?
             }
         };
         let counts = [
-            (report.rows, "inserted"),
-            (report.deletes, "deleted"),
-            (report.dead_letters, "set aside"),
+            RowCount { rows: report.rows, verb: "inserted" },
+            RowCount { rows: report.deletes, verb: "deleted" },
+            RowCount { rows: report.dead_letters, verb: "set aside" },
         ];
-        let shown = counts.into_iter().enumerate().filter(|(at, (rows, _))| *at == 0 || *rows > 0);
+        let shown =
+            counts.into_iter().enumerate().filter(|(index, count)| *index == 0 || count.rows > 0);
         let line =
             summary(&Vec::from_iter(shown.map(|(_, count)| count)), report.snapshot.as_deref());
         Ok(if sink.overwrites && report.rows == 0 {
@@ -143,9 +145,13 @@ impl Session {
         })
     }
 
-    /// The job that loads a source table into `target`.
-    async fn source_job(&self, table: &SourceTable, mut target: TableSpec) -> Result<JobSpec> {
-        let source = table.source(&self.catalogs.connector).await?;
+    /// Builds the job that loads a source table into `target`.
+    async fn build_source_job(
+        &self,
+        table: &SourceTable,
+        mut target: TableSpec,
+    ) -> Result<JobSpec> {
+        let source = table.resolve_source(&self.catalogs.connector).await?;
         let is_stream = !matches!(source, SourceSpec::Files(_));
         let name = match source {
             SourceSpec::Kafka(_) => self.job_name.clone(),

@@ -19,7 +19,7 @@ use datafusion::sql::sqlparser::ast::Ident;
 
 use crate::error::{interrupted, mistake};
 
-/// `work`, unless `stop` comes first.
+/// Runs `work`, or fails as interrupted if `stop` is cancelled first.
 fn unless_stopped<T>(
     stop: &CancellationToken,
     work: impl Future<Output = Result<T>>,
@@ -35,30 +35,40 @@ fn unless_stopped<T>(
     }
 }
 
-/// The line that tells what a statement has done to rows. `counts` has a verb for each.
-fn summary(counts: &[(u64, &str)], snapshot: Option<&Snapshot>) -> String {
-    let count = |(rows, verb): &(u64, &str)| {
+/// The number of rows that a statement has changed in one way.
+#[derive(Clone, Copy)]
+struct RowCount {
+    rows: u64,
+    /// What happened to the rows, such as "inserted".
+    verb: &'static str,
+}
+
+/// Returns the line that reports a statement's row counts and its snapshot.
+fn summary(counts: &[RowCount], snapshot: Option<&Snapshot>) -> String {
+    let count = |RowCount { rows, verb }: &RowCount| {
         format!("{rows} row{} {verb}", if *rows == 1 { "" } else { "s" })
     };
-    let snapshot = snapshot
-        .map_or("no new snapshot".to_owned(), |own| format!("snapshot {}", own.snapshot_id()));
+    let snapshot = snapshot.map_or("no new snapshot".to_owned(), |snapshot| {
+        format!("snapshot {}", snapshot.snapshot_id())
+    });
     Vec::from_iter(counts.iter().map(count).chain([snapshot])).join(", ")
 }
 
-/// The fields that `names` mean, each of which may be named once.
-fn fields_named<'a>(
+/// Returns the fields that `names` refer to. Fails if a field is named twice.
+fn resolve_fields<'a>(
     fields: &[NestedFieldRef],
     names: impl IntoIterator<Item = &'a Ident>,
 ) -> Result<Vec<NestedFieldRef>> {
-    let mut found = Vec::new();
+    let mut resolved = Vec::new();
     for name in names {
-        let wrong = |what: &str| mistake(name.span.start, format!("{what} {:?}", name.value));
-        let at = find_field(fields.iter().map(|field| field.name.as_str()), &name.value);
-        let field = &fields[at.ok_or_else(|| wrong("there is no column"))?];
-        if found.contains(field) {
-            return Err(wrong("there are two values for column"));
+        let column_error =
+            |what: &str| mistake(name.span.start, format!("{what} {:?}", name.value));
+        let index = find_field(fields.iter().map(|field| field.name.as_str()), &name.value);
+        let field = &fields[index.ok_or_else(|| column_error("there is no column"))?];
+        if resolved.contains(field) {
+            return Err(column_error("there are two values for column"));
         }
-        found.push(field.clone());
+        resolved.push(field.clone());
     }
-    Ok(found)
+    Ok(resolved)
 }

@@ -7,7 +7,7 @@ use calve_ingest::{
 use datafusion::sql::sqlparser::ast::{LimitClause, Query};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::inputs::{Found, Inputs};
+use super::inputs::{BoundedQuery, Inputs, RelationKind, ResolvedRelation};
 use super::show::listing;
 use super::unless_stopped;
 use crate::engine::{Batches, Plan, Resources, Shape};
@@ -15,49 +15,58 @@ use crate::{Rows, Select, Session};
 
 impl Session {
     pub(crate) async fn query(&self, query: Query, stop: &CancellationToken) -> Result<Rows> {
-        let mut inputs = unless_stopped(stop, self.inputs(query)).await?;
-        if let [(_, Found::Source(_, None) | Found::Followed(_))] = &inputs.all[..] {
+        let mut inputs = unless_stopped(stop, self.resolve_inputs(query)).await?;
+        if let [
+            ResolvedRelation {
+                kind: RelationKind::Source { rows: None, .. } | RelationKind::Followed(_),
+                ..
+            },
+        ] = &inputs.relations[..]
+        {
             let limit = take_limit(&mut inputs.query);
-            let mut rows = self.stream(inputs, stop).await?;
-            rows.batches = limited(rows.batches, limit.unwrap_or(usize::MAX));
+            let mut rows = self.query_stream(inputs, stop).await?;
+            rows.batches = limit_rows(rows.batches, limit.unwrap_or(usize::MAX));
             return Ok(rows);
         }
-        let (query, inputs) = inputs.bounded()?;
+        let BoundedQuery { query, inputs } = inputs.into_bounded()?;
         let plan = Plan::new(&query, inputs, Resources::All(&self.context))?;
-        let (shape, batches) = (Shape::natural(&plan)?, unless_stopped(stop, plan.run()).await?);
+        let shape = Shape::natural(&plan)?;
+        let batches = unless_stopped(stop, plan.run()).await?;
         let next = |(mut batches, stop): (Batches, CancellationToken)| async move {
             Ok::<_, Error>(
-                unless_stopped(&stop, batches.try_next()).await?.map(|own| (own, (batches, stop))),
+                unless_stopped(&stop, batches.try_next())
+                    .await?
+                    .map(|batch| (batch, (batches, stop))),
             )
         };
-        let (schema, batches) =
-            (shape.schema.clone(), stream::try_unfold((batches, stop.clone()), next));
+        let schema = shape.schema.clone();
+        let batches = stream::try_unfold((batches, stop.clone()), next);
         let batches = batches.map(move |batch| shape.apply(batch?.columns())).boxed();
         Ok(Rows { schema, batches, is_endless: false })
     }
 
-    async fn stream(
+    async fn query_stream(
         &self,
-        Inputs { query, mut all }: Inputs,
+        Inputs { query, mut relations }: Inputs,
         stop: &CancellationToken,
     ) -> Result<Rows> {
-        let (relation, found) = all.swap_remove(0);
-        let select = Select::of(&query, &relation.input, None)?;
-        let rows = match found {
-            Found::Followed(spec) => {
-                let (source, records) = (SourceSpec::Table(spec), RecordOptions::default());
+        let ResolvedRelation { relation, kind } = relations.swap_remove(0);
+        let select = Select::from_query(&query, &relation.input, None)?;
+        let rows = match kind {
+            RelationKind::Followed(spec) => {
+                let source = SourceSpec::Table(spec);
+                let records = RecordOptions::default();
                 SourceRows::open(&source, &FormatSpec::default(), &records, None, &self.context)
                     .await?
             }
-            Found::Source(source, _) => {
-                source.rows(None, &self.catalogs.connector, &self.context).await?
+            RelationKind::Source { source, .. } => {
+                source.open_rows(None, &self.catalogs.connector, &self.context).await?
             }
-            Found::Rows(_) => return Err(Error::internal("a table is not a stream")),
+            RelationKind::Rows(_) => return Err(Error::internal("a table is not a stream")),
         };
-        let (bound, batches) = (select.bind(rows.schema())?, rows.batches());
-        let stop = stop.clone();
-        let (schema, batches) =
-            (bound.schema().clone(), batches.take_until(stop.cancelled_owned()));
+        let bound = select.bind(rows.schema())?;
+        let schema = bound.schema().clone();
+        let batches = rows.batches().take_until(stop.clone().cancelled_owned());
         Ok(Rows {
             schema,
             batches: batches.map(move |batch| bound.apply(&batch?)).boxed(),
@@ -66,13 +75,14 @@ impl Session {
     }
 
     pub(crate) async fn explain(&self, query: Query) -> Result<Rows> {
-        let (query, inputs) = self.inputs(query).await?.bounded()?;
+        let BoundedQuery { query, inputs } = self.resolve_inputs(query).await?.into_bounded()?;
         let lines = Plan::new(&query, inputs, Resources::All(&self.context))?.explain().await?;
         listing(["plan"], lines.into_iter().map(|line| [Some(line)]))
     }
 }
 
-/// A stream that is printed can stop at a plain limit, which is then no state.
+/// Removes a plain `LIMIT` from `query`, and returns it. A stream that is printed can simply stop at
+/// the limit, so the query needs no state for it.
 fn take_limit(query: &mut Query) -> Option<usize> {
     let Some(LimitClause::LimitOffset { limit: Some(limit), offset: None, .. }) =
         &query.limit_clause
@@ -82,11 +92,11 @@ fn take_limit(query: &mut Query) -> Option<usize> {
     limit.to_string().parse().ok().inspect(|_| query.limit_clause = None)
 }
 
-fn limited(batches: Batches, limit: usize) -> Batches {
-    let step = |(mut batches, left): (Batches, usize)| async move {
-        let next = if left == 0 { None } else { batches.try_next().await? };
-        let first = next.map(|batch| batch.slice(0, left.min(batch.num_rows())));
-        Ok(first.map(|batch| (batch.clone(), (batches, left - batch.num_rows()))))
+fn limit_rows(batches: Batches, limit: usize) -> Batches {
+    let step = |(mut batches, remaining): (Batches, usize)| async move {
+        let next = if remaining == 0 { None } else { batches.try_next().await? };
+        let first = next.map(|batch| batch.slice(0, remaining.min(batch.num_rows())));
+        Ok(first.map(|batch| (batch.clone(), (batches, remaining - batch.num_rows()))))
     };
     stream::try_unfold((batches, limit), step).boxed()
 }

@@ -19,37 +19,43 @@ use crate::query::{quoted, text};
 use crate::syntax::{Column, Name, Show};
 use crate::{Rows, Session};
 
-/// Rows of text.
+/// Makes a result whose columns are all strings.
 pub(super) fn listing<const N: usize>(
     names: [&str; N],
     rows: impl IntoIterator<Item = [Cell; N]>,
 ) -> Result<Rows> {
     let field =
         |name| NestedField::optional(0, name, Type::Primitive(PrimitiveType::String)).into();
-    let (schema, rows) = (new_schema(&names.map(field))?, Vec::from_iter(rows));
-    let column = |at: usize| {
-        Arc::new(StringArray::from_iter(rows.iter().map(|row: &[Cell; N]| row[at].clone())))
+    let schema = new_schema(&names.map(field))?;
+    let rows = Vec::from_iter(rows);
+    let column = |index: usize| {
+        Arc::new(StringArray::from_iter(rows.iter().map(|row: &[Cell; N]| row[index].clone())))
             as ArrayRef
     };
     let batch = RecordBatch::try_new(arrow_schema(&schema)?, (0..N).map(column).collect());
     Ok(Rows {
         schema,
-        batches: stream::iter([batch.map_err(|e| from_arrow_error(&e))]).boxed(),
+        batches: stream::iter([batch.map_err(|error| from_arrow_error(&error))]).boxed(),
         is_endless: false,
     })
 }
 
-/// `names` in order, as far as they are like `pattern`, in which Spark has `*` for `%`.
-fn names(title: &str, mut names: Vec<String>, pattern: Option<String>) -> Result<Rows> {
+/// Lists the `names` that match the `LIKE` pattern, sorted. As in Spark, `*` stands for `%`.
+fn list_names(title: &str, mut names: Vec<String>, pattern: Option<String>) -> Result<Rows> {
     names.sort();
     names.dedup();
-    let pattern =
-        StringArray::new_scalar(pattern.map_or("%".to_owned(), |own| own.replace('*', "%")));
-    let matches =
-        like(&StringArray::from_iter_values(&names), &pattern).map_err(|e| from_arrow_error(&e))?;
+    let pattern = StringArray::new_scalar(
+        pattern.map_or("%".to_owned(), |pattern| pattern.replace('*', "%")),
+    );
+    let matches = like(&StringArray::from_iter_values(&names), &pattern)
+        .map_err(|error| from_arrow_error(&error))?;
     listing(
         [title],
-        names.into_iter().zip(matches.values()).filter(|(_, is)| *is).map(|(name, _)| [Some(name)]),
+        names
+            .into_iter()
+            .zip(matches.values())
+            .filter(|(_, is_match)| *is_match)
+            .map(|(name, _)| [Some(name)]),
     )
 }
 
@@ -57,21 +63,23 @@ impl Session {
     pub(crate) async fn show(&self, what: Show) -> Result<Rows> {
         let catalogs = &self.catalogs;
         match what {
-            Show::Catalogs => names("catalog", catalogs.names(), None),
-            Show::CurrentCatalog => names("catalog", vec![catalogs.current.clone()], None),
-            Show::CurrentDatabase => names("database", vec![catalogs.database.to_string()], None),
+            Show::Catalogs => list_names("catalog", catalogs.names(), None),
+            Show::CurrentCatalog => list_names("catalog", vec![catalogs.current.clone()], None),
+            Show::CurrentDatabase => {
+                list_names("database", vec![catalogs.database.to_string()], None)
+            }
             Show::Databases(scope, pattern) => {
-                let catalog = scope.as_ref().and_then(|own| catalogs.find(&own.to_string()));
+                let catalog = scope.as_ref().and_then(|name| catalogs.find(&name.to_string()));
                 let parent = match scope.filter(|_| catalog.is_none()) {
-                    Some(name) => self.database(&name).await?,
+                    Some(name) => self.find_database(&name).await?,
                     None => catalogs.root(catalog.as_ref().unwrap_or(&catalogs.current))?,
                 };
-                names("database", parent.namespaces()?.below(&parent.name).await?, pattern)
+                list_names("database", parent.namespaces()?.below(&parent.name).await?, pattern)
             }
             Show::Tables(Some(name), pattern) => {
-                names("table", self.database(&name).await?.tables().await?, pattern)
+                list_names("table", self.find_database(&name).await?.tables().await?, pattern)
             }
-            Show::Tables(None, pattern) => names("table", self.table_names().await?, pattern),
+            Show::Tables(None, pattern) => list_names("table", self.table_names().await?, pattern),
             Show::Columns(name) => self.describe(&name).await,
             Show::Properties(name) => {
                 let properties = properties(&catalogs.table(&name).await?.1);
@@ -81,13 +89,13 @@ impl Session {
                 )
             }
             Show::CreateTable(name) => {
-                let statement = create_statement(&name, &catalogs.table(&name).await?.1);
+                let statement = format_create_table(&name, &catalogs.table(&name).await?.1);
                 listing(["statement"], statement.into_iter().map(|line| [Some(line)]))
             }
         }
     }
 
-    async fn database(&self, name: &Name) -> Result<Address> {
+    async fn find_database(&self, name: &Name) -> Result<Address> {
         match self.catalogs.namespace(name).await? {
             (_, address, true) => Ok(address),
             _ => Err(missing_database(name)),
@@ -95,39 +103,44 @@ impl Session {
     }
 
     async fn table_names(&self) -> Result<Vec<String>> {
-        let mut all = Vec::from_iter(self.sources.iter().map(|own| own.name.last().value.clone()));
+        let mut names =
+            Vec::from_iter(self.sources.iter().map(|source| source.name.last().value.clone()));
         if let Ok(root) = self.catalogs.root(&self.catalogs.current) {
-            all.extend(Address { name: self.catalogs.database.clone(), ..root }.tables().await?);
+            names.extend(Address { name: self.catalogs.database.clone(), ..root }.tables().await?);
         }
-        Ok(all)
+        Ok(names)
     }
 
-    /// The names that a shell may offer: catalogs, databases, the current database's tables, and the
-    /// columns of those that `text` mentions. What cannot be listed is left out.
+    /// Returns the names that a shell may offer: catalogs, databases, the current database's
+    /// tables, and the columns of the tables that `text` mentions. Names that cannot be listed are
+    /// left out.
     pub async fn completions(&self, text: &str) -> Vec<String> {
-        let (mut all, text) = (self.catalogs.names(), text.to_lowercase());
+        let mut names = self.catalogs.names();
+        let text = text.to_lowercase();
         if let Ok(root) = self.catalogs.root(&self.catalogs.current)
             && let Ok(namespaces) = root.namespaces()
         {
-            all.extend(namespaces.below(&root.name).await.unwrap_or_default());
+            names.extend(namespaces.below(&root.name).await.unwrap_or_default());
         }
         for table in self.table_names().await.unwrap_or_default() {
             if text.contains(&table.to_lowercase()) {
-                let columns = self.columns(&Name(vec![quoted(&table)])).await.unwrap_or_default();
-                all.extend(columns.into_iter().filter_map(|[name, ..]| name));
+                let columns =
+                    self.describe_columns(&Name(vec![quoted(&table)])).await.unwrap_or_default();
+                names.extend(columns.into_iter().filter_map(|[name, ..]| name));
             }
-            all.push(table);
+            names.push(table);
         }
-        all
+        names
     }
 
     async fn describe(&self, name: &Name) -> Result<Rows> {
-        listing(["name", "type", "null", "key", "comment"], self.columns(name).await?)
+        listing(["name", "type", "null", "key", "comment"], self.describe_columns(name).await?)
     }
 
-    async fn columns(&self, name: &Name) -> Result<Vec<[Cell; 5]>> {
+    async fn describe_columns(&self, name: &Name) -> Result<Vec<[Cell; 5]>> {
         let stored = |field: &NestedField, is_key: bool| {
-            let (ty, is_nullable) = (format_type(&field.field_type), (!field.required).to_string());
+            let ty = format_type(&field.field_type);
+            let is_nullable = (!field.required).to_string();
             [
                 Some(field.name.clone()),
                 Some(ty),
@@ -152,28 +165,29 @@ impl Session {
     }
 }
 
-/// The table's properties, without the copy of its jobs' positions.
+/// Returns the table's properties, without the copy of its jobs' positions.
 fn properties(table: &Table) -> Vec<(String, String)> {
     let version =
         ("format-version".to_owned(), (table.metadata().format_version() as u8).to_string());
-    let all = table
+    let stored = table
         .metadata()
         .properties()
         .iter()
         .filter(|(key, _)| !key.starts_with(calve_core::positions::POSITIONS_KEY));
     [version]
         .into_iter()
-        .chain(all.map(|(key, value)| (key.to_owned(), value.to_owned())))
+        .chain(stored.map(|(key, value)| (key.to_owned(), value.to_owned())))
         .collect()
 }
 
-/// The lines of the statement that makes a table like `table`.
-fn create_statement(name: &Name, table: &Table) -> Vec<String> {
-    let (schema, metadata) = (table.schema(), table.metadata());
+/// Returns the lines of the `CREATE TABLE` statement for a table like `table`.
+fn format_create_table(name: &Name, table: &Table) -> Vec<String> {
+    let schema = table.schema();
+    let metadata = table.metadata();
     let column = |field: &Arc<NestedField>| {
         let required = if field.required { " NOT NULL" } else { "" };
         let comment =
-            field.doc.as_ref().map_or(String::new(), |own| format!(" COMMENT {}", text(own)));
+            field.doc.as_ref().map_or(String::new(), |doc| format!(" COMMENT {}", text(doc)));
         format!("{} {}{required}{comment}", quoted(&field.name), format_type(&field.field_type))
     };
     let fields = schema.as_struct().fields();
@@ -185,7 +199,7 @@ fn create_statement(name: &Name, table: &Table) -> Vec<String> {
         items
             .into_iter()
             .enumerate()
-            .map(move |(at, item)| format!("  {item}{}", if at < last { "," } else { "" }))
+            .map(move |(index, item)| format!("  {item}{}", if index < last { "," } else { "" }))
     };
     let name = Vec::from_iter(name.0.iter().map(ToString::to_string)).join(".");
     let mut lines = vec![format!("CREATE TABLE {name} (")];
