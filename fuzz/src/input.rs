@@ -7,22 +7,23 @@ use calve_core::{ErrorKind, Result};
 use calve_decode::{DecimalSeparator, Decoder, Format, Inference, Options, Splitter};
 
 pub fn csv(data: &[u8]) -> bool {
-    text(data, Format::Csv)
+    check_text(data, Format::Csv)
 }
 
 pub fn json(data: &[u8]) -> bool {
-    text(data, Format::Json)
+    check_text(data, Format::Json)
 }
 
-/// Text is loaded or refused as bad input, and has the same rows wherever it is cut.
-fn text(data: &[u8], format: Format) -> bool {
-    agrees(data, format, &unusual_options(data.len()));
-    agrees(data, format, &Options::default())
+/// Checks that text is loaded or refused as bad input, and has the same rows wherever it is split.
+fn check_text(data: &[u8], format: Format) -> bool {
+    check_splits_agree(data, format, &unusual_options(data.len()));
+    check_splits_agree(data, format, &Options::default())
 }
 
 /// The bits of `choice` turn on each option that changes how text is read.
 fn unusual_options(choice: usize) -> Options {
-    let (is_on, mut options) = (|bit: usize| choice >> bit & 1 == 1, Options::default());
+    let is_on = |bit: usize| choice >> bit & 1 == 1;
+    let mut options = Options::default();
     options.decimal_separator = is_on(0).then_some(DecimalSeparator::Comma);
     let formats = ["%d.%m.%y %H:%M", "%I:%M %p", "epoch-ms"].iter().filter(|_| is_on(1));
     options.time_formats = formats.map(|format| format.parse().unwrap()).collect();
@@ -33,21 +34,27 @@ fn unusual_options(choice: usize) -> Options {
     options
 }
 
-fn agrees(data: &[u8], format: Format, options: &Options) -> bool {
-    let whole = rows(data, format, options, data.len());
+fn check_splits_agree(data: &[u8], format: Format, options: &Options) -> bool {
+    let whole = decode_rows(data, format, options, data.len());
     match &whole {
         Err(error) => assert_ne!(error.kind(), ErrorKind::Internal, "{error}"),
-        // The first bytes of CSV settle its layout, so there a cut can rightly change the reading.
+        // CSV's dialect is detected from the first bytes, so a split can rightly change the rows.
         Ok(_) if format == Format::Csv => {}
-        Ok(whole) => assert_eq!(&rows(data, format, options, 7).unwrap(), whole),
+        Ok(whole) => assert_eq!(&decode_rows(data, format, options, 7).unwrap(), whole),
     }
     whole.is_ok()
 }
 
-fn rows(data: &[u8], format: Format, options: &Options, step: usize) -> Result<Vec<String>> {
+fn decode_rows(
+    data: &[u8],
+    format: Format,
+    options: &Options,
+    piece_bytes: usize,
+) -> Result<Vec<String>> {
     let mut splitter = Splitter::new("input", format, options, None);
-    let (mut buffer, mut chunks) = (Vec::new(), Vec::new());
-    for piece in data.chunks(step.max(1)) {
+    let mut buffer = Vec::new();
+    let mut chunks = Vec::new();
+    for piece in data.chunks(piece_bytes.max(1)) {
         buffer.extend_from_slice(piece);
         chunks.extend(splitter.split(&mut buffer)?);
     }
@@ -58,17 +65,20 @@ fn rows(data: &[u8], format: Format, options: &Options, step: usize) -> Result<V
         inference.merge(Inference::from_chunk(chunk, options)?)?;
     }
     let inferred = inference.finish(options)?;
-    let (decoder, mut rows) = (Decoder::inferred(&inferred, options)?, Vec::new());
+    let decoder = Decoder::inferred(&inferred, options)?;
+    let mut rows = Vec::new();
     for chunk in &chunks {
         rows.extend(json_rows(&decoder.decode(chunk)?.batch, inferred.schema().as_struct())?);
     }
     Ok(rows)
 }
 
-/// Any bytes are read as a manifest and as a manifest list, or refused as damaged.
+/// Checks that any bytes are read as a manifest and as a manifest list, or refused as damaged.
 pub fn manifest(data: &[u8]) -> bool {
-    let (listed, spec) = (ManifestFile::default(), PartitionSpec::unpartition_spec());
-    let entries = read_manifest(data, &listed, &spec, |entry| drop(entry.file.metrics.column(1)));
+    let manifest_file = ManifestFile::default();
+    let spec = PartitionSpec::unpartition_spec();
+    let entries =
+        read_manifest(data, &manifest_file, &spec, |entry| drop(entry.file.metrics.column(1)));
     let results = [entries, read_manifest_list(data).map(drop)];
     for error in results.iter().filter_map(|result| result.as_ref().err()) {
         assert!(matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Unsupported), "{error}");

@@ -1,4 +1,4 @@
-//! What people type: the values of flags, and SQL.
+//! The targets for text that people type: the values of flags, and SQL.
 
 use calve_core::filter::Filter;
 use calve_core::syntax::{
@@ -13,7 +13,8 @@ const COLUMNS: &str = "b boolean, i int, l long, f float, d double, n decimal(38
     t time, ts timestamp, tz timestamptz, ns timestamp_ns, s string, u uuid, x fixed(2), y binary,
     p struct<q int, `r s` string>, a list<int>";
 
-/// Any text as each flag and as a value of each type. What is printed reads back as the same.
+/// Parses any text as each flag and as a value of each type. Checks that a formatted schema,
+/// partition spec or sort order parses back unchanged.
 pub fn flags(data: &[u8]) -> bool {
     let Ok(text) = str::from_utf8(data) else { return false };
     let table = parse_schema(COLUMNS).unwrap();
@@ -27,10 +28,12 @@ pub fn flags(data: &[u8]) -> bool {
     let order = accepted(parse_sort_order(text, &table)).map(|order| {
         assert_eq!(parse_sort_order(&format_sort_order(&order, &table), &table).unwrap(), order);
     });
-    let filter = accepted(parse_filter(text, &table).and_then(|own| Filter::bind(&own, &table)));
+    let filter =
+        accepted(parse_filter(text, &table).and_then(|predicate| Filter::bind(&predicate, &table)));
     let columns = accepted(parse_columns(text, &table));
-    let types = table.as_struct().fields().iter().filter_map(|f| f.field_type.as_primitive_type());
-    // Any text is a string.
+    let types =
+        table.as_struct().fields().iter().filter_map(|field| field.field_type.as_primitive_type());
+    // Any text is a valid string, so a second type must accept the text too.
     let is_value = types.filter_map(|ty| parse_value(text, ty)).count() > 1;
     schema.or(spec).or(order).is_some() || filter.is_some() || columns.is_some() || is_value
 }

@@ -1,6 +1,6 @@
 //! Runs the target that `CALVE_FUZZ` names under libFuzzer. `scripts/dev fuzz` builds and starts it.
 //!
-//! Each target panics if a promise is broken, and says whether the input was accepted.
+//! Each target panics if an invariant is broken, and returns whether the input was accepted.
 
 #![no_main]
 
@@ -33,18 +33,18 @@ static TARGET: LazyLock<fn(&[u8]) -> bool> =
         other => panic!("there is no target called {other}"),
     });
 
-/// Set where the inputs are the seeds, which are of no use unless they are read to their end.
+/// Whether the inputs are the seed corpus. A seed is of no use unless the target accepts it.
 static MUST_ACCEPT: LazyLock<bool> =
     LazyLock::new(|| std::env::var_os("CALVE_FUZZ_SEEDS").is_some());
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| assert!(TARGET(data) || !*MUST_ACCEPT, "refused"));
 
-/// A refusal must blame the input, and not Calve.
+/// Returns the value of `result`. Panics on an internal error, since a refusal must blame the input.
 fn accepted<T>(result: Result<T>) -> Option<T> {
     result.inspect_err(|error| assert_ne!(error.kind(), ErrorKind::Internal, "{error}")).ok()
 }
 
-/// Each line is a message of Kafka's, and is decoded or set aside.
+/// Checks that each line, as a Kafka message, is decoded or rejected.
 fn debezium(data: &[u8]) -> bool {
     let columns = "id int not null, n decimal(9, 2), m map<int, date>, at timestamptz, t time,
         b binary, u uuid, l list<struct<x double>>";
@@ -59,7 +59,7 @@ fn debezium(data: &[u8]) -> bool {
     parts.filter(Option::is_none).count() == 0
 }
 
-/// A metastore's answer, once read, is written back in a form that reads again.
+/// Checks that a metastore's reply, once parsed, is written back in a form that parses again.
 fn thrift(data: &[u8]) -> bool {
     let call = |answer: &[u8], arguments| {
         let mut connection = tokio::io::join(answer, Vec::new());
@@ -70,7 +70,7 @@ fn thrift(data: &[u8]) -> bool {
     let (_, mut written) = call(&[], record);
     let sent = written.clone();
     written[3] = 2;
-    // An exception is wrapped in a field, which can take it past the deepest nesting.
+    // An exception is wrapped in a field, which can take the record past the nesting limit.
     if let (Ok(again), _) = call(&written, thrift::Record::default()) {
         assert_eq!(call(&[], again).1, sent);
     } else {

@@ -1,4 +1,4 @@
-//! The files of a table.
+//! The targets for a table's data files and metadata files.
 
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex};
@@ -13,37 +13,48 @@ use calve_core::{Result, TableDefinition, TableMetadata};
 
 use crate::accepted;
 
-/// The rows and the columns of every data file among the seeds.
+/// The row count of every data file among the seeds.
 const ROWS: u64 = 20;
+
+/// The columns of every data file among the seeds.
 const COLUMNS: &str = "id long, ok boolean, f float, d double, n decimal(20, 2), day date,
     at timestamp, s string, b binary, l list<int>, m map<string, long>, p struct<x int, y string>";
 
-static READ: LazyLock<(Arc<Projection>, Filter)> = LazyLock::new(|| {
+struct ReadPlan {
+    projection: Arc<Projection>,
+    filter: Filter,
+}
+
+static READ: LazyLock<ReadPlan> = LazyLock::new(|| {
     let schema = parse_schema(COLUMNS).unwrap();
     let updates = TableDefinition::default().updates(&schema, "t", Default::default());
     let table = TableMetadata::create(&updates.unwrap(), 0).unwrap();
     let bounded = "id > 0 and d > 0 and n > 0 and s > '' and at > '2000-01-01'";
     let filter = Filter::bind(&parse_filter(bounded, table.schema()).unwrap(), table.schema());
-    (Arc::new(Projection::new(&table, table.schema()).unwrap()), filter.unwrap())
+    let projection = Arc::new(Projection::new(&table, table.schema()).unwrap());
+    ReadPlan { projection, filter: filter.unwrap() }
 });
 
 pub fn orc(data: &[u8]) -> bool {
-    accepted(rows(data, FileFormat::Orc)).is_some()
+    accepted(check_rows(data, FileFormat::Orc)).is_some()
 }
 
 pub fn avro(data: &[u8]) -> bool {
-    accepted(rows(data, FileFormat::Avro)).is_some()
+    accepted(check_rows(data, FileFormat::Avro)).is_some()
 }
 
-/// A file gives as many rows as its manifest states, in valid arrays, or is refused.
-fn rows(data: &[u8], format: FileFormat) -> Result<()> {
-    let (bytes, mut file) = (Bytes::copy_from_slice(data), DataFile::default());
-    (file.format, file.size, file.record_count) = (format, data.len() as u64, ROWS);
-    let Opened::Ready(reader) = FileReader::open(bytes.clone(), &file, &READ.0)? else {
+/// Checks that a file has as many rows as its manifest states, in valid arrays, or is refused.
+fn check_rows(data: &[u8], format: FileFormat) -> Result<()> {
+    let bytes = Bytes::copy_from_slice(data);
+    let mut file = DataFile::default();
+    file.format = format;
+    file.size = data.len() as u64;
+    file.record_count = ROWS;
+    let Opened::Ready(reader) = FileReader::open(bytes.clone(), &file, &READ.projection)? else {
         panic!("the whole file is not enough");
     };
-    reader.blocks(&READ.1);
-    let mut found = 0;
+    reader.blocks(&READ.filter);
+    let mut row_count = 0;
     for block in reader.blocks(&Filter::default()) {
         let read = |range: Range<u64>| Ok(bytes.slice(range.start as usize..range.end as usize));
         let first = reader.ranges(block)?.into_iter().map(read).collect::<Result<_>>()?;
@@ -51,14 +62,14 @@ fn rows(data: &[u8], format: FileFormat) -> Result<()> {
         for batch in batches(Box::new(decoder), read) {
             let batch = batch?;
             batch.columns().iter().for_each(|column| column.to_data().validate_full().unwrap());
-            found += batch.num_rows() as u64;
+            row_count += batch.num_rows() as u64;
         }
     }
-    assert_eq!(found, ROWS);
+    assert_eq!(row_count, ROWS);
     Ok(())
 }
 
-/// A document that opens can be asked about, and written in a form that opens.
+/// Checks that table metadata which parses can be queried, and written in a form that parses again.
 pub fn metadata(data: &[u8]) -> bool {
     let Some(table) = accepted(TableMetadata::from_bytes(data)) else { return false };
     for spec in table.specs() {

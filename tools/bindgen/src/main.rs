@@ -17,15 +17,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut bindgen = Bindgen::new();
     bindgen.input_path(module).remove_name_section(true);
     match target.as_str() {
-        "npm" => factory(&mut bindgen, Path::new(folder)),
+        "npm" => write_glue_factory(&mut bindgen, Path::new(folder)),
         "web" => Ok(bindgen.web(true)?.omit_default_module_path(false).generate(folder)?),
         _ => Err(USAGE.into()),
     }
 }
 
-/// Writes an ES module whose one function makes new glue at each call. The glue of an instance
-/// serves no other, and the package needs another instance after a trap.
-fn factory(bindgen: &mut Bindgen, folder: &Path) -> Result<(), Box<dyn Error>> {
+/// Writes an ES module whose one function makes new glue at each call. Glue serves only one wasm
+/// instance, and the package needs a new instance after a trap.
+fn write_glue_factory(bindgen: &mut Bindgen, folder: &Path) -> Result<(), Box<dyn Error>> {
     bindgen.no_modules(true)?.typescript(true).out_name("calve").generate(folder)?;
     let wrap = |file: &str, before: &str, after: &str| {
         let path = folder.join(file);
