@@ -65,3 +65,23 @@ def test_two_jobs_relay_a_table_exactly_once_across_a_kill(calve, start):
     jobs[1].committed(9, "copy")
     jobs[1].stop()
     assert ids(calve, "copy") == [id for id in range(12) if id % 4]
+
+
+def test_a_followed_table_keeps_its_nanoseconds(calve, start):
+    time = "2024-01-02T03:04:05.123456789"
+    calve.run("create", "t", "--schema", "at timestamp_ns", "--format-version", "3")
+    calve.run("ingest", "-", "t", stdin=json.dumps({"at": time}))
+    hint = "/*+ options('streaming'='true') */"
+    follower = start("sql", "--format=csv", f"select * from './t' {hint}")
+    follower.until(lambda: len(follower.printed) == 2)
+    follower.stop()
+    assert follower.printed == ["at", time]
+
+
+def test_a_bad_row_of_a_followed_table_is_given_no_option_that_the_table_lacks(calve, start):
+    load(calve, [2**40])
+    calve.run("create", "copy", "--schema", "id int")
+    script = "insert into './copy' select id from './t' /*+ options('streaming'='true') */"
+    log = start("sql", script).ends(1)
+    assert str(2**40) in log
+    assert "dead-letter" not in log

@@ -1,6 +1,6 @@
 //! The flags of `calve ingest` that say how records become rows.
 
-use calve_core::Result;
+use calve_core::{Error, Result};
 use calve_ingest::{
     CsvOptions, DebeziumOptions, DecimalEncoding, DecimalSeparator, Encoding, Escape, FormatSpec,
     Quote, RecordOptions, SourceSpec, TimeFormat, TimeUnit, TimeZone, UnknownColumns,
@@ -71,7 +71,7 @@ struct ValueFlags {
     null: Vec<String>,
     /// How dates and times are written: a pattern such as '%d/%m/%Y %H:%M', or epoch-s, epoch-ms,
     /// epoch-us or epoch-ns. May be repeated
-    #[arg(long, value_name = "PATTERN")]
+    #[arg(long, value_name = "PATTERN", value_parser = time_format)]
     time_format: Vec<TimeFormat>,
     /// The zone of times that have no offset, such as Europe/Oslo [default: UTC]
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
@@ -114,6 +114,10 @@ enum FormatName {
 enum DecimalsName {
     Base64,
     String,
+}
+
+fn time_format(text: &str) -> Result<TimeFormat> {
+    text.parse().map_err(|error: Error| error.spelled(crate::spelling::as_flag))
 }
 
 fn delimiter(text: &str) -> Result<u8, &'static str> {
@@ -174,9 +178,7 @@ impl FormatFlags {
             Some(Text) => FormatSpec::Text,
             Some(Parquet) => FormatSpec::Parquet,
             Some(Avro) => FormatSpec::Avro(registry.ok_or_else(|| {
-                calve_core::Error::invalid(
-                    "--format avro is for Kafka, and needs --schema-registry",
-                )
+                Error::invalid("--format avro is for Kafka, and needs --schema-registry")
             })?),
             Some(Debezium) => {
                 let mut options = DebeziumOptions::default();

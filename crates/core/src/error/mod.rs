@@ -218,6 +218,14 @@ impl Error {
         all.and(self.0.message.clone())
     }
 
+    /// Leaves out the advice that mentions `setting`, for a caller whose users cannot set it.
+    #[must_use]
+    pub fn without_advice_on(mut self, setting: Setting) -> Self {
+        let is_other = |remedy: &Remedy| !matches!(remedy, Remedy::Set(s, _) if *s == setting);
+        self.0.advice.retain(|sentence| sentence.remedies().all(is_other));
+        self
+    }
+
     /// This error in the words of a front end, which `spelling` gives. Advice is left out if it
     /// mentions a remedy that the front end lacks.
     #[must_use]

@@ -166,7 +166,7 @@ impl FileRows {
         Ok(Self { view, start, rows: estimate.map_or(Precision::Absent, Precision::Inexact) })
     }
 
-    pub fn of_batch(schema: &Schema, batch: RecordBatch) -> Result<Self> {
+    pub fn from_batch(schema: &Schema, batch: RecordBatch) -> Result<Self> {
         let view = view_of(schema)?;
         let rows = Precision::Exact(batch.num_rows());
         Ok(Self {
@@ -178,7 +178,7 @@ impl FileRows {
 
     /// Makes an empty input, for a query that is only planned against its schema.
     pub fn placeholder(name: &str, schema: &Schema) -> Result<Input> {
-        let rows = Arc::new(Self::of_batch(schema, super::no_rows(schema)?)?);
+        let rows = Arc::new(Self::from_batch(schema, super::no_rows(schema)?)?);
         Ok(Input { name: name.to_owned(), rows })
     }
 }

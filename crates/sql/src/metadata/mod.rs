@@ -68,12 +68,12 @@ pub(crate) async fn rows(table: &Table, View(name): View, at: &At) -> Result<Fil
     let mut text = Vec::new();
     options.ignore_unknown = true;
     if rows.is_empty() {
-        return FileRows::of_batch(&schema, no_rows(&schema)?);
+        return FileRows::from_batch(&schema, no_rows(&schema)?);
     }
     for row in rows {
         serde_json::to_writer(&mut text, &row).map_err(Error::internal)?;
         text.push(b'\n');
     }
     let chunk = Splitter::new(name, Format::Json, &options, Some(&schema)).finish(&mut text)?;
-    FileRows::of_batch(&schema, Decoder::new(&schema, &options)?.decode(&chunk)?.batch)
+    FileRows::from_batch(&schema, Decoder::new(&schema, &options)?.decode(&chunk)?.batch)
 }

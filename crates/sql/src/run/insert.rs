@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use calve_core::Result;
+use calve_core::{Result, Setting};
 use calve_ingest::{
     CancellationToken, DeadLetterSpec, Driver, JobSpec, Mode, Report, SourceSpec, TableSpec,
 };
@@ -115,7 +115,9 @@ impl Session {
                 let mut job = JobSpec::new(SourceSpec::Table(source.clone()), target);
                 job.records.schema = Some(source.table.scan().schema()?);
                 job.name.clone_from(&self.job_name);
-                self.run_job(job, select, stop).await?
+                // Only a source table has the option for dead letters.
+                let report = self.run_job(job, select, stop).await;
+                report.map_err(|error| error.without_advice_on(Setting::DeadLetters))?
             }
             _ => {
                 let BoundedQuery { query, inputs } = inputs.into_bounded()?;

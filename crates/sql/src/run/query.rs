@@ -54,8 +54,9 @@ impl Session {
         let select = Select::from_query(&query, &relation.input, None)?;
         let rows = match kind {
             RelationKind::Followed(spec) => {
+                let mut records = RecordOptions::default();
+                records.schema = Some(spec.table.scan().schema()?);
                 let source = SourceSpec::Table(spec);
-                let records = RecordOptions::default();
                 SourceRows::open(&source, &FormatSpec::default(), &records, None, &self.context)
                     .await?
             }
