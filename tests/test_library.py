@@ -1,5 +1,6 @@
 """The crates' examples, checked against PyIceberg."""
 
+import json
 import os
 import re
 from collections import defaultdict
@@ -101,6 +102,17 @@ def test_manifests_counts_what_pyiceberg_reads(example, theirs):
     printed = example("manifests").run(theirs.metadata_location).stdout.decode()
     assert printed.splitlines() == expected
     assert sum(map(int, re.findall(r"records=(\d+)", printed))) == len(theirs.scan().to_arrow())
+
+
+def test_a_source_of_its_own_loads_each_line_once(example, tmp_path):
+    log = tmp_path / "people.jsonl"
+    lines = [json.dumps(person) + "\n" for person in PEOPLE]
+    whole = "".join(lines)
+    for text, new in [(lines[0], 1), (lines[0], 0), (whole[:-3], 1), (whole, 1), (whole, 0)]:
+        log.write_text(text)
+        assert example("source").run(log.name, "db/log").stdout.decode() == f"loaded {new} rows\n"
+    rows = open_table(tmp_path / "db" / "log").scan().to_arrow().sort_by("id").to_pylist()
+    assert rows == PEOPLE
 
 
 def test_the_page_shows_the_example_as_it_is():

@@ -25,7 +25,7 @@ def drain(topic, table, start):
 
 def follow_advice(calve, table, log):
     """Runs the `calve job` command that an error names."""
-    words = shlex.split(re.search(r"run: calve (job .*)", log)[1])
+    words = shlex.split(re.search(r"run `calve (job .*)`", log)[1])
     calve.run(*(table if word == "TABLE" else word for word in words))
 
 

@@ -81,7 +81,12 @@ pub(crate) async fn sample(source: &mut SourceStream, bad: OnBadRecord) -> Resul
         if let SourceEvent::Batch(batch) = &event {
             sampler.add(batch)?;
         }
+        // A source that has asked for a commit sends no more until it is answered.
+        let is_waiting = matches!(event, SourceEvent::Commit { .. });
         taken.push(event);
+        if is_waiting {
+            break;
+        }
     }
     source.put_back(taken);
     sampler.finish()

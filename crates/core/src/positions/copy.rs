@@ -111,7 +111,10 @@ impl Positions {
     fn resolve(table: &TableMetadata, branch: &str, head: Option<&Arc<Snapshot>>) -> Result<Self> {
         let mut positions = Self::in_history(table, branch, head)?;
         match PropertyCopy::for_branch(table, branch) {
-            Ok(Some(copy)) if copy.adopts_letters => positions.adopt_dead_letters(&copy.positions),
+            // Dead letters stay pending when their snapshot is rolled back, also by another engine.
+            Ok(Some(copy)) if copy.adopts_letters || copy.positions.jobs != positions.jobs => {
+                positions.adopt_dead_letters(&copy.positions);
+            }
             // A damaged copy is ignored and later replaced. A copy from a newer Calve may hold what
             // the history does not, so it is an error.
             Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error),

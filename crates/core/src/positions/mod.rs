@@ -6,6 +6,7 @@
 
 mod ancestry;
 mod copy;
+mod rollbacks;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -8,6 +8,9 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use calve_core::positions::JobPositions;
+use calve_core::{Error, Result};
+
 use super::{CHUNK_BYTES, Payload, Position, RawBatch};
 
 /// One partition of a topic.
@@ -104,6 +107,24 @@ impl MessageBatch {
 
     pub fn partition(&self, message: usize) -> &Partition {
         &self.partitions[self.origins[message].partition as usize].0
+    }
+
+    /// Fails if an offset goes back, from `positions` or from an earlier message. The messages from
+    /// there on would be loaded twice.
+    pub fn check_follows(&self, positions: &JobPositions) -> Result<()> {
+        let stored = |partition: &Partition| positions.get(&partition.position_key())?.parse().ok();
+        let mut next: Vec<Option<i64>> = self.partitions.iter().map(|(it, _)| stored(it)).collect();
+        let messages = self.origins.iter().map(|it| (it.partition as usize, it.offset, 1));
+        let ends = self.partitions.iter().enumerate().map(|(index, (_, end))| (index, *end, 0));
+        for (index, offset, length) in messages.chain(ends) {
+            if let Some(next) = next[index].replace(offset + length).filter(|next| offset < *next) {
+                let partition = &self.partitions[index].0;
+                return Err(Error::invalid(format!(
+                    "the source has gone back from offset {next} to {offset} of {partition}"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// The position of each partition after all the messages, or after those before `end`.

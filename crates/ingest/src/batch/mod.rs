@@ -81,6 +81,7 @@ impl RawBatch {
 
     /// Makes the commit of this batch also set the job's position `key` to `value`. The source then
     /// finds that value in its [`Checkpoint`](crate::Checkpoint), and must resume after the batch.
+    /// The keys `ledger` and `overwrite` are Calve's own, and are refused.
     #[must_use]
     pub fn with_position(mut self, key: impl Into<String>, value: impl ToString) -> Self {
         self.positions.push((key.into(), value.to_string()));

@@ -60,6 +60,10 @@ pub(super) async fn run(
     result
 }
 
+fn open_transaction() -> Error {
+    Error::invalid("the source has left a transaction open")
+}
+
 impl<'a> Pass<'a> {
     fn new(job: &'a Job, source: &SourceStream, sinks: Vec<TableSink<'a>>) -> Self {
         Self {
@@ -145,7 +149,7 @@ impl<'a> Pass<'a> {
         match event {
             SourceEvent::Commit { resumes, reply } => {
                 if self.is_in_transaction {
-                    return Err(Error::invalid("the source has left a transaction open"));
+                    return Err(open_transaction());
                 }
                 self.commit().await?;
                 let checkpoint = self.sinks[PRIMARY_SINK].checkpoint(resumes).await?;
@@ -283,6 +287,9 @@ impl<'a> Pass<'a> {
     }
 
     async fn finish(&mut self) -> Result<()> {
+        if self.is_in_transaction && !self.job.stop.is_cancelled() {
+            return Err(open_transaction());
+        }
         self.commit_last().await?;
         for sink in &mut self.sinks {
             Box::pin(sink.create_if_staged()).await?;

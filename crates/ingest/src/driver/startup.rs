@@ -78,11 +78,15 @@ async fn run_with_known_columns(
     Box::pin(super::tables::add_metadata_columns(&mut target)).await?;
     // What is wrong with the table or the spec should show before a quiet stream has a row.
     target.writer()?;
-    let converter = Decoder::new(&*payload_schema(&target)?, &target.decode_options())?;
+    let new_converter =
+        |target: &Target<'_>| Decoder::new(&*payload_schema(target)?, &target.decode_options());
+    let mut converter = new_converter(&target)?;
     // A follower can then start before the first row has come.
     let capabilities = job.input.capabilities;
     if job.is_stream() && capabilities.size.is_none() && !capabilities.commits_start {
         Box::pin(target.create_if_staged()).await?;
+        // Another process may have created the table first, and added columns to it.
+        converter = new_converter(&target)?;
     }
     Box::pin(pass::run(target, converter, None)).await
 }

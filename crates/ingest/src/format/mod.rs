@@ -36,6 +36,11 @@ pub(crate) trait RecordDecoder: Send + Sync {
         Ok(())
     }
 
+    /// The most values, nulls included, that a batch of messages may hold.
+    fn max_values(&self) -> usize {
+        1 << 19
+    }
+
     /// The columns of each schema that `batch` was written with. This must be quick.
     fn declared_columns(&self, _batch: &RawBatch) -> Vec<DeclaredColumns> {
         Vec::new()
@@ -108,6 +113,10 @@ impl Decoders {
             None => Box::new(text::TextDecoder::new(format.text_format().unwrap_or(Format::Json))),
         };
         Ok(Self { bytes })
+    }
+
+    pub fn max_values(&self) -> usize {
+        self.bytes.max_values()
     }
 
     /// The decoder for `batch`. One folder may hold both text and Parquet.

@@ -39,6 +39,9 @@ impl TableSink<'_> {
     }
 
     async fn try_commit(&mut self) -> Result<CommitOutcome> {
+        if self.uncommitted.lacks_position {
+            return Err(Error::invalid("the source has sent records that move no position"));
+        }
         let started = self.job.input.now();
         // A job that has found nothing new has nothing to replace the table with, and leaves it.
         let has_progress = self.ledger.has_grown() || !self.uncommitted.advance.is_empty();
@@ -162,15 +165,15 @@ impl TableSink<'_> {
 
     async fn resume(&mut self, positions: &JobPositions) -> Result<LoadedFiles> {
         let (table, name) = (&self.target.table, self.job.name().unwrap_or_default());
-        let was_rolled_back =
-            table.positions()?.rolled_back(table.metadata(), table.branch()).contains(name);
+        let all = table.positions()?;
+        let was_rolled_back = all.rolled_back(table.metadata(), table.branch()).contains(name);
         if was_rolled_back && !std::mem::replace(&mut self.has_reported_rollback, true) {
             self.job.note(format!(
                 "the table was rolled back, so job {name:?} loads the rolled-back records again"
             ));
         }
         if let Some(dead_letters) = &mut self.dead_letters {
-            dead_letters.resume(table, was_rolled_back).await?;
+            dead_letters.resume(all.rollback_count(table.metadata(), table.branch(), name)?);
         }
         let (ledger, files) = Ledger::load(table, positions).await?;
         self.ledger = ledger;

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use arrow_array::{
     ArrayRef, Int64Array, LargeBinaryArray, RecordBatch, StringArray, TimestampMillisecondArray,
 };
-use calve_core::alter::Alteration;
 use calve_core::positions::Delivered;
 use calve_core::syntax::{format_schema, parse_schema};
 use calve_core::{Error, ErrorKind, Result, Setting, TableDefinition, message};
@@ -36,9 +35,9 @@ pub(super) struct DeadLetterSink {
     max_rejected_share: f64,
     window: Window,
     maintenance: Maintenance,
-    /// The job's name, if its source can be read again.
-    job_name: Option<String>,
-    /// It is read at the first rejected record after the source has resumed.
+    /// How many rollbacks had moved the job back when the source last resumed.
+    rollback_count: u64,
+    /// After a rollback, it is read at the first rejected record since the source has resumed.
     earlier: Option<EarlierDeadLetters>,
     has_reported_duplicates: bool,
 }
@@ -87,7 +86,7 @@ impl DeadLetterSink {
             delivered: Delivered::new(),
             max_rejected_share: spec.max_rejected_share,
             window: Window::default(),
-            job_name: job.name().map(str::to_owned),
+            rollback_count: 0,
             earlier: None,
             has_reported_duplicates: false,
         };
@@ -113,25 +112,11 @@ impl DeadLetterSink {
             .with_advice(message!["Fix the producer, or raise ", Setting::MaxRejected, "."]))
     }
 
-    /// The property of the dead-letter table which says that a rollback has moved this job back.
-    /// The main table forgets that at the job's next commit, long before all is read again.
-    fn rollback_property(&self, main: &Table) -> Option<String> {
-        Some(format!("calve.rolled-back.{}.{}", main.metadata().uuid()?, self.job_name.as_ref()?))
-    }
-
-    /// Notes that the source goes on from the positions in `main`.
-    pub async fn resume(&mut self, main: &Table, was_rolled_back: bool) -> Result<()> {
+    /// Notes that the source goes on from the main table's positions, which so many rollbacks have
+    /// moved back.
+    pub fn resume(&mut self, rollback_count: u64) {
+        self.rollback_count = rollback_count;
         self.earlier = None;
-        let Some(property) = self.rollback_property(main).filter(|_| was_rolled_back) else {
-            return Ok(());
-        };
-        self.table.refresh().await?;
-        if self.table.metadata_location().is_none()
-            || self.table.metadata().properties().get(&property).is_some()
-        {
-            return Ok(());
-        }
-        self.table.alter(&[Alteration::SetProperties([(property, "true".to_owned())].into())]).await
     }
 
     /// The records among `rejected` that were not set aside before a rollback.
@@ -140,17 +125,11 @@ impl DeadLetterSink {
         rejected: &'a [RejectedRecord],
         main: &Table,
     ) -> Result<Vec<&'a RejectedRecord>> {
-        if self.earlier.is_none()
-            && let Some(property) = self.rollback_property(main)
-        {
+        if self.earlier.is_none() && self.rollback_count > 0 {
             self.table.refresh().await?;
             self.deliver(main).await?;
-            self.earlier = Some(match self.table.metadata().properties().get(&property) {
-                Some(_) => {
-                    EarlierDeadLetters::read(&self.table, main.metadata().location()).await?
-                }
-                None => EarlierDeadLetters::default(),
-            });
+            self.earlier =
+                Some(EarlierDeadLetters::read(&self.table, main.metadata().location()).await?);
         }
         match &mut self.earlier {
             Some(earlier) => earlier.missing_from(rejected, &self.table).await,
@@ -182,7 +161,8 @@ impl DeadLetterSink {
         if !files.is_empty() {
             create_if_staged(&mut self.table).await?;
         }
-        let pending = |table| DeadLetters { table, delivered: self.delivered.clone(), files };
+        let (delivered, rollback_count) = (self.delivered.clone(), self.rollback_count);
+        let pending = |table| DeadLetters { table, delivered, rollback_count, files };
         Ok(self.table.metadata().uuid().map(pending))
     }
 

@@ -11,7 +11,7 @@ use calve_core::{Error, ErrorKind, Result};
 use calve_table::{Context, Table};
 use serde::{Deserialize, Serialize};
 
-const KEY: &str = "ledger";
+pub(super) const KEY: &str = "ledger";
 const VERSION: u32 = 1;
 
 /// What shows whether a file has changed. It is stored as a pair.

@@ -16,7 +16,7 @@ use calve_core::evolve::field_count;
 use calve_core::positions::{Advance, JobPositions};
 use calve_core::{Error, Result, Setting, message};
 use calve_decode::Decoder;
-use calve_table::{Overwrite, Prepared, Table, Writer};
+use calve_table::{OVERWRITE_KEY, Overwrite, Prepared, Table, Writer};
 pub(crate) use commit::CommitOutcome;
 use dead_letters::DeadLetterSink;
 use evolve::Layout;
@@ -29,6 +29,7 @@ pub(crate) use target::Target;
 use tokio::sync::watch;
 
 use crate::Report;
+use crate::batch::Payload;
 use crate::job::Job;
 
 pub(crate) struct TableSink<'a> {
@@ -61,6 +62,8 @@ struct Uncommitted {
     deletes: u64,
     /// Whether there is any row, delete or dead letter.
     has_records: bool,
+    /// Whether records have come since a position last moved. A restart would load them again.
+    lacks_position: bool,
     /// Whether the commit will also change the table's schema.
     changes_schema: bool,
 }
@@ -82,6 +85,7 @@ impl Uncommitted {
             rows: 0,
             deletes: 0,
             has_records: false,
+            lacks_position: false,
             changes_schema: false,
         }
     }
@@ -170,11 +174,13 @@ impl<'a> TableSink<'a> {
         });
         // Rows must not commit without the positions that follow them.
         let Some(positions) = batch.raw.positions(first_rejected) else { return Ok(bad_input) };
-        for (key, value) in positions.into_iter().filter(|_| self.job.can_replay()) {
-            let before = self.positions.insert(key.clone(), value.clone());
-            if before.as_ref() != Some(&value) {
-                self.uncommitted.advance.step(&key, before, Some(value))?;
+        if self.job.can_replay() {
+            let is_set_aside = self.dead_letters.is_some() && !changes.rejected.is_empty();
+            self.uncommitted.lacks_position |= changes.records > 0 || is_set_aside;
+            if let Payload::Messages(messages) = &batch.raw.payload {
+                messages.check_follows(&self.positions)?;
             }
+            positions.into_iter().try_for_each(|(key, value)| self.advance(key, value))?;
         }
         let count = changes.rows.as_ref().map_or(0, Prepared::rows);
         let added = (count - changes.deletes) as u64;
@@ -187,8 +193,22 @@ impl<'a> TableSink<'a> {
         Ok(bad_input)
     }
 
+    /// Sets one of the job's positions in the next commit.
+    fn advance(&mut self, key: String, value: String) -> Result<()> {
+        if [ledger::KEY, OVERWRITE_KEY].contains(&key.as_str()) {
+            return Err(Error::invalid(format!("a source cannot name a position {key:?}")));
+        }
+        let before = self.positions.insert(key.clone(), value.clone());
+        if before.as_ref() != Some(&value) {
+            self.uncommitted.advance.step(&key, before, Some(value))?;
+            self.uncommitted.lacks_position = false;
+        }
+        Ok(())
+    }
+
     /// Adds a file to the ledger in the next commit.
     pub fn add_to_ledger(&mut self, path: String, version: FileVersion) {
+        self.uncommitted.lacks_position = false;
         self.ledger.add(path, version);
     }
 

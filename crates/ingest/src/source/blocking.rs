@@ -1,5 +1,6 @@
 //! Lets a source that blocks, as files, sockets and librdkafka do, run on a thread of its own.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use calve_core::{Error, Message, Result};
@@ -26,7 +27,7 @@ pub(crate) async fn run_on_thread<T: Send + 'static>(
 /// A [`SourceSender`] for a thread that may block.
 #[derive(Clone)]
 pub(crate) struct BlockingSender {
-    sender: SourceSender,
+    sender: Arc<SourceSender>,
     /// Whether a fence makes this sender's methods fail.
     fails_on_fence: bool,
 }
@@ -37,7 +38,8 @@ impl SourceSender {
         &self,
         read: impl FnOnce(BlockingSender) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let sender = BlockingSender { sender: self.clone(), fails_on_fence: true };
+        let sender = Arc::new(Self { link: self.link.clone(), events: self.events.clone() });
+        let sender = BlockingSender { sender, fails_on_fence: true };
         // A damaged Parquet file can make its decoder panic.
         let panicked = || Err(Error::bad_input("a source could not be decoded"));
         run_on_thread(move || read(sender)).await?.unwrap_or_else(panicked)

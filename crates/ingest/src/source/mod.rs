@@ -31,7 +31,8 @@ use crate::sink::LoadedFiles;
 ///
 /// The driver commits the positions together with the rows. If another process has moved them in
 /// the meantime, the commit is *fenced*: the driver drops the uncommitted batches, and calls `read`
-/// again with the table's positions.
+/// again with the table's positions. A source that sends an offset twice, or lets a commit fall
+/// after records that have moved no position, fails the job.
 #[async_trait]
 pub trait Source: Send + Sync {
     /// The source's name, as a user would type it.
@@ -43,8 +44,11 @@ pub trait Source: Send + Sync {
     /// Sends the records that follow `from`, and returns at the end of the source.
     ///
     /// Return any error that `sender` gives, since that is how the driver stops or restarts the
-    /// source. Any other error ends the job. The driver may also call this with an empty
-    /// checkpoint in order to infer a schema, and then commits nothing of what is sent.
+    /// source. Any other error ends the job. At a stop or a fence the driver may also drop this
+    /// future, so a source that cannot replay should not hold records across an `await`.
+    ///
+    /// The driver may call this with an empty checkpoint in order to infer a schema, and then
+    /// commits nothing of what is sent.
     async fn read(&self, from: &Checkpoint, sender: &SourceSender) -> Result<()>;
 
     /// The name under which the table keeps the positions of a job that has no name of its own.

@@ -16,9 +16,6 @@ use crate::input::Input;
 use crate::sink::FileVersion;
 use crate::{Checkpoint, MessageBatchBuilder, RawBatch};
 
-/// The most values, nulls included, that one batch of messages decodes to.
-const MAX_CELLS: usize = 1 << 19;
-
 /// What a source tells the driver. The driver takes events strictly in order.
 pub(crate) enum SourceEvent {
     Batch(RawBatch),
@@ -96,7 +93,9 @@ pub(crate) struct SourceLink {
 ///
 /// Its methods fail with [`ErrorKind::Interrupted`] when the job has ended, and with
 /// [`ErrorKind::Fenced`] when the source must resume from the table's positions.
-#[derive(Clone)]
+///
+/// It cannot be cloned, so nothing can be sent once the [`read`](crate::Source::read) that it was
+/// given to has ended. To read on other tasks or threads, pass their records to `read`.
 pub struct SourceSender {
     pub(crate) link: Arc<SourceLink>,
     pub(super) events: mpsc::Sender<Result<SourceEvent>>,
@@ -128,7 +127,7 @@ impl SourceSender {
         MessageBatchBuilder::new(MessagePolicy {
             keeps_keys: samples_key || input.metadata.key_column().is_some(),
             keeps_tombstones: request.applies_tombstones,
-            max_messages: (MAX_CELLS / columns).clamp(16, 8192),
+            max_messages: (input.decoders.max_values() / columns).clamp(16, 8192),
         })
     }
 
@@ -185,10 +184,10 @@ impl SourceSender {
         checkpoint.await.map_err(|_| interrupted())
     }
 
-    /// Ends the job with `error`, after the events that were sent before. An interruption is no
-    /// failure.
+    /// Ends the job with `error`, after the events that were sent before. An interruption that the
+    /// job has asked for is no failure.
     pub(super) async fn fail(&self, error: Error) {
-        if error.kind() != ErrorKind::Interrupted {
+        if !(error.kind() == ErrorKind::Interrupted && self.is_stopping()) {
             let _ = self.events.send(Err(error)).await;
         }
     }

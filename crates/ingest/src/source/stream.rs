@@ -131,7 +131,7 @@ async fn read_to_end(sender: &SourceSender) -> Result<()> {
             }
         };
         match result {
-            Err(error) if resumes && error.kind() == ErrorKind::Fenced => {}
+            Err(error) if resumes && error.kind() == ErrorKind::Fenced && sender.is_fenced() => {}
             other => return other,
         }
     }

@@ -69,6 +69,9 @@ pub struct DeadLetters {
     pub table: Uuid,
     /// The batches that the dead-letter table is known to hold already.
     pub delivered: Delivered,
+    /// How many rollbacks had moved the job back when it last resumed. The commit is
+    /// [fenced](ErrorKind::Fenced) if it has files, and there has been another rollback since.
+    pub rollback_count: u64,
     /// Files from a writer of the dead-letter table.
     pub files: Vec<DataFile>,
 }

@@ -190,6 +190,7 @@ impl Batch {
     /// into the positions of the version that it builds on.
     fn positions(&self, table: &Table, edit: &Edit, now_ms: i64) -> Result<Positions> {
         let mut positions = table.positions()?;
+        self.check_rollbacks(table, &positions)?;
         self.commit.advance.iter().chain(&edit.advance).try_for_each(|a| positions.advance(a))?;
         if let Some(letters) = &self.commit.dead_letters {
             positions.add_pending_dead_letters(
@@ -203,19 +204,42 @@ impl Batch {
         Ok(positions)
     }
 
-    /// Returns the table property that holds a copy of the `positions` of `snapshot`, which is a
-    /// child of the head of `table`.
-    fn positions_property(
+    /// Fences a batch whose dead letters were chosen before a rollback. Another process may have set
+    /// the same records aside in a commit that the rollback has undone.
+    fn check_rollbacks(&self, table: &Table, positions: &Positions) -> Result<()> {
+        let letters = self.commit.dead_letters.as_ref().filter(|letters| !letters.files.is_empty());
+        let Some((letters, advance)) = letters.zip(self.commit.advance.as_ref()) else {
+            return Ok(());
+        };
+        let job = advance.job();
+        if positions.rollback_count(table.metadata(), table.branch(), job)?
+            != letters.rollback_count
+        {
+            let why = format!("job {job:?} has been rolled back since this process resumed");
+            return Err(Error::new(ErrorKind::Fenced, why));
+        }
+        Ok(())
+    }
+
+    /// Returns the table properties that go with the `positions` of `snapshot`, which is a child of
+    /// the head of `table`: their copy, and after a rollback the job's count of rollbacks.
+    fn positions_properties(
         &self,
         positions: &Positions,
         table: &Table,
         snapshot: &Snapshot,
-    ) -> Result<(String, String)> {
-        let mut rolled_back = table.positions()?.rolled_back(table.metadata(), table.branch());
-        if let Some(advance) = &self.commit.advance {
-            rolled_back.remove(advance.job());
+    ) -> Result<TableUpdate> {
+        let (metadata, branch) = (table.metadata(), table.branch());
+        let before = table.positions()?;
+        let mut rolled_back = before.rolled_back(metadata, branch);
+        let mut properties = Vec::new();
+        if let Some(advance) = &self.commit.advance
+            && rolled_back.remove(advance.job())
+        {
+            properties.push(before.rollback_count_property(metadata, branch, advance.job())?);
         }
-        positions.for_property(snapshot, table.branch(), rolled_back)
+        properties.push(positions.for_property(snapshot, branch, rolled_back)?);
+        Ok(TableUpdate::SetProperties { updates: properties.into_iter().collect() })
     }
 
     fn due_to_expire(&self, metadata: &TableMetadata, now_ms: i64) -> Result<Vec<Arc<Snapshot>>> {
@@ -332,11 +356,9 @@ impl Change for Batch {
         let uses = created.map(|manifest| manifest.path).chain(files).chain([list]).collect();
         let expires = self.due_to_expire(metadata, now_ms)?;
         let copy =
-            stored.map(|_| self.positions_property(&positions, table, &snapshot)).transpose()?;
+            stored.map(|_| self.positions_properties(&positions, table, &snapshot)).transpose()?;
         attempt.move_head(metadata, branch, snapshot.clone());
-        attempt
-            .updates
-            .extend(copy.map(|copy| TableUpdate::SetProperties { updates: [copy].into() }));
+        attempt.updates.extend(copy);
         attempt.expire(metadata, &expires);
         self.attempts.push(AttemptRecord { snapshot, uses, expires });
         Ok(attempt)

@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+pub use calve_simulator::Reply;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
-    ObjectStore, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 
 use crate::fixture::Folder;
@@ -18,14 +19,6 @@ use crate::fixture::Folder;
 /// What is in the names of metadata files, and in those of manifest lists.
 pub const COMMIT: &str = ".metadata.json";
 pub const LIST: &str = "/snap-";
-
-#[derive(Clone, Copy, Debug)]
-pub enum Reply {
-    Unavailable,
-    Timeout,
-    Exists,
-    NotImplemented,
-}
 
 pub enum Fault {
     /// The put fails, and changes nothing.
@@ -50,20 +43,6 @@ impl Folder {
             inner: self.store.clone(),
             script: Mutex::new(script.into_iter().collect()),
         }))
-    }
-}
-
-impl Reply {
-    pub fn error(self, path: &Path) -> Error {
-        let timeout = std::io::Error::from(std::io::ErrorKind::TimedOut);
-        match self {
-            Reply::Unavailable => Error::Generic { store: "faulty", source: "503".into() },
-            Reply::Timeout => Error::Generic { store: "faulty", source: timeout.into() },
-            Reply::Exists => Error::AlreadyExists { path: path.to_string(), source: "409".into() },
-            Reply::NotImplemented => {
-                Error::NotImplemented { operation: "put".into(), implementer: "faulty".into() }
-            }
-        }
     }
 }
 

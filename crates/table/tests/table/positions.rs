@@ -53,7 +53,8 @@ async fn assert_needs_mending(folder: &Folder, offset: i128) {
     folder.load().await.append(Vec::new()).await.unwrap();
     let mut table = folder.load().await;
     for error in [position(&table).unwrap_err(), load(&mut table, 0..1).await.unwrap_err()] {
-        assert!(error.hint().unwrap().contains("calve job"), "{error}");
+        let confirm = calve_core::Remedy::ConfirmJob { job: JOB.to_owned() };
+        assert!(error.remedies().any(|remedy| *remedy == confirm), "{error}");
     }
     let (mut commit, mut advance) = (Commit::default(), Advance::forced(JOB));
     advance.step(KEY, None, Some(offset.to_string())).unwrap();

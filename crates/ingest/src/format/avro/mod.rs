@@ -104,6 +104,12 @@ impl RecordDecoder for AvroDecoder {
         Ok(())
     }
 
+    /// The JSON repeats each field's name, and for Debezium also the field's schema. These limits
+    /// keep it to about the size of a batch of text.
+    fn max_values(&self) -> usize {
+        if self.is_debezium { 1 << 11 } else { 1 << 15 }
+    }
+
     fn declared_columns(&self, batch: &RawBatch) -> Vec<DeclaredColumns> {
         let (Payload::Messages(messages), false) = (&batch.payload, self.is_debezium) else {
             return Vec::new();

@@ -1,13 +1,13 @@
-//! Those who act at the same time in a run: writers, the group, upkeep, another engine and a
+//! Those who act at the same time in a run: writers, the group, maintenance, another engine and a
 //! follower.
 
 use calve_core::expire::Limits;
 use calve_core::positions::{Advance, JobPositions, POSITIONS_KEY};
 use calve_core::{ErrorKind, Result};
+use calve_simulator::Hazards;
 use calve_table::{Commit, CompactOptions, Start};
 use iceberg::spec::Operation;
 
-use super::network::Hazards;
 use super::stream::Stream;
 use super::world::{END, JOB, Mode, PARTITIONS, Process, WRITERS, World, offsets, records};
 use crate::fixture::read_ids;
@@ -67,7 +67,7 @@ pub async fn group(world: &World) -> Result<()> {
     Ok(())
 }
 
-/// Compacts, folds deletes and expires. It may fail, but only as an unreliable store explains.
+/// Compacts, converts equality deletes and expires. It may fail, but only as an unreliable store explains.
 pub async fn keeper(world: &World) -> Result<()> {
     use ErrorKind::{Conflict, Io, NotFound, UnknownOutcome};
     for _ in 0..TURNS / 2 {
@@ -77,9 +77,9 @@ pub async fn keeper(world: &World) -> Result<()> {
             match world.clock.pick(0..4) {
                 0 => table.compact(&CompactOptions::default()).await.map(|_| "compaction"),
                 1 if world.mode == Mode::Upsert => {
-                    table.convert_equality_deletes().await.map(|_| "fold")
+                    table.convert_equality_deletes().await.map(|_| "delete conversion")
                 }
-                1 | 2 => table.maintain().await.map(|_| "upkeep"),
+                1 | 2 => table.maintain().await.map(|_| "maintenance"),
                 _ => table.expire(Limits::default()).await.map(|_| "expiry"),
             }
         };

@@ -1,9 +1,9 @@
 //! A stream with retention set does not slow down as it goes on.
 
 use calve_core::positions::Advance;
+use calve_simulator::Hazards;
 use calve_table::Commit;
 
-use super::network::Hazards;
 use super::world::{JOB, Process, World};
 use crate::fixture::write_ids;
 use crate::foreign::files_of;

@@ -9,9 +9,7 @@
 //! its trace if it fails.
 
 mod actors;
-mod clock;
 mod growth;
-mod network;
 mod rivals;
 mod stream;
 mod world;
@@ -21,13 +19,12 @@ use std::panic::catch_unwind;
 
 use actors::{Reader, group, keeper, other_engine, sole_writer, writer};
 use calve_core::{Error, Result};
-use clock::Trace;
+use calve_simulator::{Hazards, Trace};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, TryStreamExt};
-use network::Hazards;
 use world::{Mode, WRITERS, World, expect};
 
-const SEEDS: u64 = 1000;
+const DEFAULT_SEEDS: u64 = 1000;
 
 /// Each of these must happen in some run, or the runs prove less than they claim.
 const EVENTS: [&str; 20] = [
@@ -37,7 +34,7 @@ const EVENTS: [&str; 20] = [
     "crash",
     "expiry",
     "fence",
-    "fold",
+    "delete conversion",
     "foreign commit",
     "foreign expiry",
     "gap",
@@ -50,7 +47,7 @@ const EVENTS: [&str; 20] = [
     "rollback",
     "stall",
     "unclear positions",
-    "upkeep",
+    "maintenance",
 ];
 
 /// Finishes the job with nothing going wrong, and checks the tables and the follower.
@@ -106,9 +103,10 @@ fn each_record_lands_exactly_once() {
         trace.iter().for_each(|(at_ms, what, detail)| println!("{at_ms} {what} {detail}"));
         return result.unwrap();
     }
+    let seeds = std::env::var("CALVE_SEEDS").map_or(DEFAULT_SEEDS, |count| count.parse().unwrap());
     let threads = std::thread::available_parallelism().unwrap().get();
     let (failures, events): (Vec<_>, Vec<_>) = std::thread::scope(|scope| {
-        let share = |first| scope.spawn(move || survey((first..SEEDS).step_by(threads)));
+        let share = |first| scope.spawn(move || survey((first..seeds).step_by(threads)));
         let shares = Vec::from_iter((0..threads as u64).map(share));
         shares.into_iter().map(|share| share.join().unwrap()).unzip()
     });

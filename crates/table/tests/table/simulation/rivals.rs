@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use calve_core::syntax::parse_schema;
 use calve_core::{Error, ErrorKind, Result};
+use calve_simulator::{Clock, Hazards, Machine, Network};
 use calve_table::{
     Catalog, Context, FolderCatalog, OneStore, Place, PointerCatalog, Pointers, QuickListing,
     Storage, Swap, Swapped, Table, TableName,
@@ -18,8 +19,6 @@ use calve_table::{
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, TryStreamExt};
 
-use super::clock::{Clock, Machine};
-use super::network::{Hazards, Network};
 use super::world::expect;
 use crate::fixture::{Folder, HINT, ROOT, add, definition, read_ids, write_ids};
 use crate::foreign::files_of;

@@ -1,4 +1,4 @@
-//! A writer of the job. It uses a table as the ingest pipeline does.
+//! A writer of the job. It uses a table as ingest's sink does.
 
 use calve_core::positions::Advance;
 use calve_core::{ErrorKind, Result};
@@ -70,6 +70,11 @@ impl<'a> Stream<'a> {
         commit.dead_letters = Some(DeadLetters {
             table: self.letters.metadata().uuid().unwrap(),
             delivered: self.delivered.clone(),
+            rollback_count: self.table.positions()?.rollback_count(
+                self.table.metadata(),
+                "main",
+                JOB,
+            )?,
             files: write_ids(&self.letters, bad).await,
         });
         match self.table.commit(commit).await {

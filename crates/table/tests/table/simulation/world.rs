@@ -7,11 +7,10 @@ use std::sync::Arc;
 use calve_core::positions::JobPositions;
 use calve_core::syntax::parse_schema;
 use calve_core::{Error, Result};
+use calve_simulator::{Clock, Hazards, Machine, Network};
 use calve_table::{Context, FolderCatalog, Table, TableName};
 use futures::future::{Either, select};
 
-use super::clock::{Clock, Machine};
-use super::network::{Hazards, Network};
 use crate::fixture::{Folder, definition, read_ids, write_ids};
 use crate::keyed::live_entries;
 

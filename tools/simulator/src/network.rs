@@ -13,8 +13,7 @@ use object_store::{
     ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 
-use super::clock::Clock;
-use crate::faulty::Reply;
+use crate::{Clock, Reply};
 
 /// What goes wrong for one process.
 #[derive(Clone, Copy, Default)]

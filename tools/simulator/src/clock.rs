@@ -16,7 +16,7 @@ use futures::channel::oneshot;
 use futures::future::BoxFuture;
 
 /// No run that makes progress takes this long.
-const LONGEST_RUN_MS: i64 = 24 * 3_600_000;
+const MAX_RUN_MS: i64 = 24 * 3_600_000;
 
 type Event = Box<dyn FnOnce() + Send>;
 
@@ -48,7 +48,7 @@ impl Clock {
     pub fn new(seed: u64, now_ms: i64) -> Self {
         Self(Arc::new(Mutex::new(State {
             now_ms,
-            end_ms: now_ms + LONGEST_RUN_MS,
+            end_ms: now_ms + MAX_RUN_MS,
             random: fastrand::Rng::with_seed(seed),
             events: BTreeMap::new(),
             scheduled: 0,

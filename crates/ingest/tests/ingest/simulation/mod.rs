@@ -1,0 +1,125 @@
+//! A deterministic simulation of one job, on the real driver.
+//!
+//! Several processes run the job at once, on partitions that overlap. They are killed, paused and
+//! stopped, and their requests are lost or land late. An operator rolls the table back and changes
+//! its schema. Then all is calm, one process reads what is left, and the tables must equal a model
+//! of the source.
+//!
+//! `CALVE_SEED=7 cargo test --workspace --test ingest simulation::each` replays one run and prints
+//! its trace. `CALVE_SEEDS` sets the number of runs.
+
+mod actors;
+mod log;
+mod world;
+
+use std::collections::BTreeSet;
+use std::panic::catch_unwind;
+
+use actors::{operator, run_job, worker};
+use calve_core::{Error, Result};
+use calve_simulator::{Hazards, Trace};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, TryStreamExt};
+use world::{Scenario, World};
+
+const DEFAULT_SEEDS: u64 = 200;
+const WORKERS: usize = 3;
+
+/// Each of these must happen in some run, or the runs prove less than they claim.
+const EVENTS: [&str; 16] = [
+    "commit",
+    "crash",
+    "dead letter",
+    "delete",
+    "evolution",
+    "failure",
+    "fence",
+    "foreign column",
+    "late request",
+    "lost reply",
+    "lost request",
+    "pause",
+    "request",
+    "rollback",
+    "stall",
+    "stop",
+];
+
+/// Finishes the job with nothing going wrong, and checks the tables.
+fn settle(world: &World) -> Result<()> {
+    let last = async |process| run_job(world, &process, true, &Default::default()).await;
+    world.lake.run(last)?;
+    world.lake.run(async |process| world.check(&process).await)
+}
+
+fn simulate(seed: u64, repeats_records: bool) -> (Result<()>, Trace) {
+    let world = World::new(seed, Scenario { repeats_records, ..Scenario::of(seed) });
+    let mut actors = FuturesUnordered::from_iter([operator(&world).boxed_local()]);
+    actors.extend((0..WORKERS).map(|_| worker(&world).boxed_local()));
+    let result = world.lake.clock.run(actors.try_collect()).and_then(|()| settle(&world));
+    (result, world.lake.clock.take_trace())
+}
+
+/// What went wrong in the runs of `seeds`, and the kinds of event that happened.
+fn run_seeds(seeds: impl Iterator<Item = u64>) -> (Vec<String>, BTreeSet<&'static str>) {
+    let mut failures = Vec::new();
+    let mut events = BTreeSet::new();
+    for seed in seeds {
+        let (result, trace) = catch_unwind(|| simulate(seed, false))
+            .unwrap_or_else(|_| (Err(Error::internal("the run panicked")), Trace::new()));
+        failures.extend(result.err().map(|error| format!("CALVE_SEED={seed}: {error}")));
+        events.extend(trace.iter().map(|(_, what, _)| *what));
+    }
+    (failures, events)
+}
+
+#[test]
+fn each_record_lands_exactly_once() {
+    if let Ok(seed) = std::env::var("CALVE_SEED") {
+        let (result, trace) = simulate(seed.parse().unwrap(), false);
+        trace.iter().for_each(|(at_ms, what, detail)| println!("{at_ms} {what} {detail}"));
+        return result.unwrap();
+    }
+    let seeds = std::env::var("CALVE_SEEDS").map_or(DEFAULT_SEEDS, |count| count.parse().unwrap());
+    let threads = std::thread::available_parallelism().unwrap().get();
+    let (failures, events): (Vec<_>, Vec<_>) = std::thread::scope(|scope| {
+        let share = |first| scope.spawn(move || run_seeds((first..seeds).step_by(threads)));
+        let shares = Vec::from_iter((0..threads as u64).map(share));
+        shares.into_iter().map(|share| share.join().unwrap()).unzip()
+    });
+    assert_eq!(failures.concat().join("\n"), "");
+    assert_eq!(BTreeSet::from_iter(events.into_iter().flatten()), EVENTS.into());
+}
+
+#[test]
+fn a_source_that_repeats_a_record_is_caught() {
+    let appends = (0..16).filter(|seed| !Scenario::of(*seed).upserts);
+    for seed in appends.take(4) {
+        let error = simulate(seed, true).0.expect_err("the check has missed doubled rows");
+        assert!(error.to_string().starts_with("the table has"), "{error}");
+    }
+}
+
+#[test]
+fn a_seed_replays_its_run() {
+    let traces = || Vec::from_iter((0..6).map(|seed| simulate(seed, false).1));
+    let first = traces();
+    assert!(first == traces(), "a seed gave two different runs");
+    assert!(first.windows(2).all(|pair| pair[0] != pair[1]), "two seeds gave the same run");
+}
+
+#[test]
+fn a_crash_at_any_request_loses_and_doubles_nothing() {
+    for step in 0.. {
+        let world = World::new(1, Scenario::of(1));
+        world.publish_all();
+        let hazards = Hazards { crash_after: Some(step), ..Hazards::default() };
+        let job = async |process| run_job(&world, &process, true, &Default::default()).await;
+        let first = world.lake.clock.run(world.lake.spawn(hazards, job));
+        settle(&world).unwrap_or_else(|error| panic!("step {step}: {error}"));
+        if let Some(result) = first {
+            assert!(step > 30, "a run cannot take only {step} requests");
+            return result.unwrap();
+        }
+    }
+}

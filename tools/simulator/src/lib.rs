@@ -1,0 +1,9 @@
+//! Virtual time and an unreliable store, for the seeded simulations of `table` and `ingest`.
+
+mod clock;
+mod network;
+mod reply;
+
+pub use clock::{Clock, Machine, Trace};
+pub use network::{Hazards, Network};
+pub use reply::Reply;
