@@ -6,6 +6,14 @@ set positional-arguments
 test *ARGS:
     scripts/dev test "$@"
 
+# Check the Rust's format, run clippy and run the Rust tests. ARGS go to cargo test
+quick *ARGS:
+    scripts/dev quick "$@"
+
+# Run the simulations of crashes and races on more seeds
+simulate *SEEDS:
+    scripts/dev simulate "$@"
+
 # Build the viewer's page and the binary, and install that as cargo does
 install *ARGS:
     scripts/dev install "$@"

@@ -12,6 +12,19 @@ from support.lake import Lake
 pytest.register_assert_rewrite("support.live")
 from support.live import Running  # noqa: E402
 
+# The fixtures that start a server or an engine, from the dearest to the cheapest.
+SHARED_FIXTURES = ["server", "broker", "spark", "browser"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keeps the tests of one server on one worker, so that each server starts once."""
+    for item in items:
+        params = getattr(item, "callspec", None)
+        engine = params and params.params.get("engine")
+        shared = (name for name in SHARED_FIXTURES if name in item.fixturenames or name == engine)
+        item.add_marker(pytest.mark.xdist_group(next(shared, item.path.stem)))
+
 
 @pytest.fixture(scope="session")
 def binary():

@@ -71,7 +71,7 @@ def test_the_wheel(tmp_path):
 
 def test_cargo_install_from_git(tmp_path):
     """It installs what is committed. The profile is the one whose dependencies are built."""
-    command = ["cargo", "install", "--locked", "--git", ROOT.as_uri(), "calve", "--profile=dist"]
+    command = ["cargo", "install", "--locked", "--git", ROOT.as_uri(), "calve"]
     env = {name: value for name, value in os.environ.items() if name != "CALVE_PAGE"}
     subprocess.run([*command, "--root", tmp_path / "cargo"], cwd=tmp_path, env=env, check=True)
     check(tmp_path / "cargo/bin/calve", tmp_path, has_viewer=False)

@@ -3,8 +3,8 @@
 # The binary as it is shipped, with whatever page is in web/dist.
 build_dist() {
     need_rust
-    cargo build --locked --profile dist -p calve
-    CALVE_BIN=$CARGO_TARGET_DIR/dist/calve
+    cargo build --locked --release -p calve
+    CALVE_BIN=$CARGO_TARGET_DIR/release/calve
 }
 
 # The archive and the wheel both hold this file.
