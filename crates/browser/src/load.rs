@@ -35,8 +35,8 @@ impl Text {
             .finish(&mut self.bytes)?;
         let decoder = Decoder::new(schema, &options)?;
         let written = async {
-            for portion in decoder.portions(chunk) {
-                writer.write(decoder.decode(&portion)?.batch).await?;
+            for part in decoder.split_chunk(chunk) {
+                writer.write(decoder.decode(&part)?.batch).await?;
             }
             writer.finish().await
         };
