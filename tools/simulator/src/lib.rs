@@ -3,7 +3,9 @@
 mod clock;
 mod network;
 mod reply;
+mod seeds;
 
 pub use clock::{Clock, Machine, Trace};
 pub use network::{Hazards, Network};
 pub use reply::Reply;
+pub use seeds::check_seeds;

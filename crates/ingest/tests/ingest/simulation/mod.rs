@@ -12,12 +12,9 @@ mod actors;
 mod log;
 mod world;
 
-use std::collections::BTreeSet;
-use std::panic::catch_unwind;
-
 use actors::{operator, run_job, worker};
-use calve_core::{Error, Result};
-use calve_simulator::{Hazards, Trace};
+use calve_core::Result;
+use calve_simulator::{Hazards, Trace, check_seeds};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, TryStreamExt};
 use world::{Scenario, World};
@@ -60,35 +57,9 @@ fn simulate(seed: u64, repeats_records: bool) -> (Result<()>, Trace) {
     (result, world.lake.clock.take_trace())
 }
 
-/// What went wrong in the runs of `seeds`, and the kinds of event that happened.
-fn run_seeds(seeds: impl Iterator<Item = u64>) -> (Vec<String>, BTreeSet<&'static str>) {
-    let mut failures = Vec::new();
-    let mut events = BTreeSet::new();
-    for seed in seeds {
-        let (result, trace) = catch_unwind(|| simulate(seed, false))
-            .unwrap_or_else(|_| (Err(Error::internal("the run panicked")), Trace::new()));
-        failures.extend(result.err().map(|error| format!("CALVE_SEED={seed}: {error}")));
-        events.extend(trace.iter().map(|(_, what, _)| *what));
-    }
-    (failures, events)
-}
-
 #[test]
 fn each_record_lands_exactly_once() {
-    if let Ok(seed) = std::env::var("CALVE_SEED") {
-        let (result, trace) = simulate(seed.parse().unwrap(), false);
-        trace.iter().for_each(|(at_ms, what, detail)| println!("{at_ms} {what} {detail}"));
-        return result.unwrap();
-    }
-    let seeds = std::env::var("CALVE_SEEDS").map_or(DEFAULT_SEEDS, |count| count.parse().unwrap());
-    let threads = std::thread::available_parallelism().unwrap().get();
-    let (failures, events): (Vec<_>, Vec<_>) = std::thread::scope(|scope| {
-        let share = |first| scope.spawn(move || run_seeds((first..seeds).step_by(threads)));
-        let shares = Vec::from_iter((0..threads as u64).map(share));
-        shares.into_iter().map(|share| share.join().unwrap()).unzip()
-    });
-    assert_eq!(failures.concat().join("\n"), "");
-    assert_eq!(BTreeSet::from_iter(events.into_iter().flatten()), EVENTS.into());
+    check_seeds(DEFAULT_SEEDS, &EVENTS, |seed| simulate(seed, false));
 }
 
 #[test]

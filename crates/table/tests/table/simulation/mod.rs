@@ -6,7 +6,7 @@
 //! where it belongs exactly once. In some runs the job upserts or overwrites.
 //!
 //! `CALVE_SEED=7 cargo test --workspace --test table simulation::each` replays one run, and prints
-//! its trace if it fails.
+//! its trace. `CALVE_SEEDS` sets the number of runs.
 
 mod actors;
 mod growth;
@@ -14,12 +14,9 @@ mod rivals;
 mod stream;
 mod world;
 
-use std::collections::BTreeSet;
-use std::panic::catch_unwind;
-
 use actors::{Reader, group, keeper, other_engine, sole_writer, writer};
-use calve_core::{Error, Result};
-use calve_simulator::{Hazards, Trace};
+use calve_core::Result;
+use calve_simulator::{Hazards, Trace, check_seeds};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, TryStreamExt};
 use world::{Mode, WRITERS, World, expect};
@@ -84,34 +81,9 @@ fn simulate(seed: u64, has_fence: bool) -> (Result<()>, Trace) {
     (result, world.clock.take_trace())
 }
 
-/// What went wrong in the runs of `seeds`, and the kinds of event that happened.
-fn survey(seeds: impl Iterator<Item = u64>) -> (Vec<String>, BTreeSet<&'static str>) {
-    let (mut failures, mut events) = (Vec::new(), BTreeSet::new());
-    for seed in seeds {
-        let (result, trace) = catch_unwind(|| simulate(seed, true))
-            .unwrap_or_else(|_| (Err(Error::internal("the run panicked")), Trace::new()));
-        failures.extend(result.err().map(|error| format!("CALVE_SEED={seed}: {error}")));
-        events.extend(trace.iter().map(|(_, what, _)| *what));
-    }
-    (failures, events)
-}
-
 #[test]
 fn each_record_lands_exactly_once() {
-    if let Ok(seed) = std::env::var("CALVE_SEED") {
-        let (result, trace) = simulate(seed.parse().unwrap(), true);
-        trace.iter().for_each(|(at_ms, what, detail)| println!("{at_ms} {what} {detail}"));
-        return result.unwrap();
-    }
-    let seeds = std::env::var("CALVE_SEEDS").map_or(DEFAULT_SEEDS, |count| count.parse().unwrap());
-    let threads = std::thread::available_parallelism().unwrap().get();
-    let (failures, events): (Vec<_>, Vec<_>) = std::thread::scope(|scope| {
-        let share = |first| scope.spawn(move || survey((first..seeds).step_by(threads)));
-        let shares = Vec::from_iter((0..threads as u64).map(share));
-        shares.into_iter().map(|share| share.join().unwrap()).unzip()
-    });
-    assert_eq!(failures.concat().join("\n"), "");
-    assert_eq!(BTreeSet::from_iter(events.into_iter().flatten()), EVENTS.into());
+    check_seeds(DEFAULT_SEEDS, &EVENTS, |seed| simulate(seed, true));
 }
 
 #[test]
