@@ -9,6 +9,10 @@ use tokio::signal::unix::{SignalKind, signal};
 /// The signal for an exceeded file size limit. Its number is the same on Linux and macOS.
 const SIGXFSZ: i32 = 25;
 
+/// Signals that come this soon after the first are the same request. `timeout` signals both the
+/// process and its group, and a wrapper may pass on a Ctrl-C that the terminal has sent already.
+const REPEAT_WINDOW: Duration = Duration::from_millis(200);
+
 /// Cancels `stop` at the first signal. The second signal ends the process without waiting.
 pub fn cancel_on_signal(stop: &CancellationToken) -> Result<()> {
     let stop = stop.clone();
@@ -27,6 +31,12 @@ pub fn on_signal(stop: impl FnOnce() + Send + 'static) -> Result<()> {
             async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
         next().await;
         stop();
+        let _ = tokio::time::timeout(REPEAT_WINDOW, async {
+            loop {
+                next().await;
+            }
+        })
+        .await;
         if tokio::time::timeout(Duration::from_secs(1), next()).await.is_err() {
             tracing::warn!("still finishing; a second signal exits at once, as in a crash");
             next().await;
