@@ -90,6 +90,17 @@ def test_until_end_fails_if_the_connection_breaks(calve, start, server):
     assert ids(calve) == [1]
 
 
+def test_a_connection_that_breaks_during_inference_keeps_its_records(calve, start, server):
+    server.listen()
+    job = start("ingest", url(server), "t", "--until-end", "--format", "json", *NEVER)
+    connection = server.accept()[0]
+    connection.sendall(b'{"id": 1}\n{"id": 2}\n{"id"')
+    idle()
+    reset(connection)
+    assert "reset" in job.ends(1)
+    assert ids(calve) == [1, 2]
+
+
 def test_record_split_between_packets_is_joined(calve, start):
     job, address = listening(start, *FAST)
     with socket.create_connection(address) as connection:
@@ -145,6 +156,15 @@ def test_signal_commits_all_whole_records_that_have_arrived(calve, start, sign):
         connection.sendall(numbered(range(3000)).encode() + b'{"id": 30')
         job.stop(sign)
     assert ids(calve) == list(range(3000))
+
+
+def test_signals_that_come_together_are_one_request_to_stop(calve, start):
+    job, address = listening(start, *JSON, *NEVER)
+    deliver(address, numbered([1, 2]))
+    for sign in signal.SIGSTOP, signal.SIGINT, signal.SIGTERM:
+        job.process.send_signal(sign)
+    job.stop(signal.SIGCONT)
+    assert ids(calve) == [1, 2]
 
 
 def test_signal_keeps_senders_that_wait_to_be_accepted(calve, start):

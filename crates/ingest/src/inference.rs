@@ -77,14 +77,21 @@ pub(crate) async fn sample(source: &mut SourceStream, bad: OnBadRecord) -> Resul
             }
             None => source.next().await,
         };
-        let Some(event) = next.transpose()? else { break };
-        if let SourceEvent::Batch(batch) = &event {
-            sampler.add(batch)?;
-        }
-        // A source that has asked for a commit sends no more until it is answered.
-        let is_waiting = matches!(event, SourceEvent::Commit { .. });
+        let Some(event) = next else { break };
+        let is_last = match &event {
+            Ok(SourceEvent::Batch(batch)) => sampler.add(batch).map(|()| false)?,
+            // A source that has asked for a commit sends no more until it is answered.
+            Ok(SourceEvent::Commit { .. }) => true,
+            Ok(_) => false,
+            // These records cannot be read again, so they are committed before the job fails.
+            Err(error) if link.input.is_stream() && !link.input.capabilities.can_replay => {
+                sampler.first_error.get_or_insert(error.clone());
+                true
+            }
+            Err(error) => return Err(error.clone()),
+        };
         taken.push(event);
-        if is_waiting {
+        if is_last {
             break;
         }
     }

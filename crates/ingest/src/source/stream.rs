@@ -25,7 +25,7 @@ const MAX_CLOSE_TIME: Duration = Duration::from_secs(4);
 pub(crate) struct SourceStream {
     pub link: Arc<SourceLink>,
     /// Events that were taken, and then put back.
-    returned: VecDeque<SourceEvent>,
+    returned: VecDeque<Result<SourceEvent>>,
     events: BoxStream<'static, Result<SourceEvent>>,
     /// The source's own work, which runs whenever this stream is polled.
     reading: Fuse<BoxFuture<'static, ()>>,
@@ -61,13 +61,15 @@ impl SourceStream {
     }
 
     /// Makes `events` the next ones that the stream gives.
-    pub fn put_back(&mut self, events: Vec<SourceEvent>) {
+    pub fn put_back(&mut self, events: Vec<Result<SourceEvent>>) {
         events.into_iter().rev().for_each(|event| self.returned.push_front(event));
     }
 
     /// Whether any event that was put back holds input.
     pub fn has_returned_input(&self) -> bool {
-        self.returned.iter().any(|event| matches!(event, SourceEvent::Batch(raw) if raw.size() > 0))
+        self.returned
+            .iter()
+            .any(|event| matches!(event, Ok(SourceEvent::Batch(raw)) if raw.size() > 0))
     }
 
     /// Ends the reading. A source that can replay is given time to close, because a Kafka consumer
@@ -86,7 +88,7 @@ impl Stream for SourceStream {
 
     fn poll_next(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         if let Some(event) = self.returned.pop_front() {
-            return Poll::Ready(Some(Ok(event)));
+            return Poll::Ready(Some(event));
         }
         let _ = self.reading.poll_unpin(task);
         self.events.poll_next_unpin(task)
