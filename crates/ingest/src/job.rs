@@ -63,7 +63,11 @@ pub(crate) fn check(spec: &JobSpec, context: &Context) -> Result<Input> {
             ],
         ),
         (
-            table.allow_empty && (!overwrites || input.is_stream()),
+            table.allow_empty && !overwrites,
+            message![Setting::AllowEmpty, " needs ", Setting::Mode.to("overwrite")],
+        ),
+        (
+            table.allow_empty && input.is_stream(),
             message![
                 Setting::AllowEmpty,
                 " is for an overwrite that is one commit; a stream replaces nothing until it has rows"

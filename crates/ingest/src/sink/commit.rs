@@ -40,7 +40,8 @@ impl TableSink<'_> {
 
     async fn try_commit(&mut self) -> Result<CommitOutcome> {
         if self.uncommitted.lacks_position {
-            return Err(Error::invalid("the source has sent records that move no position"));
+            return Err(Error::invalid("the source has sent records that move no position")
+                .with_advice("Give each batch a position with `RawBatch::with_position`."));
         }
         let started = self.job.input.now();
         // A job that has found nothing new has nothing to replace the table with, and leaves it.

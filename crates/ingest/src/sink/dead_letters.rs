@@ -69,7 +69,13 @@ impl DeadLetterSink {
             }
         };
         let location = table.metadata().location();
-        if location == main.metadata().location() || format_schema(table.schema()) != SCHEMA {
+        if location == main.metadata().location() {
+            return Err(Error::invalid(format!(
+                "{location} is the job's own table, so it is not a dead-letter table"
+            ))
+            .with_advice("Name another table for the rejected records."));
+        }
+        if format_schema(table.schema()) != SCHEMA {
             return Err(Error::invalid(format!("{location} is not a dead-letter table"))
                 .with_advice("Name a table that does not exist yet, and it is created."));
         }

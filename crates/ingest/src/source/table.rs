@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use calve_core::conform::{Matching, conform};
 use calve_core::iceberg::spec::Schema;
 use calve_core::schema::arrow_schema;
-use calve_core::{Error, Result, Setting, message};
+use calve_core::{Error, ErrorKind, Result, Setting, message};
 use calve_table::{Follower, Increment, Start, Table};
 use futures::TryStreamExt;
 
@@ -105,8 +105,18 @@ impl Source for TableSource {
         }
         sender.send(Payload::Columns(Ok(self.schema.as_struct().fields().to_vec())).into()).await?;
         let mut follower = self.follower(last_read.map_or(self.spec.start, Start::After)).await?;
+        let explain_gap = |error: Error| match error.kind() {
+            ErrorKind::NotFound if last_read.is_some() => error.with_advice(message![
+                "Job ",
+                format!("{:?}", sender.job_name()),
+                " may also have followed another table. Under a new ",
+                Setting::JobName,
+                " it starts again, and adds the rows to those that it has loaded."
+            ]),
+            _ => error,
+        };
         loop {
-            self.send_snapshot(follower.next().await?, sender).await?;
+            self.send_snapshot(follower.next().await.map_err(explain_gap)?, sender).await?;
         }
     }
 }

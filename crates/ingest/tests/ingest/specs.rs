@@ -55,7 +55,8 @@ fn a_format_must_suit_the_source_and_the_mode() {
 
 #[test]
 fn only_a_bounded_overwrite_may_be_empty() {
-    assert_eq!(refused_settings(|job| table(job).allow_empty = true), [Setting::AllowEmpty]);
+    let append = |job: &mut JobSpec| table(job).allow_empty = true;
+    assert_eq!(refused_settings(append), [Setting::AllowEmpty, Setting::Mode]);
     let stream = |job: &mut JobSpec| {
         job.commit_every = Some(Duration::from_secs(1));
         table(job).mode = Some(Mode::Overwrite);

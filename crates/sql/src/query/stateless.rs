@@ -20,7 +20,7 @@ fn needs_state(at: Location, what: &str) -> ControlFlow<Error> {
     let error = Error::unsupported(format!(
         "{what} needs state across batches, which a stream does not keep"
     ));
-    let hint = "A stream can project, filter, cast, compute and explode. Run the rest on its table, with `calve sql`.";
+    let hint = "A stream can project, filter, cast, compute and explode. Load it into a table, and query that table for the rest.";
     ControlFlow::Break(error.with_hint(hint).placed(at))
 }
 

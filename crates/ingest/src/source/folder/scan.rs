@@ -133,8 +133,9 @@ impl<'a> Scanner<'a> {
         match loaded_version.map(|_| self.spec.on_changed) {
             Some(OnChanged::Fail) if !is_replacement => {
                 return Err(Error::bad_input(format!("{name} has changed since it was loaded"))
+                    .with_advice("Write new rows to new files, and move this one away.")
                     .with_advice(message![
-                        "Pass ",
+                        "Or pass ",
                         Setting::OnChanged.to("skip"),
                         " to leave it, or ",
                         Setting::OnChanged.to("reload"),
