@@ -12,6 +12,7 @@ use crate::Trace;
 /// # Panics
 ///
 /// If a run fails, or if the kinds of event in all the runs together are not exactly `events`.
+/// Fewer seeds than the default may miss a rare event, so their events are not checked.
 pub fn check_seeds<E: Display>(
     default_seeds: u64,
     events: &[&str],
@@ -39,6 +40,8 @@ pub fn check_seeds<E: Display>(
         shares.into_iter().flat_map(|share| share.join().expect("panics are caught")).unzip()
     });
     assert_eq!(String::from_iter(failures.into_iter().flatten()), "");
-    let happened = BTreeSet::from_iter(happened.into_iter().flatten());
-    assert_eq!(happened, BTreeSet::from_iter(events.iter().copied()));
+    if seeds >= default_seeds {
+        let happened = BTreeSet::from_iter(happened.into_iter().flatten());
+        assert_eq!(happened, BTreeSet::from_iter(events.iter().copied()));
+    }
 }

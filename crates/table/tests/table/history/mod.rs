@@ -7,13 +7,13 @@ mod check;
 mod plain;
 mod run;
 
-use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use calve_simulator::{Trace, check_seeds};
 use futures::executor::block_on;
 use run::Run;
 
-const SEEDS: u64 = 300;
+const DEFAULT_SEEDS: u64 = 300;
 const STEPS: usize = 30;
 
 /// Each of these events must happen in some history, or the histories prove less than they claim.
@@ -36,8 +36,8 @@ const EVENTS: [&str; 16] = [
     "upgrade",
 ];
 
-/// The kinds of event that happened, or the steps that led to a failure.
-fn live(seed: u64) -> Result<BTreeSet<&'static str>, String> {
+/// Runs one history. A failure lists the steps that led to it.
+fn live(seed: u64) -> (Result<(), String>, Trace) {
     let mut run = block_on(Run::new(seed));
     let steps = async {
         for _ in 0..STEPS {
@@ -45,23 +45,14 @@ fn live(seed: u64) -> Result<BTreeSet<&'static str>, String> {
         }
         run.check_all().await;
     };
-    match catch_unwind(AssertUnwindSafe(|| block_on(steps))) {
-        Ok(()) => {
-            Ok(run.log.iter().map(|(what, _)| *what).filter(|w| EVENTS.contains(w)).collect())
-        }
-        Err(_) => {
-            let lines = run.log.iter().map(|(what, detail)| format!("\n  {what} {detail}"));
-            Err(format!("CALVE_SEED={seed}{}", String::from_iter(lines)))
-        }
-    }
+    let result = catch_unwind(AssertUnwindSafe(|| block_on(steps))).map_err(|_| {
+        String::from_iter(run.log.iter().map(|(what, detail)| format!("\n  {what} {detail}")))
+    });
+    let events = (0..).zip(&run.log).filter(|(_, (what, _))| EVENTS.contains(what));
+    (result, events.map(|(step, (what, detail))| (step, *what, detail.clone())).collect())
 }
 
 #[test]
 fn every_snapshot_has_the_rows_of_the_model() {
-    let fail = |steps| panic!("{steps}");
-    if let Ok(seed) = std::env::var("CALVE_SEED") {
-        return drop(live(seed.parse().unwrap()).unwrap_or_else(fail));
-    }
-    let events = BTreeSet::from_iter((0..SEEDS).flat_map(|seed| live(seed).unwrap_or_else(fail)));
-    assert_eq!(events, EVENTS.into());
+    check_seeds(DEFAULT_SEEDS, &EVENTS, live);
 }
