@@ -11,7 +11,9 @@ mod stream;
 pub(crate) mod table;
 
 use async_trait::async_trait;
-pub(crate) use blocking::{BlockingSender, run_on_thread};
+pub(crate) use blocking::BlockingSender;
+#[cfg(feature = "kafka")]
+pub(crate) use blocking::run_on_thread;
 use calve_core::Result;
 use calve_core::positions::JobPositions;
 pub use sender::SourceSender;
