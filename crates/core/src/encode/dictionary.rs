@@ -28,6 +28,23 @@ struct Entry {
     index: u32,
 }
 
+impl Entry {
+    #[inline]
+    fn stored<'a>(&self, values: &'a [u8]) -> &'a [u8] {
+        &values[self.key[0] as usize..][..self.key[1] as usize]
+    }
+}
+
+#[inline]
+fn hash_number(key: [u32; 2]) -> u64 {
+    FixedState::default().hash_one(u64::from(key[0]) << 32 | u64::from(key[1]))
+}
+
+#[inline]
+fn hash_bytes(value: &[u8]) -> u64 {
+    FixedState::default().hash_one(value)
+}
+
 impl Dictionary {
     pub fn len(&self) -> usize {
         self.entries.len()
@@ -46,9 +63,12 @@ impl Dictionary {
         is_last: bool,
         indices: &mut Vec<u32>,
     ) -> Option<Self> {
-        let mut dictionary = Self::default();
-        let (trial, rest) =
-            page.split_at(plain::split(page, width).take(TRIAL_VALUES).map(<[u8]>::len).sum());
+        let (count, bytes) = plain::split(page, width)
+            .take(TRIAL_VALUES)
+            .fold((0, 0), |(count, bytes), value| (count + 1, bytes + value.len()));
+        let (trial, rest) = page.split_at(bytes);
+        // Growing the table from nothing would cost a varied column more than the trial itself.
+        let mut dictionary = Self { values: Vec::new(), entries: HashTable::with_capacity(count) };
         for part in [trial, rest] {
             dictionary.encode(part, width, indices);
             // Among n draws from d values, about n * n / 2d are repeats.
@@ -59,8 +79,17 @@ impl Dictionary {
                 return None;
             }
         }
+        dictionary.shrink_to_fit(width);
         let index_bytes = indices.len() * (dictionary.len().max(1).ilog2() as usize + 1) / 8;
         (!is_last || dictionary.values.len() + index_bytes < page.len()).then_some(dictionary)
+    }
+
+    fn shrink_to_fit(&mut self, width: Option<usize>) {
+        let Self { values, entries } = self;
+        entries.shrink_to_fit(|entry| match width {
+            Some(4 | 8) => hash_number(entry.key),
+            _ => hash_bytes(entry.stored(values)),
+        });
     }
 
     /// Appends the index of each value of `page` to `indices`, adding the values that are new.
@@ -73,29 +102,23 @@ impl Dictionary {
     }
 
     fn encode_numbers<const N: usize>(&mut self, page: &[u8], indices: &mut Vec<u32>) {
-        let hash = |key: [u32; 2]| {
-            FixedState::default().hash_one(u64::from(key[0]) << 32 | u64::from(key[1]))
-        };
         indices.extend(page.as_chunks::<N>().0.iter().map(|value| {
             let mut wide = [0; 8];
             wide[..N].copy_from_slice(value);
             let wide = u64::from_le_bytes(wide);
             let key = [(wide >> 32) as u32, wide as u32];
-            if let Some(entry) = self.entries.find(hash(key), |entry| entry.key == key) {
+            let hash = hash_number(key);
+            if let Some(entry) = self.entries.find(hash, |entry| entry.key == key) {
                 return entry.index;
             }
             let index = self.entries.len() as u32;
             self.values.extend_from_slice(value);
-            self.entries.insert_unique(hash(key), Entry { key, index }, |entry| hash(entry.key));
+            self.entries.insert_unique(hash, Entry { key, index }, |entry| hash_number(entry.key));
             index
         }));
     }
 
     fn encode_bytes(&mut self, page: &[u8], width: Option<usize>, indices: &mut Vec<u32>) {
-        fn stored<'a>(values: &'a [u8], entry: &Entry) -> &'a [u8] {
-            &values[entry.key[0] as usize..][..entry.key[1] as usize]
-        }
-        let hash = |value: &[u8]| FixedState::default().hash_one(value);
         let Self { values, entries } = self;
         let mut last: Option<(&[u8], u32)> = None;
         indices.extend(plain::split(page, width).map(|value| {
@@ -103,17 +126,17 @@ impl Dictionary {
             if let Some((_, index)) = last.filter(|(last, _)| same_bytes(last, value)) {
                 return index;
             }
-            let hashed = hash(value);
+            let hash = hash_bytes(value);
             let known = entries
-                .find(hashed, |entry| same_bytes(stored(values, entry), value))
-                .map(|e| e.index);
+                .find(hash, |entry| same_bytes(entry.stored(values), value))
+                .map(|entry| entry.index);
             let index = known.unwrap_or_else(|| {
                 let entry = Entry {
                     key: [values.len() as u32, value.len() as u32],
                     index: entries.len() as u32,
                 };
                 values.extend_from_slice(value);
-                entries.insert_unique(hashed, entry, |entry| hash(stored(values, entry)));
+                entries.insert_unique(hash, entry, |entry| hash_bytes(entry.stored(values)));
                 entry.index
             });
             last = Some((value, index));
