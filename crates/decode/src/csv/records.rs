@@ -15,6 +15,8 @@ struct Record {
 pub(crate) struct Records<'a> {
     pub text: &'a [u8],
     chars: SpecialChars,
+    /// The quote character, if the text has any.
+    quote: Option<u8>,
     /// Whether any quoted value spans lines.
     pub has_quoted_line_end: bool,
     /// Zero, and then the offset after each delimiter and line end. A field lies between two
@@ -78,7 +80,8 @@ impl<'a> Records<'a> {
             first = last;
         }
         let has_quoted_line_end = scanned.has_quoted_line_end;
-        Self { text, chars: dialect.chars, has_quoted_line_end, bounds, records, blank_rows }
+        let quote = dialect.chars.quote.filter(|quote| memchr::memchr(*quote, text).is_some());
+        Self { text, chars: dialect.chars, quote, has_quoted_line_end, bounds, records, blank_rows }
     }
 
     pub fn len(&self) -> usize {
@@ -130,29 +133,43 @@ impl<'a> Records<'a> {
     }
 
     pub fn cell(&self, row: usize, field: usize) -> Result<Cell, Fault> {
-        let quote = self.chars.quote.unwrap_or(b' ');
-        let cell = self.cell_at(self.records[row].first as usize + field, quote)?;
+        let bound = self.records[row].first as usize + field;
+        let cell = match self.quote {
+            Some(quote) => self.cell_at(bound, quote)?,
+            None => self.bare_cell_at(bound),
+        };
         Ok(self.chars.escape.map_or(cell, |escape| self.with_escapes(cell, escape)))
     }
 
     #[inline(always)]
     fn cell_at(&self, bound: usize, quote: u8) -> Result<Cell, Fault> {
+        let cell = self.bare_cell_at(bound);
+        match self.text.get(cell.start()) {
+            Some(first) if (*first == quote || *first == b' ') && cell.len() > 0 => {
+                self.quoted_cell(cell.start(), cell.start() + cell.len())
+            }
+            _ => Ok(cell),
+        }
+    }
+
+    #[inline(always)]
+    fn bare_cell_at(&self, bound: usize) -> Cell {
         let start = self.bounds[bound] as usize;
         let end = self.bounds[bound + 1] as usize - 1;
-        match self.text.get(start) {
-            Some(first) if (*first == quote || *first == b' ') && start < end => {
-                self.quoted_cell(start, end)
-            }
-            _ => Ok(Cell::new(start, end, if start == end { Form::Null } else { Form::Bare })),
-        }
+        Cell::new(start, end, if start == end { Form::Null } else { Form::Bare })
     }
 
     /// Fills `cells` with one field of every record.
     pub fn read_column(&self, field: usize, cells: &mut Vec<Cell>) -> Result<(), Fault> {
         cells.resize(self.len(), Cell::null(0));
-        let quote = self.chars.quote.unwrap_or(b' ');
-        for (cell, record) in cells.iter_mut().zip(&self.records) {
-            *cell = self.cell_at(record.first as usize + field, quote)?;
+        let bounds = self.records.iter().map(|record| record.first as usize + field);
+        if let Some(quote) = self.quote {
+            for (cell, bound) in cells.iter_mut().zip(bounds) {
+                *cell = self.cell_at(bound, quote)?;
+            }
+        } else {
+            // Not looking at the text saves a cache miss for each cell of a wide file.
+            cells.iter_mut().zip(bounds).for_each(|(cell, bound)| *cell = self.bare_cell_at(bound));
         }
         if let Some(escape) = self.chars.escape {
             cells.iter_mut().for_each(|cell| *cell = self.with_escapes(*cell, escape));
