@@ -70,6 +70,13 @@ pub(crate) struct Origin {
     key: Option<Range<u32>>,
 }
 
+/// Consecutive offsets of one partition, whose messages follow one another in a batch.
+struct Run {
+    partition: u32,
+    offset: i64,
+    len: i64,
+}
+
 /// Messages of any partitions.
 #[derive(Default)]
 pub(crate) struct MessageBatch {
@@ -80,6 +87,8 @@ pub(crate) struct MessageBatch {
     /// The indexes of the tombstones, in order.
     pub tombstones: Vec<u32>,
     pub origins: Vec<Origin>,
+    /// The same offsets as in `origins`, in a form that the driver's thread can check quickly.
+    runs: Vec<Run>,
     /// Each partition, and the offset after all that the batch covers of it.
     partitions: Vec<(Partition, i64)>,
     keys: Vec<u8>,
@@ -114,7 +123,7 @@ impl MessageBatch {
     pub fn check_follows(&self, positions: &JobPositions) -> Result<()> {
         let stored = |partition: &Partition| positions.get(&partition.position_key())?.parse().ok();
         let mut next: Vec<Option<i64>> = self.partitions.iter().map(|(it, _)| stored(it)).collect();
-        let messages = self.origins.iter().map(|it| (it.partition as usize, it.offset, 1));
+        let messages = self.runs.iter().map(|run| (run.partition as usize, run.offset, run.len));
         let ends = self.partitions.iter().enumerate().map(|(index, (_, end))| (index, *end, 0));
         for (index, offset, length) in messages.chain(ends) {
             if let Some(next) = next[index].replace(offset + length).filter(|next| offset < *next) {
@@ -184,6 +193,10 @@ impl MessageBatchBuilder {
         });
         let LogMessage { offset, timestamp_ms, .. } = message;
         batch.origins.push(Origin { partition: index, offset, timestamp_ms, key });
+        match batch.runs.last_mut() {
+            Some(run) if run.partition == index && run.offset + run.len == offset => run.len += 1,
+            _ => batch.runs.push(Run { partition: index, offset, len: 1 }),
+        }
     }
 
     /// Moves the position of `partition` to `offset`, past offsets that hold no message.
@@ -195,8 +208,10 @@ impl MessageBatchBuilder {
     #[inline]
     fn advance(&mut self, partition: &Partition, offset: i64) -> u32 {
         let partitions = &mut self.batch.partitions;
-        // Comparing two clones of one `Arc<str>` does not compare their text.
-        if partitions.get(self.last_index as usize).is_none_or(|(last, _)| last != partition) {
+        let is_clone = |(last, _): &(Partition, i64)| {
+            last.index == partition.index && Arc::ptr_eq(&last.topic, &partition.topic)
+        };
+        if !partitions.get(self.last_index as usize).is_some_and(is_clone) {
             self.last_index = self.indexes.get(partition).copied().unwrap_or_else(|| {
                 partitions.push((partition.clone(), offset));
                 self.indexes.insert(partition.clone(), partitions.len() as u32 - 1);
@@ -226,11 +241,13 @@ impl MessageBatchBuilder {
 
     /// Returns the batch, and starts an empty one.
     pub fn finish(&mut self) -> RawBatch {
-        let next_bytes = Vec::with_capacity(self.bytes.len());
+        // The next batch is about as large, and would be copied whole if it outgrew its buffers.
+        let with_margin = |len: usize| len + len / 16;
+        let next_bytes = Vec::with_capacity(with_margin(self.bytes.len()));
         let mut batch = std::mem::take(&mut self.batch);
         batch.bytes = Arc::new(std::mem::replace(&mut self.bytes, next_bytes));
-        self.batch.origins.reserve(batch.len());
-        self.batch.ends.reserve(batch.len());
+        self.batch.origins.reserve(with_margin(batch.len()));
+        self.batch.ends.reserve(with_margin(batch.len()));
         self.indexes.clear();
         Payload::Messages(batch).into()
     }

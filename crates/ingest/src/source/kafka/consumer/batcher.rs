@@ -23,14 +23,18 @@ struct Assigned {
     end: i64,
 }
 
+/// The address of librdkafka's topic, which lives as long as it is assigned, and a partition of it.
+/// It is much quicker to compare than the topic's name.
+type PartitionHandle = (usize, i32);
+
 pub(super) struct Batcher<'a> {
     sender: &'a BlockingSender,
     /// Asking librdkafka for a message's time has a cost, so it is done only for a column.
     needs_timestamps: bool,
     /// In order of topic and partition.
     assigned: Vec<Assigned>,
-    /// The index in `assigned` of the last message's partition.
-    last_index: usize,
+    /// The last message's partition, and its index in `assigned`.
+    last: Option<(PartitionHandle, usize)>,
     batch: MessageBatchBuilder,
     /// When the batch must be sent, unless it is empty.
     due: Option<Duration>,
@@ -42,7 +46,7 @@ impl<'a> Batcher<'a> {
             sender: cluster.sender,
             needs_timestamps: cluster.kafka.spec.with_metadata,
             assigned: Vec::new(),
-            last_index: 0,
+            last: None,
             batch: cluster.sender.message_batch(),
             due: None,
         }
@@ -56,6 +60,7 @@ impl<'a> Batcher<'a> {
             end: ends.map_or(i64::MAX, |ends| ends.get(partition).copied().unwrap_or(0)),
         };
         self.assigned = offsets.iter().map(assigned).collect();
+        self.last = None;
         self.batch = self.sender.message_batch();
         self.due = None;
     }
@@ -75,14 +80,16 @@ impl<'a> Batcher<'a> {
     }
 
     #[inline]
-    fn find(&mut self, topic: &str, index: i32) -> Option<usize> {
-        let compare = |Assigned { partition, .. }: &Assigned| {
-            (&*partition.topic, partition.index).cmp(&(topic, index))
-        };
-        if self.assigned.get(self.last_index).is_none_or(|last| compare(last).is_ne()) {
-            self.last_index = self.assigned.binary_search_by(compare).ok()?;
+    fn find(&mut self, message: &BorrowedMessage<'_>) -> Option<usize> {
+        let handle = (message.topic_ptr().addr(), message.partition());
+        if self.last.is_none_or(|(last, _)| last != handle) {
+            let name = (message.topic(), message.partition());
+            let compare = |Assigned { partition, .. }: &Assigned| {
+                (&*partition.topic, partition.index).cmp(&name)
+            };
+            self.last = Some((handle, self.assigned.binary_search_by(compare).ok()?));
         }
-        Some(self.last_index)
+        self.last.map(|(_, index)| index)
     }
 
     /// Takes in the consumer's own positions, which also pass transaction markers and aborted
@@ -99,7 +106,7 @@ impl<'a> Batcher<'a> {
     }
 
     pub fn add(&mut self, message: &BorrowedMessage<'_>) -> Result<()> {
-        let Some(index) = self.find(message.topic(), message.partition()) else { return Ok(()) };
+        let Some(index) = self.find(message) else { return Ok(()) };
         let (Assigned { partition, next, end }, offset) =
             (&mut self.assigned[index], message.offset());
         if offset < *next || next >= end {
