@@ -87,9 +87,9 @@ def replaced(rows: int) -> None:
     check_out(f"replaced-{rows}", make)
 
 
-def time_calve() -> float:
+def time_calve(*options: str) -> float:
     start = time.perf_counter()
-    command: list[str | Path] = [CALVE, "read", TABLE, "--format", "arrow"]
+    command: list[str | Path] = [CALVE, "read", TABLE, "--format", "arrow", *options]
     subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
     return time.perf_counter() - start
 

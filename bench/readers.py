@@ -81,10 +81,10 @@ def digest(source: str, columns: str = COLUMNS) -> Digest:
     return count, total
 
 
-def metadata_file() -> str:
+def metadata_file(table: Path = TABLE) -> str:
     from support.engines import newest_metadata
 
-    return str(newest_metadata(TABLE))
+    return str(newest_metadata(table))
 
 
 def arrow(engine: str) -> Any:

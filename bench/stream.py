@@ -12,7 +12,6 @@ import argparse
 import json
 import multiprocessing
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -23,6 +22,7 @@ from pathlib import Path
 from statistics import median
 
 import stream_live
+from flink import flink_command
 from measure import CALVE, DATA, measure
 
 HERE = Path(__file__).parent
@@ -70,24 +70,7 @@ def spark(broker: str, warehouse: Path) -> list[str | Path]:
 
 
 def flink(broker: str, warehouse: Path) -> list[str | Path]:
-    libraries = jars("org.apache.iceberg:iceberg-flink-runtime-2.1:1.12.0", dependencies=False)
-    modules = "clients connector-base connector-files json table-api-java-bridge table-runtime"
-    libraries += jars(
-        *(f"org.apache.flink:flink-{name}:2.1.1" for name in modules.split()),
-        "org.apache.flink:flink-table-planner-loader:2.1.1",
-        "org.apache.flink:flink-connector-kafka:5.0.0-2.1",
-        "org.apache.hadoop:hadoop-client-api:3.4.3",
-        "org.apache.hadoop:hadoop-client-runtime:3.4.3",
-    )
-    built = warehouse.with_name("classes")
-    classes = os.pathsep.join(map(str, [built, *libraries]))
-    subprocess.run(["javac", "-cp", classes, "-d", built, HERE / "StreamFlink.java"], check=True)
-    # The heap is Spark's default. The collector is the one that spends the least CPU time.
-    options = ["-Xmx1g", "-XX:+UseParallelGC"]
-    options += [
-        f"--add-opens=java.base/java.{name}=ALL-UNNAMED" for name in ("lang", "nio", "util")
-    ]
-    return ["java", *options, "-cp", classes, "StreamFlink", broker, warehouse]
+    return [*flink_command("StreamFlink", warehouse.with_name("classes")), broker, warehouse]
 
 
 def drain(broker: str, folder: Path, rows: int, runs: int, peers: list[str]) -> None:

@@ -1,12 +1,8 @@
 """The parts of stream.py that watch a job while it runs."""
 
-import re
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from http.client import HTTPConnection
 from itertools import islice
 from pathlib import Path
 from statistics import median
@@ -14,6 +10,7 @@ from statistics import median
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
+from job import Job
 from measure import CALVE
 
 PARTITIONS = 4
@@ -25,25 +22,6 @@ def create_topic(broker: str, topic: str) -> Producer:
     admin.create_topics([NewTopic(topic, PARTITIONS)])[topic].result()
     settings = {"linger.ms": 20, "compression.type": "lz4", "enable.idempotence": True}
     return Producer({"bootstrap.servers": broker, **settings})
-
-
-@contextmanager
-def ingest(*args: str | Path) -> Iterator[Iterator[str]]:
-    """Gives the log of a job, which gets a kill -9 at the end of the block."""
-    with subprocess.Popen([CALVE, "ingest", *args], stderr=subprocess.PIPE, text=True) as job:
-        assert job.stderr is not None
-        try:
-            yield job.stderr
-        finally:
-            job.kill()
-
-
-def wait_for(log: Iterator[str], pattern: str) -> re.Match[str]:
-    line = ""
-    for line in log:
-        if found := re.search(pattern, line):
-            return found
-    raise RuntimeError(f"the job ended before {pattern!r}: {line}")
 
 
 def latency(broker: str, table: Path, seconds: int) -> None:
@@ -63,8 +41,8 @@ def latency(broker: str, table: Path, seconds: int) -> None:
 
     flags = ["--schema", "id long, sent double", "--commit-every", "1s"]
     follow = ["--follow", "--columns", "sent", "--format", "csv", "--limit", str(total)]
-    with ingest(f"kafka://{broker}/live", table, *flags) as log:
-        wait_for(log, "consuming")
+    with Job(f"kafka://{broker}/live", table, *flags) as job:
+        job.wait_for("consuming")
         with subprocess.Popen([CALVE, "read", table, *follow], stdout=subprocess.PIPE) as follower:
             assert follower.stdout is not None
             threading.Thread(target=produce).start()
@@ -81,8 +59,8 @@ def restart(broker: str, table: Path, runs: int) -> None:
         producer.produce("restarted", f'{{"id":{number}}}')
         producer.flush()
         start = time.perf_counter()
-        with ingest(f"kafka://{broker}/restarted", table, *flags) as log:
-            wait_for(log, "committed 1 row")
+        with Job(f"kafka://{broker}/restarted", table, *flags) as job:
+            job.wait_for("committed 1 row")
             times.append(time.perf_counter() - start)
     after = times[1:]
     print(f"restart after kill -9: median {median(after):.1f} s, longest {max(after):.1f} s")
@@ -101,23 +79,15 @@ def folder_commits(folder: Path, files: int) -> None:
         deliver(number)
     flags = ["--job", "inbox", "--watch", "--settle", "0s", "--commit-every", "200ms"]
     flags += ["--schema", "id long", "--metrics", "127.0.0.1:0"]
-    with ingest(inbox, folder / "table", *flags) as log:
-        address = wait_for(log, r"metrics on http://(\S+)/")[1]
-
-        def seconds_in_commits() -> float:
-            connection = HTTPConnection(address)
-            connection.request("GET", "/metrics")
-            lines = connection.getresponse().read().decode().splitlines()
-            return float(wait_for(iter(lines), r"^calve_commit_seconds_sum (\S+)")[1])
-
+    with Job(inbox, folder / "table", *flags) as job:
         loaded, times = 0, []
         while loaded < files:
-            loaded += int(wait_for(log, r"committed (\d+) row")[1])
+            loaded += int(job.wait_for(r"committed (\d+) row")[1])
         for number in range(files, files + 9):
-            before = seconds_in_commits()
+            before = job.metrics()["commit_seconds_sum"]
             deliver(number)
-            wait_for(log, "committed 1 row")
-            times.append(1000 * (seconds_in_commits() - before))
+            job.wait_for("committed 1 row")
+            times.append(1000 * (job.metrics()["commit_seconds_sum"] - before))
     print(
         f"commit after {files:,} files: median {median(times):.0f} ms, longest {max(times):.0f} ms"
     )
