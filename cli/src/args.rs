@@ -1,12 +1,13 @@
 //! The flags that several commands share.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use calve_connect::{Connector, NativeHost, TableAddress};
+use calve_connect::{Connector, KeyCache, NativeHost, TableAddress};
 use calve_core::iceberg::spec::{FormatVersion, Schema};
 use calve_core::syntax::parse_schema;
 use calve_core::text::parse_millis;
-use calve_core::{Result, TableDefinition};
+use calve_core::{Error, Result, TableDefinition};
 use calve_table::{At, Context, Table};
 
 use crate::commands::Command;
@@ -47,7 +48,7 @@ pub struct Global {
     /// Read more flags from this TOML file, whose keys are the flags' names. Flags on the command
     /// line take precedence
     #[arg(long, global = true, value_name = "FILE")]
-    config: Option<std::path::PathBuf>,
+    config: Option<PathBuf>,
     /// The format of the messages on stderr
     #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
@@ -63,7 +64,7 @@ pub enum LogFormat {
 
 impl Global {
     pub fn context(&self) -> Result<Context> {
-        Ok(Context::new(Arc::new(NativeHost::new()?))
+        Ok(Context::new(Arc::new(NativeHost::new()?.with_key_cache(key_cache()?)))
             .with_memory(self.memory)
             .with_spelling(crate::spelling::as_flag))
     }
@@ -162,6 +163,19 @@ pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) =
         text.split_once('=').filter(|(key, _)| !key.trim().is_empty()).ok_or("write KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+/// The cache that `CALVE_KEY_CACHE` and `CALVE_KEY_CACHE_SIZE` describe.
+fn key_cache() -> Result<KeyCache> {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    let folder = variable("CALVE_KEY_CACHE").map(PathBuf::from).unwrap_or_else(|| {
+        let in_home = || std::env::home_dir().unwrap_or_else(std::env::temp_dir).join(".cache");
+        variable("XDG_CACHE_HOME").map_or_else(in_home, PathBuf::from).join("calve")
+    });
+    let size = variable("CALVE_KEY_CACHE_SIZE").unwrap_or_else(|| "32GiB".into());
+    let size = size.to_string_lossy().parse::<bytesize::ByteSize>();
+    let size = size.map_err(|why| Error::invalid(why).at("CALVE_KEY_CACHE_SIZE"))?;
+    Ok(KeyCache::new(folder, size.as_u64()))
 }
 
 fn memory(text: &str) -> Result<u64, String> {

@@ -3,15 +3,18 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use calve_core::{Error, Result};
-use calve_table::{Host, SpillFile};
+use calve_table::{DiskCache, Host, SpillFile};
 use futures::future::BoxFuture;
 use tokio_util::task::AbortOnDropHandle;
+
+use crate::KeyCache;
 
 /// A host with the system clock, one thread per core, and the system's temporary folder.
 #[derive(Debug)]
 pub struct NativeHost {
     pool: rayon::ThreadPool,
     started: Instant,
+    key_cache: Option<KeyCache>,
 }
 
 impl NativeHost {
@@ -21,7 +24,15 @@ impl NativeHost {
         let builder = rayon::ThreadPoolBuilder::new()
             .thread_name(|n| format!("calve-{n}"))
             .panic_handler(drop);
-        Ok(Self { pool: builder.build().map_err(Error::from_io)?, started: Instant::now() })
+        let pool = builder.build().map_err(Error::from_io)?;
+        Ok(Self { pool, started: Instant::now(), key_cache: None })
+    }
+
+    /// Keeps key indexes in `cache`. With no cache, each upsert into a large table reads the table's
+    /// key columns.
+    #[must_use]
+    pub fn with_key_cache(self, cache: KeyCache) -> Self {
+        Self { key_cache: Some(cache), ..self }
     }
 }
 
@@ -60,5 +71,9 @@ impl Host for NativeHost {
 
     fn spill_file(&self) -> std::io::Result<Box<dyn SpillFile>> {
         Ok(Box::new(tempfile::tempfile()?))
+    }
+
+    fn disk_cache(&self) -> Option<&dyn DiskCache> {
+        self.key_cache.as_ref().map(|cache| cache as _)
     }
 }

@@ -11,6 +11,7 @@ mod config;
 #[cfg(feature = "hive")]
 mod hive;
 mod host;
+mod key_cache;
 mod network;
 mod rest;
 mod settings;
@@ -19,6 +20,7 @@ mod store;
 
 pub use address::{Connector, TableAddress};
 pub use host::NativeHost;
+pub use key_cache::KeyCache;
 #[cfg(feature = "internal")]
 pub use {address::absolute_location, settings::without_secrets};
 #[cfg(not(feature = "internal"))]

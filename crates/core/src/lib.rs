@@ -92,4 +92,5 @@ pub use metadata::MAX_CLOCK_SKEW_MS;
 #[cfg(not(feature = "internal"))]
 pub(crate) use metadata::MAX_CLOCK_SKEW_MS;
 pub use metadata::{TableDefinition, TableMetadata};
+pub use snapshot::UpsertCounts;
 pub use value::{Partition, Value};

@@ -24,6 +24,16 @@ pub(crate) const NEW_TABLE_DEFAULTS: [(&str, &str); 6] = [
     ("calve.maintain", "true"),
 ];
 
+/// The property that makes a write with no stated mode an upsert.
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) const UPSERT_PROPERTY: &str = "write.upsert.enabled";
+
+/// What a `value` of that property says, if the property is set.
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) fn upserts_by_default(value: Option<&str>) -> Option<bool> {
+    value.map(|value| value.trim().eq_ignore_ascii_case("true"))
+}
+
 /// The properties of a table.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Properties(pub(crate) BTreeMap<String, String>);
@@ -91,6 +101,18 @@ pub(crate) struct RowPolicy {
     /// Whether the isolation level is serializable, so that concurrently added rows that may match
     /// are a conflict.
     pub is_serializable: bool,
+}
+
+/// How an upsert removes the rows that it replaces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "internal", visibility::make(pub))]
+pub(crate) enum UpsertMethod {
+    /// It finds the rows, and adds position deletes or deletion vectors.
+    PositionDeletes,
+    /// It adds the keys as equality deletes, and leaves it to readers to find the rows.
+    EqualityDeletes,
+    /// It finds the rows, and rewrites their data files.
+    CopyOnWrite,
 }
 
 pub(crate) fn parse_format_version(text: &str) -> Result<iceberg::spec::FormatVersion> {
@@ -197,11 +219,16 @@ impl Properties {
         self.parse("write.target-file-size-bytes", 512 << 20)
     }
 
-    /// Whether upserts rewrite data files. They do only if `write.merge.mode` is explicitly
-    /// `copy-on-write`.
+    /// Reads `write.merge.mode` and `calve.upsert.deletes`. Upserts rewrite data files only if the
+    /// mode is explicitly `copy-on-write`.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
-    pub(crate) fn copies_on_write(&self) -> Result<bool> {
-        self.is_first_of("write.merge.mode", ["merge-on-read", "copy-on-write"]).map(|is| !is)
+    pub(crate) fn upsert_method(&self) -> Result<UpsertMethod> {
+        let merges = self.is_first_of("write.merge.mode", ["merge-on-read", "copy-on-write"])?;
+        Ok(match (merges, self.is_first_of("calve.upsert.deletes", ["position", "equality"])?) {
+            (true, true) => UpsertMethod::PositionDeletes,
+            (true, false) => UpsertMethod::EqualityDeletes,
+            (false, _) => UpsertMethod::CopyOnWrite,
+        })
     }
 
     /// `write.OPERATION.mode` and `write.OPERATION.isolation-level`.
@@ -255,6 +282,7 @@ impl Properties {
         self.is_maintained()?;
         self.is_gc_enabled()?;
         self.target_file_bytes()?;
+        self.upsert_method()?;
         for operation in [RowOperation::Delete, RowOperation::Update, RowOperation::Merge] {
             self.row_policy(operation)?;
         }

@@ -206,3 +206,50 @@ pub fn changes_no_rows(snapshot: &Snapshot) -> bool {
     *operation == Operation::Replace
         || additional_properties.contains_key(CONVERTS_EQUALITY_DELETES)
 }
+
+/// What upserts did to a table's rows. Only the last change of each key in a commit counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UpsertCounts {
+    /// The keys that had no row, and now have one.
+    pub inserted: u64,
+    /// The keys whose row was replaced.
+    pub updated: u64,
+    /// The rows that were removed and not replaced. A key's surplus rows are among them.
+    pub deleted: u64,
+}
+
+impl UpsertCounts {
+    const SUMMARY_KEYS: [&str; 3] =
+        ["calve.inserted-rows", "calve.updated-rows", "calve.deleted-rows"];
+
+    /// The counts of a commit that `added` rows and `removed` others, of which `updated` share a key.
+    #[doc(hidden)]
+    pub fn new(added: u64, removed: u64, updated: u64) -> Self {
+        let updated = updated.min(added).min(removed);
+        Self { inserted: added - updated, updated, deleted: removed - updated }
+    }
+
+    /// The counts in the summary of `snapshot`. An upsert by equality deletes does not know them.
+    pub fn of(snapshot: &Snapshot) -> Option<Self> {
+        let summary = &snapshot.summary().additional_properties;
+        let [inserted, updated, deleted] =
+            Self::SUMMARY_KEYS.map(|name| summary.get(name)?.parse().ok());
+        Some(Self { inserted: inserted?, updated: updated?, deleted: deleted? })
+    }
+
+    /// The entries that the counts add to a snapshot's summary.
+    #[doc(hidden)]
+    pub fn summary(self) -> impl Iterator<Item = (&'static str, String)> {
+        let counts = [self.inserted, self.updated, self.deleted];
+        Self::SUMMARY_KEYS.into_iter().zip(counts.map(|count| count.to_string()))
+    }
+}
+
+impl std::ops::AddAssign for UpsertCounts {
+    fn add_assign(&mut self, later: Self) {
+        self.inserted += later.inserted;
+        self.updated += later.updated;
+        self.deleted += later.deleted;
+    }
+}

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use calve_core::iceberg::spec::{Schema, Snapshot};
-use calve_core::{Message, TableMetadata};
+use calve_core::snapshot::summary_count;
+use calve_core::{Message, TableMetadata, UpsertCounts};
 
 /// Something that the user may want to see.
 #[derive(Debug)]
@@ -36,6 +37,8 @@ pub struct Report {
     pub rows: u64,
     /// The deletes of a key that the input asked for, whether or not the table had that key.
     pub deletes: u64,
+    /// What upserts did to the table's rows, unless they wrote equality deletes.
+    pub upserted: Option<UpsertCounts>,
     /// The number of data files and delete files that were written.
     pub files: u64,
     /// The size of the written files, in bytes.
@@ -47,9 +50,22 @@ pub struct Report {
 }
 
 impl Report {
+    /// Fills in what the summary of the commit's `snapshot` tells.
+    #[doc(hidden)]
+    pub fn set_snapshot(&mut self, snapshot: Arc<Snapshot>) {
+        let count = |name| summary_count(&snapshot, name);
+        self.files = count("added-data-files") + count("added-delete-files");
+        self.bytes = count("added-files-size");
+        self.upserted = UpsertCounts::of(&snapshot);
+        self.snapshot = Some(snapshot);
+    }
+
     pub(crate) fn add(&mut self, later: &Self) {
         self.rows += later.rows;
         self.deletes += later.deletes;
+        if let Some(counts) = later.upserted {
+            *self.upserted.get_or_insert_default() += counts;
+        }
         self.files += later.files;
         self.bytes += later.bytes;
         self.dead_letters += later.dead_letters;

@@ -48,6 +48,8 @@ mod spec;
 mod transform;
 
 pub use async_trait::async_trait;
+#[doc(hidden)]
+pub use batch::RowMarks;
 pub use batch::{LogMessage, MessageBatchBuilder, MessageField, Partition, RawBatch};
 pub use calve_decode::{
     DecimalEncoding, DecimalSeparator, Escape, Quote, TimeFormat, TimeUnit, TimeZone,

@@ -15,6 +15,9 @@ use crate::Report;
 pub struct Metrics {
     rows: Counter,
     deletes: Counter,
+    inserted_rows: Counter,
+    updated_rows: Counter,
+    deleted_rows: Counter,
     bytes_written: Counter,
     dead_letters: Counter,
     commit_seconds: Histogram,
@@ -31,6 +34,9 @@ impl Default for Metrics {
         Self {
             rows: Counter::default(),
             deletes: Counter::default(),
+            inserted_rows: Counter::default(),
+            updated_rows: Counter::default(),
+            deleted_rows: Counter::default(),
             bytes_written: Counter::default(),
             dead_letters: Counter::default(),
             commit_seconds: Histogram::new(exponential_buckets(1.0 / 64.0, 2.0, 13)),
@@ -55,6 +61,10 @@ impl Metrics {
     pub(crate) fn record_commit(&self, report: &Report, duration: Duration) {
         self.rows.inc_by(report.rows);
         self.deletes.inc_by(report.deletes);
+        let upserted = report.upserted.unwrap_or_default();
+        self.inserted_rows.inc_by(upserted.inserted);
+        self.updated_rows.inc_by(upserted.updated);
+        self.deleted_rows.inc_by(upserted.deleted);
         self.bytes_written.inc_by(report.bytes);
         self.dead_letters.inc_by(report.dead_letters);
         self.commit_seconds.observe(duration.as_secs_f64());
@@ -66,6 +76,9 @@ impl Metrics {
         for (name, help, counter) in [
             ("rows", "Rows committed", &self.rows),
             ("deletes", "Deletes of a key committed", &self.deletes),
+            ("inserted_rows", "Upserted keys that had no row", &self.inserted_rows),
+            ("updated_rows", "Upserted keys whose row was replaced", &self.updated_rows),
+            ("deleted_rows", "Rows that upserts removed and did not replace", &self.deleted_rows),
             ("read_bytes", "Bytes read from the source", &self.bytes_read),
             ("written_bytes", "Bytes of files committed", &self.bytes_written),
             ("dead_letters", "Rejected records set aside", &self.dead_letters),

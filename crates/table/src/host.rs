@@ -12,7 +12,7 @@ use futures::channel::oneshot;
 use futures::future::BoxFuture;
 use uuid::Uuid;
 
-use crate::MemoryPool;
+use crate::{DiskCache, MemoryPool};
 
 /// A scratch file that disappears when it is dropped.
 pub trait SpillFile: Read + Write + Seek + Send + Sync {}
@@ -50,6 +50,12 @@ pub trait Host: Send + Sync + 'static {
 
     /// A new, empty scratch file.
     fn spill_file(&self) -> std::io::Result<Box<dyn SpillFile>>;
+
+    /// Where the key indexes of large tables are kept, if anywhere.
+    #[doc(hidden)]
+    fn disk_cache(&self) -> Option<&dyn DiskCache> {
+        None
+    }
 }
 
 /// A [`Host`] and a memory budget. Clones reserve from the same [`MemoryPool`].
@@ -60,6 +66,7 @@ pub struct Context {
     /// How much of the pool the users of this context may plan on.
     memory: u64,
     spelling: fn(&Remedy) -> Option<String>,
+    forces_key_collisions: bool,
 }
 
 const DEFAULT_MEMORY: u64 = 256 << 20;
@@ -68,7 +75,13 @@ impl Context {
     /// A context with a budget of 256 MiB.
     pub fn new(host: Arc<dyn Host>) -> Self {
         let pool = MemoryPool::new(DEFAULT_MEMORY);
-        Self { host, pool, memory: DEFAULT_MEMORY, spelling: |_| None }
+        Self {
+            host,
+            pool,
+            memory: DEFAULT_MEMORY,
+            spelling: |_| None,
+            forces_key_collisions: false,
+        }
     }
 
     /// Sets the memory budget, in bytes, with a new pool of that size. A writer takes up to half,
@@ -88,6 +101,18 @@ impl Context {
     #[must_use]
     pub fn with_spelling(self, spelling: fn(&Remedy) -> Option<String>) -> Self {
         Self { spelling, ..self }
+    }
+
+    /// Makes upserts use the key index at any size, with only four different hashes. This is for
+    /// tests.
+    #[cfg(feature = "internal")]
+    #[must_use]
+    pub fn with_key_collisions(self) -> Self {
+        Self { forces_key_collisions: true, ..self }
+    }
+
+    pub(crate) fn forces_key_collisions(&self) -> bool {
+        self.forces_key_collisions
     }
 
     /// The memory budget, in bytes.

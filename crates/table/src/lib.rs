@@ -34,11 +34,14 @@
 #![cfg_attr(not(feature = "internal"), allow(dead_code, unused_imports))]
 
 mod at;
+mod backfill;
 mod catalog;
 mod changes;
 mod commit;
 mod compact;
 mod dead_letters;
+mod deleted;
+mod disk_cache;
 mod expire;
 mod follow;
 mod host;
@@ -59,6 +62,7 @@ mod row_change;
 mod scan;
 mod storage;
 mod table;
+mod upsert;
 mod write;
 
 pub use arrow_array;
@@ -70,6 +74,8 @@ pub use catalog::{
 pub use changes::Changes;
 pub use commit::{Commit, Overwrite, Scope};
 pub use compact::{CompactOptions, CompactReport};
+#[doc(hidden)]
+pub use disk_cache::{CachedFile, DiskCache};
 pub use expire::{ExpireReport, ORPHAN_AGE, SAFE_ORPHAN_AGE};
 pub use follow::{Follower, Increment, Start};
 pub use host::{Context, Host, InlineHost, SpillFile};
@@ -84,6 +90,7 @@ pub use write::Writer;
 pub use scan::undecodable_file;
 #[cfg(feature = "internal")]
 pub use {
+    backfill::{Backfill, Completed, Unchanged},
     calve_core::deletes::ScanTask,
     commit::{DeadLetters, OVERWRITE_KEY},
     compact::{CompactionPlan, RewriteResult, RewriteTask},
@@ -100,3 +107,8 @@ pub(crate) use {
     scan::{FileSpill, PruningDecision, ScanExplanation},
     write::{Prepared, Preparer},
 };
+
+/// Locks `mutex`. A job that panics fails its caller, so what it leaves behind is never a result.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

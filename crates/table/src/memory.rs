@@ -44,6 +44,10 @@ impl MemoryPool {
         Self(Arc::new(Pool { limit, state: Mutex::default(), parent: Some(self.clone()) }))
     }
 
+    pub(crate) fn limit(&self) -> u64 {
+        self.0.limit
+    }
+
     /// How many bytes are reserved.
     pub fn reserved(&self) -> u64 {
         self.0.state().reserved

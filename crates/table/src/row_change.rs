@@ -150,7 +150,9 @@ impl RowChange {
                 count +=
                     gone.as_ref().map_or(task.file.record_count, Positions::len) - earlier.len();
                 match gone {
-                    Some(rows) if !self.policy.copies_on_write => deletes.push((task.file, rows)),
+                    Some(rows) if !self.policy.copies_on_write => {
+                        deletes.push((task.file, Arc::new(rows)))
+                    }
                     rows => {
                         removed.insert(task.file.path.clone());
                         copies.extend(rows.map(|rows| Selection::without(task, rows)));

@@ -61,6 +61,8 @@ pub(crate) struct SharedState {
     pub turn: futures::lock::Mutex<()>,
     /// A cache of the live files that were last read.
     pub live: Mutex<Arc<crate::live::LiveFiles>>,
+    pub deleted: Mutex<crate::deleted::DeletedRowsCache>,
+    pub key_index: futures::lock::Mutex<crate::upsert::KeyIndex>,
     /// The location and the bytes of the manifest list that was last stored.
     pub last_list: Mutex<Option<(String, bytes::Bytes)>>,
     /// Whether the last commit found that no other writer had committed since this writer's
@@ -358,8 +360,8 @@ impl Table {
     }
 
     /// A writer whose rows replace earlier rows with the same identifier fields. Among the rows and
-    /// the deletes of one key, the last wins. The writer returns data files and delete files, for
-    /// one commit.
+    /// the deletes of one key, the last wins. The writer returns data files and files of keys, for
+    /// one commit. That commit finds the stored rows of the keys, and deletes them.
     pub fn upsert_writer(&self) -> Result<Writer> {
         self.writer()?.into_upsert_writer()
     }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use calve_core::syntax::format_schema;
-use calve_core::{Error, ErrorKind, Remedy};
+use calve_core::{Error, ErrorKind, Remedy, UpsertCounts};
 use calve_ingest::{Event, Report};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
@@ -23,8 +23,12 @@ pub fn summary(report: &Report, time: Option<Duration>) -> String {
     let (deletes, letters) =
         (if_any(report.deletes, "delete"), if_any(report.dead_letters, "dead letter"));
     let rows = format!("{} row{}", report.rows, if report.rows == 1 { "" } else { "s" });
+    let effects = report.upserted.map_or(String::new(), |counts| {
+        let UpsertCounts { inserted, updated, deleted, .. } = counts;
+        format!(" ({inserted} inserted, {updated} updated, {deleted} deleted)")
+    });
     format!(
-        "{rows}{deletes}{letters}, {}, {}{time}, {snapshot}",
+        "{rows}{deletes}{effects}{letters}, {}, {}{time}, {snapshot}",
         counted(report.files, "file"),
         HumanBytes(report.bytes)
     )

@@ -6,11 +6,11 @@ use std::ops::Range;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-/// Keys, each with the greatest sequence number at which it was deleted.
+/// Keys, each with the greatest [rank](super::KeySet) that it was added with.
 #[derive(Default)]
 pub struct EncodedKeys {
     hasher: RandomState,
-    /// Where each key lies in `bytes`, and its sequence number.
+    /// Where each key lies in `bytes`, and its rank.
     entries: HashTable<(Range<usize>, i64)>,
     bytes: Vec<u8>,
 }
@@ -31,9 +31,9 @@ impl EncodedKeys {
         self.bytes.len().checked_div(self.entries.len())
     }
 
-    /// Notes that `key` was deleted at `sequence_number`.
+    /// Adds `key` with `rank`.
     #[inline]
-    pub fn insert(&mut self, key: &[u8], sequence_number: i64) {
+    pub fn insert(&mut self, key: &[u8], rank: i64) {
         let Self { hasher, entries, bytes } = self;
         let entry = entries.entry(
             hasher.hash_one(key),
@@ -42,16 +42,16 @@ impl EncodedKeys {
         );
         let entry = entry.or_insert_with(|| {
             bytes.extend_from_slice(key);
-            (bytes.len() - key.len()..bytes.len(), sequence_number)
+            (bytes.len() - key.len()..bytes.len(), rank)
         });
-        let (_, deleted_at) = entry.into_mut();
-        *deleted_at = sequence_number.max(*deleted_at);
+        let (_, known_rank) = entry.into_mut();
+        *known_rank = rank.max(*known_rank);
     }
 
-    /// Returns the greatest sequence number at which `key` was deleted.
+    /// Returns the greatest rank of `key`.
     #[inline]
     pub fn get(&self, key: &[u8]) -> Option<&i64> {
         let is_key = |(known, _): &(Range<usize>, i64)| self.bytes[known.clone()] == *key;
-        self.entries.find(self.hasher.hash_one(key), is_key).map(|(_, deleted_at)| deleted_at)
+        self.entries.find(self.hasher.hash_one(key), is_key).map(|(_, known_rank)| known_rank)
     }
 }

@@ -3,11 +3,11 @@
 //! Keys that are close in value are close in memory, unlike in a hash table. Rows mostly arrive in
 //! about the order of their ids, so few lookups miss the cache.
 
-/// A key, and the sequence number at which it was deleted.
+/// A key, and its [rank](super::KeySet).
 #[derive(Clone, Copy)]
 pub(super) struct DeletedKey {
     pub key: i64,
-    pub sequence_number: i64,
+    pub rank: i64,
 }
 
 /// Sorted keys, divided into ranges of equal width that hold about two keys each.
@@ -20,12 +20,12 @@ pub(super) struct IntegerKeys {
     starts: Vec<usize>,
 }
 
-/// Sorts `keys`, and keeps the last deletion of each.
+/// Sorts `keys`, and keeps the greatest rank of each.
 pub(super) fn sort_and_dedup(keys: &mut Vec<DeletedKey>) {
     keys.sort_unstable_by_key(|deleted| deleted.key);
     keys.dedup_by(|next, kept| {
         if next.key == kept.key {
-            kept.sequence_number = next.sequence_number.max(kept.sequence_number);
+            kept.rank = next.rank.max(kept.rank);
         }
         next.key == kept.key
     });
@@ -55,9 +55,7 @@ impl IntegerKeys {
         let range = key.wrapping_sub(self.keys.first()?.key) as u64 >> self.shift;
         let [start, end] = *self.starts.get(usize::try_from(range).ok()?..)?.first_chunk()?;
         let near = &self.keys[start..end];
-        near.binary_search_by_key(&key, |deleted| deleted.key)
-            .ok()
-            .map(|index| &near[index].sequence_number)
+        near.binary_search_by_key(&key, |deleted| deleted.key).ok().map(|index| &near[index].rank)
     }
 }
 
@@ -80,13 +78,11 @@ mod tests {
                 let mut keys = Vec::from_iter((0..count).map(|_| (draw(bits), draw(8))));
                 keys.extend(outliers.iter().map(|key| (*key, 7)));
                 let mut model = BTreeMap::new();
-                for (key, deleted_at) in &keys {
-                    let known = model.entry(*key).or_insert(*deleted_at);
-                    *known = (*deleted_at).max(*known);
+                for (key, known_rank) in &keys {
+                    let known = model.entry(*key).or_insert(*known_rank);
+                    *known = (*known_rank).max(*known);
                 }
-                let keys = keys
-                    .into_iter()
-                    .map(|(key, sequence_number)| DeletedKey { key, sequence_number });
+                let keys = keys.into_iter().map(|(key, rank)| DeletedKey { key, rank });
                 let found = IntegerKeys::new(keys.collect());
                 assert!(found.starts.len() <= model.len() + 2);
                 for key in model.keys().chain(&edges) {

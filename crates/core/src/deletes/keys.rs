@@ -54,7 +54,8 @@ fn add_field_path(fields: &mut Vec<NestedFieldRef>, source: &StructType, id: i32
     fields.push(Arc::new(field));
 }
 
-/// Deleted keys, each with the greatest sequence number at which it was deleted.
+/// Deleted keys, each with a *rank*. A key matches only rows of a lower rank, and a key that is added
+/// twice keeps the greater one. For equality deletes, ranks are data sequence numbers.
 pub struct KeySet {
     /// The field id and the column, if the key is a single integer. Such keys are not encoded: they
     /// are collected in `added`, and then looked up in `integers`.
@@ -66,7 +67,7 @@ pub struct KeySet {
     null: Option<i64>,
     keyer: SortKeyEncoder,
     encoded: EncodedKeys,
-    newest: i64,
+    greatest_rank: i64,
 }
 
 impl KeySet {
@@ -82,7 +83,7 @@ impl KeySet {
             null: None,
             keyer: SortKeyEncoder::of_fields(&Partitioner(Vec::new()), ids, schema)?,
             encoded: EncodedKeys::default(),
-            newest: i64::MIN,
+            greatest_rank: i64::MIN,
         })
     }
 
@@ -105,19 +106,19 @@ impl KeySet {
         count.saturating_mul(EncodedKeys::ENTRY_BYTES + 2 * len as u64)
     }
 
-    /// Whether any key was deleted after rows with this data sequence number were written.
-    pub fn applies_to(&self, sequence_number: i64) -> bool {
-        self.newest > sequence_number
+    /// Whether any key can match rows of this rank.
+    pub fn applies_to(&self, rank: i64) -> bool {
+        self.greatest_rank > rank
     }
 
-    /// Adds the keys of `batch`, from a delete file with `sequence_number`.
-    pub fn insert(&mut self, batch: &RecordBatch, sequence_number: i64) -> Result<()> {
-        self.newest = self.newest.max(sequence_number);
-        let raise = |known: &mut i64| *known = sequence_number.max(*known);
+    /// Adds the keys of `batch`, which have `ranks`.
+    pub fn insert(&mut self, batch: &RecordBatch, ranks: &[i64]) -> Result<()> {
+        self.greatest_rank = ranks.iter().copied().fold(self.greatest_rank, i64::max);
         if let Some((_, column)) = &self.integer {
-            value::for_each(&column.path.values(batch)?, |value| match value {
-                Some(Value::Int(key)) => self.added.push(DeletedKey { key, sequence_number }),
-                _ => raise(self.null.get_or_insert(sequence_number)),
+            let mut ranks = ranks.iter().copied();
+            value::for_each(&column.path.values(batch)?, |value| match (value, ranks.next()) {
+                (Some(Value::Int(key)), Some(rank)) => self.added.push(DeletedKey { key, rank }),
+                (_, rank) => self.null = self.null.max(rank),
             })?;
             // A stream deletes the same keys again and again.
             if self.added.len() >= 2 * self.distinct.max(MIN_KEYS_TO_DEDUP) {
@@ -127,7 +128,7 @@ impl KeySet {
             return Ok(());
         }
         let keys = self.keyer.keys(batch)?;
-        (0..batch.num_rows()).for_each(|row| self.encoded.insert(keys.get(row), sequence_number));
+        ranks.iter().enumerate().for_each(|(row, rank)| self.encoded.insert(keys.get(row), *rank));
         Ok(())
     }
 
@@ -140,16 +141,16 @@ impl KeySet {
         }
     }
 
-    /// Returns the indices of the deleted rows in `batch`, which comes from a data file with
-    /// `sequence_number`. The set must be [sealed](Self::seal).
-    pub fn matches(&self, batch: &RecordBatch, sequence_number: i64) -> Result<Vec<u32>> {
+    /// Returns the position of each matching row of `batch`, with its key's rank. The rows have
+    /// `rank`, and the first is at position `first`. The set must be [sealed](Self::seal).
+    pub fn matches(&self, batch: &RecordBatch, first: u64, rank: i64) -> Result<Vec<(u64, i64)>> {
         let mut rows = Vec::new();
-        let mut row = 0;
-        let mut note = |deleted_at: Option<&i64>| {
-            if deleted_at.is_some_and(|deleted_at| *deleted_at > sequence_number) {
-                rows.push(row);
+        let mut position = first;
+        let mut note = |key_rank: Option<&i64>| {
+            if let Some(key_rank) = key_rank.filter(|key_rank| **key_rank > rank) {
+                rows.push((position, *key_rank));
             }
-            row += 1;
+            position += 1;
         };
         if let Some((_, column)) = &self.integer {
             value::for_each(&column.path.values(batch)?, |value| match value {

@@ -1,5 +1,7 @@
 //! Deletion vectors, and the Puffin files that hold them.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use serde_json::json;
 
@@ -29,7 +31,7 @@ pub fn read_vector(blob: &[u8], count: u64) -> Result<Positions> {
 /// Returns its bytes and a delete file entry for each vector.
 pub fn write_vectors(
     path: &str,
-    deletes: &[(DataFile, Positions)],
+    deletes: &[(DataFile, Arc<Positions>)],
 ) -> Result<(Bytes, Vec<DataFile>)> {
     let mut out = PUFFIN_MAGIC.to_vec();
     let mut entries = Vec::new();

@@ -107,6 +107,10 @@ pub struct DataFile {
     pub content_offset: Option<i64>,
     /// The length of a deletion vector.
     pub content_size: Option<i64>,
+    /// Whether this is an upsert's file of keys that get no new row. Manifests do not store this.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub holds_tombstones: bool,
 }
 
 /// Identifies a file within a snapshot by its location and content offset. The offset is needed

@@ -1,8 +1,9 @@
 //! What a decoder makes of a raw batch.
 
 use arrow_array::RecordBatch;
-use calve_core::Error;
+use calve_core::{Error, Result};
 use calve_decode::SchemaChange;
+use calve_table::Unchanged;
 
 /// The changes that a raw batch's records make, and the records that were rejected.
 ///
@@ -18,6 +19,7 @@ pub(crate) struct ChangeBatch {
 pub(crate) struct Changes {
     pub rows: RecordBatch,
     pub deletes: Option<Deletes>,
+    pub partial: Option<PartialRows>,
     /// How many CSV rows were skipped because they held no value.
     pub blank_rows: usize,
 }
@@ -29,6 +31,15 @@ pub(crate) struct Deletes {
     /// For each row and each key, in the order of the input, whether it is a key.
     pub is_delete: Vec<bool>,
 }
+
+/// Which rows keep values of the rows that they replace.
+pub(crate) struct PartialRows {
+    pub unchanged: Unchanged,
+    pub reject: RejectRow,
+}
+
+/// Rejects the record of the row at an index. Only the sink learns that there is no row to replace.
+pub(crate) type RejectRow = Box<dyn Fn(usize, Error) -> Result<RejectedRecord> + Send + Sync>;
 
 /// A record that cannot become a row of the table as the table is now.
 pub(crate) struct RejectedRecord {
@@ -47,7 +58,7 @@ pub(crate) struct RejectedRecord {
 impl Changes {
     /// Changes that only add `rows`.
     pub fn inserts(rows: RecordBatch) -> Self {
-        Self { rows, deletes: None, blank_rows: 0 }
+        Self { rows, deletes: None, partial: None, blank_rows: 0 }
     }
 
     pub fn delete_count(&self) -> usize {

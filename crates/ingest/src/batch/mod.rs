@@ -4,12 +4,12 @@ mod changes;
 mod messages;
 mod metadata;
 
-use arrow_array::RecordBatch;
+use arrow_array::{BooleanArray, RecordBatch};
 use calve_core::iceberg::spec::NestedFieldRef;
 use calve_core::schema::fields_for;
 use calve_core::{ErrorPlace, Result};
 use calve_decode::Chunk;
-pub(crate) use changes::{ChangeBatch, Changes, Deletes, RejectedRecord};
+pub(crate) use changes::{ChangeBatch, Changes, Deletes, PartialRows, RejectRow, RejectedRecord};
 pub use messages::{LogMessage, MessageBatchBuilder, Partition};
 pub(crate) use messages::{MessageBatch, MessagePolicy};
 pub use metadata::MessageField;
@@ -56,6 +56,19 @@ pub(crate) struct RowBatch {
     pub first_row: u64,
     /// The rows' columns, unless the input has declared them already.
     pub columns: Option<DeclaredColumns>,
+    pub marks: Option<Box<RowMarks>>,
+}
+
+/// What makes typed rows into changes. Each part has an entry for every row. A value that is not
+/// used must still suit its column.
+#[derive(Clone, Debug, Default)]
+pub struct RowMarks {
+    /// The rows that only delete their key.
+    pub deletes: Option<BooleanArray>,
+    /// Columns by name, each with the rows that keep the value of the row that they replace.
+    pub unchanged: Vec<(String, BooleanArray)>,
+    /// The key that each row had before.
+    pub old_keys: Option<RecordBatch>,
 }
 
 impl RowBatch {
@@ -76,7 +89,18 @@ impl RawBatch {
     /// a row by `input` and its number, which is `first_row` for the first row.
     pub fn from_rows(input: impl Into<String>, first_row: u64, rows: RecordBatch) -> Self {
         let columns = Some(fields_for(rows.schema_ref().fields(), std::iter::repeat(false)));
-        Payload::Rows(RowBatch { rows, input: input.into(), first_row, columns }).into()
+        Payload::Rows(RowBatch { rows, input: input.into(), first_row, columns, marks: None })
+            .into()
+    }
+
+    /// Makes a batch of typed rows into changes for an upsert.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_marks(mut self, marks: RowMarks) -> Self {
+        if let Payload::Rows(rows) = &mut self.payload {
+            rows.marks = Some(marks.into());
+        }
+        self
     }
 
     /// Makes the commit of this batch also set the job's position `key` to `value`. The source then

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use calve_core::evolve::union;
 use calve_core::iceberg::spec::{FormatVersion, Schema};
+use calve_core::properties::UPSERT_PROPERTY;
 use calve_core::syntax::format_schema;
 use calve_core::{Error, ErrorKind, Result, Setting, TableDefinition, message};
 use calve_decode::Options;
@@ -51,7 +52,18 @@ impl<'a> TableOpener<'a> {
     pub fn new(job: &'a Job, spec: &'a TableSpec, existing: Option<&Table>) -> Result<Self> {
         let input = &job.input;
         let metadata = existing.map(|table| &**table.metadata());
-        let mode = if input.format.has_changes() { Mode::Upsert } else { spec.mode_for(metadata) };
+        let chosen =
+            if input.format.has_changes() { Some(Mode::Upsert) } else { spec.mode_for(metadata) };
+        let mode = chosen.unwrap_or(Mode::Append);
+        let is_keyed = metadata
+            .map_or(spec.definition.key.is_some(), |t| t.schema().identifier_field_ids().len() > 0);
+        if chosen.is_none() && is_keyed {
+            job.note(message![
+                "the table has a key, but these rows are appended, so a key may get several rows; pass ",
+                Setting::Mode.to("upsert"),
+                " to replace rows"
+            ]);
+        }
         // The messages that show a new table's columns also show its key.
         let may_show_key = input.format.has_changes()
             && input.capabilities.payload == PayloadKind::Messages
@@ -108,9 +120,13 @@ impl<'a> TableOpener<'a> {
         if self.mode == Mode::Upsert && definition.key.is_none() {
             return Err(no_key());
         }
+        let mut definition = definition.clone();
+        if self.mode == Mode::Upsert {
+            definition.properties.entry(UPSERT_PROPERTY.to_owned()).or_insert("true".to_owned());
+        }
         let (catalog, name) = (self.spec.catalog.clone(), self.spec.name.clone());
         on_branch(
-            Table::stage(catalog, name, self.job.context(), schema, definition).await?,
+            Table::stage(catalog, name, self.job.context(), schema, &definition).await?,
             self.spec,
         )
     }

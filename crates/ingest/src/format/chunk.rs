@@ -139,6 +139,7 @@ impl<'a> TextBatch<'a> {
         Ok(Changes {
             rows: with_metadata(&decoded.batch, &decoded.messages)?,
             deletes: deletes.transpose()?,
+            partial: None,
             blank_rows: decoded.blank_rows,
         })
     }

@@ -1,13 +1,20 @@
 //! Rows that are typed already, such as those of a Parquet file or a followed table.
 
-use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::concat::concat_batches;
+use arrow_select::filter::{filter, filter_record_batch};
+use calve_core::iceberg::spec::Schema;
 use calve_core::text::json_rows;
-use calve_core::{Error, Result};
+use calve_core::{Error, ErrorPlace, Result};
+use calve_table::Unchanged;
 
 use super::{Check, DecodeTarget, Observation, OnBadRecord, RecordDecoder};
 use crate::RawBatch;
-use crate::batch::{ChangeBatch, Changes, DeclaredColumns, Payload, RejectedRecord, RowBatch};
+use crate::batch::{
+    ChangeBatch, Changes, DeclaredColumns, Deletes, PartialRows, Payload, RejectedRecord, RowBatch,
+    RowMarks,
+};
 use crate::source::ReadRequest;
 
 pub(super) struct RowDecoder;
@@ -34,6 +41,10 @@ impl RecordDecoder for RowDecoder {
     ) -> Result<ChangeBatch> {
         let Payload::Rows(batch) = &batch.payload else { return Ok(ChangeBatch::default()) };
         let rows = target.converter.conform(&batch.rows).map_err(|e| e.located(batch.place()))?;
+        if let Some(marks) = &batch.marks {
+            let changes = Some(marked_changes(&rows, batch, marks, target)?);
+            return Ok(ChangeBatch { changes, rejected: Vec::new() });
+        }
         let Some(check) = check else {
             return Ok(ChangeBatch { changes: Some(Changes::inserts(rows)), rejected: Vec::new() });
         };
@@ -48,6 +59,64 @@ impl RecordDecoder for RowDecoder {
         let good = concat_batches(rows.schema_ref(), &bisection.good).map_err(Error::internal)?;
         Ok(ChangeBatch { changes: Some(Changes::inserts(good)), rejected: bisection.rejected })
     }
+}
+
+/// Rejects `row`, which has this `number` in `input`.
+fn reject(
+    row: &RecordBatch,
+    schema: &Schema,
+    input: &str,
+    number: u64,
+    error: Error,
+) -> Result<RejectedRecord> {
+    let place = ErrorPlace::Rows { input: input.to_owned(), first: number, last: number };
+    Ok(RejectedRecord {
+        error: error.located(place),
+        input: input.to_owned(),
+        position: number as i64,
+        bytes: json_rows(row, schema.as_struct())?.concat().into(),
+        message: 0,
+        schema_change: None,
+    })
+}
+
+/// The changes that `marks` make of `all`, which are the rows of `batch` in the target's columns.
+fn marked_changes(
+    all: &RecordBatch,
+    batch: &RowBatch,
+    marks: &RowMarks,
+    target: &DecodeTarget,
+) -> Result<Changes> {
+    let lengths = marks.unchanged.iter().map(|(_, marks)| marks).chain(&marks.deletes);
+    let mut lengths =
+        lengths.map(BooleanArray::len).chain(marks.old_keys.iter().map(RecordBatch::num_rows));
+    if lengths.any(|len| len != all.num_rows()) {
+        return Err(Error::invalid("the marks do not fit their rows").located(batch.place()));
+    }
+    let is_delete = match &marks.deletes {
+        Some(deletes) => deletes.iter().map(|is_delete| is_delete == Some(true)).collect(),
+        None => vec![false; all.num_rows()],
+    };
+    let [is_row, is_key] = [false, true]
+        .map(|wanted| BooleanArray::from(Vec::from_iter(is_delete.iter().map(|is| *is == wanted))));
+    let keep = |rows: &RecordBatch, kept| filter_record_batch(rows, kept).map_err(Error::internal);
+    let (rows, keys) = (keep(all, &is_row)?, keep(all, &is_key)?);
+    let column = |(name, marks): &(String, BooleanArray)| {
+        Ok((name.clone(), filter(marks, &is_row).map_err(Error::internal)?.as_boolean().clone()))
+    };
+    let mut columns = marks.unchanged.iter().map(column).collect::<Result<Vec<_>>>()?;
+    columns.retain(|(_, marks)| marks.true_count() > 0);
+    let old_keys = marks.old_keys.as_ref().map(|keys| keep(keys, &is_row)).transpose()?;
+    let partial = (!columns.is_empty() || old_keys.is_some()).then(|| {
+        let numbers = (batch.first_row..).zip(&is_delete).filter(|(_, is_delete)| !**is_delete);
+        let numbers = Vec::from_iter(numbers.map(|(number, _)| number));
+        let (rows, schema, input) = (rows.clone(), target.schema.clone(), batch.input.clone());
+        let reject =
+            move |at, error| reject(&rows.slice(at, 1), &schema, &input, numbers[at], error);
+        PartialRows { unchanged: Unchanged { columns, old_keys }, reject: Box::new(reject) }
+    });
+    let deletes = (keys.num_rows() > 0).then_some(Deletes { keys, is_delete });
+    Ok(Changes { rows, deletes, partial, blank_rows: 0 })
 }
 
 /// Halves the rows that fail a check, until each row that fails stands alone.
@@ -68,16 +137,8 @@ impl Bisection<'_> {
             (Ok(()), _) => self.good.push(rows),
             (Err(error), 0) => return Err(error),
             (Err(error), 1) => {
-                let bytes = json_rows(&rows, self.target.schema.as_struct())?.concat().into();
-                let row = RowBatch { rows, input: self.input.to_owned(), first_row, columns: None };
-                self.rejected.push(RejectedRecord {
-                    error: error.located(row.place()),
-                    input: row.input,
-                    position: first_row as i64,
-                    bytes,
-                    message: 0,
-                    schema_change: None,
-                });
+                let schema = &self.target.schema;
+                self.rejected.push(reject(&rows, schema, self.input, first_row, error)?);
             }
             (Err(_), count) => {
                 let half = count / 2;

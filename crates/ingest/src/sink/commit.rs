@@ -4,7 +4,7 @@ use calve_core::positions::JobPositions;
 use calve_core::{Error, ErrorKind, Remedy, Result, Setting, message};
 use calve_table::{Commit, OVERWRITE_KEY, Overwrite};
 
-use super::{Ledger, LoadedFiles, TableSink, Uncommitted};
+use super::{HeldChanges, Ledger, LoadedFiles, TableSink, Uncommitted};
 use crate::{Checkpoint, Event, Mode, Report};
 
 /// How an attempt to commit has ended.
@@ -44,6 +44,7 @@ impl TableSink<'_> {
                 .with_advice("Give each batch a position with `RawBatch::with_position`."));
         }
         let started = self.job.input.now();
+        self.release_held().await?;
         // A job that has found nothing new has nothing to replace the table with, and leaves it.
         let has_progress = self.ledger.has_grown() || !self.uncommitted.advance.is_empty();
         let replaces =
@@ -55,7 +56,7 @@ impl TableSink<'_> {
         let (commit, mut report) = self.close_files().await?;
         let empties_table = replaces && self.target.mode == Mode::Overwrite;
         if !empties_table
-            && report.files == 0
+            && commit.files.is_empty()
             && report.dead_letters == 0
             && commit.advance.is_none()
         {
@@ -71,7 +72,7 @@ impl TableSink<'_> {
             return Err(stopped);
         }
         let staged_uuid = table.metadata_location().is_none().then(|| table.metadata().uuid());
-        report.snapshot = Some(table.commit(commit).await?);
+        report.set_snapshot(table.commit(commit).await?);
         self.uncommitted.changes_schema = false;
         if staged_uuid == Some(table.metadata().uuid()) {
             self.job.emit(&Event::Created(table.metadata()));
@@ -101,6 +102,7 @@ impl TableSink<'_> {
 
         let mut commit = Commit::default();
         commit.overwrite = self.overwrite.clone();
+        self.held.iter_mut().for_each(|held| held.backfill.finish(&mut commit));
         commit.advance = (!advance.is_empty()).then_some(advance);
         if let Some(dead_letters) = &mut self.dead_letters {
             commit.dead_letters = dead_letters.close_files().await?;
@@ -108,15 +110,8 @@ impl TableSink<'_> {
         commit.files = self.writer.finish().await?;
         commit.expire = self.target.is_maintained()?;
         let dead_letter_files = commit.dead_letters.iter().flat_map(|pending| &pending.files);
-        let report = Report {
-            rows,
-            deletes,
-            files: commit.files.len() as u64,
-            bytes: commit.files.iter().map(|file| file.size).sum(),
-            dead_letters: dead_letter_files.map(|file| file.record_count).sum(),
-            snapshot: None,
-        };
-        Ok((commit, report))
+        let dead_letters = dead_letter_files.map(|file| file.record_count).sum();
+        Ok((commit, Report { rows, deletes, dead_letters, ..Report::default() }))
     }
 
     /// Checks that the catalog has not lost a commit. A stream does this with its next commit, so it
@@ -137,6 +132,7 @@ impl TableSink<'_> {
     pub async fn discard_uncommitted(&mut self) -> Result<()> {
         self.target.table.abandon_evolution();
         self.uncommitted = Uncommitted::new(self.job);
+        self.held = HeldChanges::for_job(self.job);
         self.ledger = Ledger::default();
         std::mem::replace(&mut self.writer, self.target.writer()?).abort().await;
         if let Some(dead_letters) = &mut self.dead_letters {

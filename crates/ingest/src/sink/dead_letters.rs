@@ -34,6 +34,7 @@ pub(super) struct DeadLetterSink {
     delivered: Delivered,
     max_rejected_share: f64,
     window: Window,
+    held_window: Window,
     maintenance: Maintenance,
     /// How many rollbacks had moved the job back when the source last resumed.
     rollback_count: u64,
@@ -48,6 +49,25 @@ struct Window {
     records: usize,
     rejected: usize,
     first_error: Option<Error>,
+}
+
+impl Window {
+    fn check(&mut self, max_share: f64, good: usize, rejected: &[RejectedRecord]) -> Result<()> {
+        self.records += good + rejected.len();
+        self.rejected += rejected.len();
+        self.first_error =
+            self.first_error.take().or_else(|| Some(rejected.first()?.error.clone()));
+        if self.records < SHARE_WINDOW {
+            return Ok(());
+        }
+        let Window { records, rejected, first_error } = std::mem::take(self);
+        let is_over_limit = rejected as f64 > max_share * records as f64;
+        let Some(example) = first_error.filter(|_| is_over_limit) else { return Ok(()) };
+        let count = format!("{rejected} of the last {records} records are bad, such as ");
+        Err(Error::described(ErrorKind::BadInput, message![count, example.to_message()])
+            .with_advice(format!("The limit is {}%.", max_share * 100.0))
+            .with_advice(message!["Fix the producer, or raise ", Setting::MaxRejected, "."]))
+    }
 }
 
 impl DeadLetterSink {
@@ -92,6 +112,7 @@ impl DeadLetterSink {
             delivered: Delivered::new(),
             max_rejected_share: spec.max_rejected_share,
             window: Window::default(),
+            held_window: Window::default(),
             rollback_count: 0,
             earlier: None,
             has_reported_duplicates: false,
@@ -101,21 +122,12 @@ impl DeadLetterSink {
 
     /// Counts a batch of `good` records and `rejected` ones, and fails if too many are rejected.
     pub fn check_share(&mut self, good: usize, rejected: &[RejectedRecord]) -> Result<()> {
-        let window = &mut self.window;
-        window.records += good + rejected.len();
-        window.rejected += rejected.len();
-        window.first_error =
-            window.first_error.take().or_else(|| Some(rejected.first()?.error.clone()));
-        if window.records < SHARE_WINDOW {
-            return Ok(());
-        }
-        let Window { records, rejected, first_error } = std::mem::take(window);
-        let is_over_limit = rejected as f64 > self.max_rejected_share * records as f64;
-        let Some(example) = first_error.filter(|_| is_over_limit) else { return Ok(()) };
-        let count = format!("{rejected} of the last {records} records are bad, such as ");
-        Err(Error::described(ErrorKind::BadInput, message![count, example.to_message()])
-            .with_advice(format!("The limit is {}%.", self.max_rejected_share * 100.0))
-            .with_advice(message!["Fix the producer, or raise ", Setting::MaxRejected, "."]))
+        self.window.check(self.max_rejected_share, good, rejected)
+    }
+
+    /// As [`check_share`](Self::check_share), for records that were held back and judged again.
+    pub fn check_held_share(&mut self, good: usize, rejected: &[RejectedRecord]) -> Result<()> {
+        self.held_window.check(self.max_rejected_share, good, rejected)
     }
 
     /// Notes that the source goes on from the main table's positions, which so many rollbacks have

@@ -49,6 +49,7 @@ impl TableSink<'_> {
         if Layout::of(self.table()) == self.layout {
             return Ok(false);
         }
+        self.release_held().await?;
         self.flush().await?;
         let mut writer = self.target.writer()?;
         writer.take_over(&mut self.writer).await?;

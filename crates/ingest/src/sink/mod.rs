@@ -9,6 +9,7 @@ mod ledger;
 mod maintenance;
 mod plan;
 mod target;
+mod unchanged;
 
 use std::sync::Arc;
 
@@ -27,9 +28,10 @@ use maintenance::Maintenance;
 pub(crate) use plan::{Plan, PreparedBatch};
 pub(crate) use target::Target;
 use tokio::sync::watch;
+use unchanged::HeldChanges;
 
 use crate::Report;
-use crate::batch::Payload;
+use crate::batch::{Payload, RejectedRecord};
 use crate::job::Job;
 
 pub(crate) struct TableSink<'a> {
@@ -43,6 +45,7 @@ pub(crate) struct TableSink<'a> {
     dead_letters: Option<DeadLetterSink>,
     overwrite: Option<Overwrite>,
     uncommitted: Uncommitted,
+    held: Option<HeldChanges>,
     /// The job's positions as they will be after the next commit.
     positions: JobPositions,
     ledger: Ledger,
@@ -91,6 +94,12 @@ impl Uncommitted {
     }
 }
 
+/// The error with which a `record` stops a job that has no dead-letter table.
+fn bad_input(record: &RejectedRecord) -> Error {
+    let set_aside = Setting::DeadLetters.to("TABLE");
+    record.error.clone().with_advice(message!["Pass ", set_aside, " to set such records aside."])
+}
+
 impl<'a> TableSink<'a> {
     /// Opens the dead-letter table, if there is one. `converter` is for the target's columns.
     pub async fn open(
@@ -116,6 +125,7 @@ impl<'a> TableSink<'a> {
             dead_letters,
             overwrite: target.overwrite(),
             uncommitted: Uncommitted::new(job),
+            held: HeldChanges::for_job(job),
             positions: JobPositions::new(),
             ledger: Ledger::default(),
             maintenance: Maintenance::new(job.context(), background),
@@ -164,14 +174,7 @@ impl<'a> TableSink<'a> {
             },
             None => first_rejected = changes.rejected.first(),
         }
-        let bad_input = first_rejected.map(|record| {
-            let set_aside = Setting::DeadLetters.to("TABLE");
-            record.error.clone().with_advice(message![
-                "Pass ",
-                set_aside,
-                " to set such records aside."
-            ])
-        });
+        let bad_input = first_rejected.map(bad_input);
         // Rows must not commit without the positions that follow them.
         let Some(positions) = batch.raw.positions(first_rejected) else { return Ok(bad_input) };
         if self.job.can_replay() {
@@ -183,14 +186,19 @@ impl<'a> TableSink<'a> {
             positions.into_iter().try_for_each(|(key, value)| self.advance(key, value))?;
         }
         let count = changes.rows.as_ref().map_or(0, Prepared::rows);
-        let added = (count - changes.deletes) as u64;
-        self.uncommitted.rows += added;
-        self.uncommitted.deletes += changes.deletes as u64;
         self.uncommitted.has_records |= count > 0 || !changes.rejected.is_empty();
-        self.uncommitted.buffered.extend(changes.rows.take());
-        self.totals.rows += added;
         self.totals.blank_rows += changes.blank_rows;
-        Ok(bad_input)
+        let Some(rows) = changes.rows.take() else { return Ok(bad_input) };
+        Ok(self.take_changes(rows, changes.partial.take()).await?.or(bad_input))
+    }
+
+    /// Keeps `changes` for the next [`flush`](Self::flush).
+    fn buffer(&mut self, changes: Prepared) {
+        let added = (changes.rows() - changes.deletes()) as u64;
+        self.uncommitted.rows += added;
+        self.uncommitted.deletes += changes.deletes() as u64;
+        self.totals.rows += added;
+        self.uncommitted.buffered.push(changes);
     }
 
     /// Sets one of the job's positions in the next commit.

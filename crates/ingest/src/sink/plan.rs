@@ -9,7 +9,7 @@ use calve_table::{Prepared, Preparer, Writer};
 
 use super::Target;
 use crate::RawBatch;
-use crate::batch::{ChangeBatch, Changes, RejectedRecord};
+use crate::batch::{ChangeBatch, Changes, PartialRows, RejectedRecord};
 use crate::columns::ColumnMapping;
 use crate::format::DecodeTarget;
 
@@ -35,8 +35,7 @@ pub(super) struct PreparedChanges {
     pub rows: Option<Prepared>,
     /// How many good records there were. A transform may have made more rows of them, or fewer.
     pub records: usize,
-    /// How many of `rows` are deletes.
-    pub deletes: usize,
+    pub partial: Option<PartialRows>,
     pub blank_rows: usize,
     pub rejected: Vec<RejectedRecord>,
 }
@@ -80,7 +79,7 @@ impl Plan {
         Ok(PreparedChanges {
             rows: Some(self.prepare_rows(&changes)?),
             records: changes.rows.num_rows() + changes.delete_count(),
-            deletes: changes.delete_count(),
+            partial: changes.partial,
             blank_rows: changes.blank_rows,
             rejected,
         })

@@ -82,6 +82,9 @@ pub struct Capabilities {
     /// The size in bytes of a source that can be read from its start any number of times. If late
     /// rows of a bounded load do not fit the inferred schema, such a source is loaded again.
     pub size: Option<u64>,
+    /// Whether the source may mark values as unchanged, or give the old keys of rows.
+    #[doc(hidden)]
+    pub marks_unchanged: bool,
     /// Whether the source commits its starting positions before it reads, which creates the table.
     pub(crate) commits_start: bool,
     /// Whether `read` notices a stop or a fence by itself. Otherwise the driver drops its future.
@@ -126,6 +129,7 @@ impl Capabilities {
             extent,
             can_replay: false,
             size: None,
+            marks_unchanged: false,
             commits_start: false,
             winds_down: false,
         }

@@ -70,7 +70,8 @@ impl TableSource {
             let rows = conform(&batch, &self.columns, Matching::Id)?;
             let first_row = next_row;
             next_row += rows.num_rows() as u64;
-            let batch = RowBatch { rows, input: input.clone(), first_row, columns: None };
+            let batch =
+                RowBatch { rows, input: input.clone(), first_row, columns: None, marks: None };
             sender.send(Payload::Rows(batch).into()).await?;
         }
         sender.send(RawBatch::default().with_position(POSITION_KEY, increment.snapshot_id)).await?;

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
+use calve_core::properties::{UPSERT_PROPERTY, upserts_by_default};
 use calve_core::{TableDefinition, TableMetadata};
 use calve_table::{Catalog, Scope, TableName};
-
-const UPSERT_PROPERTY: &str = "write.upsert.enabled";
 
 /// Where a job's rows go.
 #[derive(Clone)]
@@ -32,7 +31,8 @@ pub struct TableSpec {
     /// The layout and the properties of a new table. An existing table must agree with them.
     pub definition: TableDefinition,
     /// What the new rows do to the table's rows. By default they are appended, unless the format is
-    /// Debezium or the table's property `write.upsert.enabled` is true.
+    /// Debezium or the table's property `write.upsert.enabled` is true. An upsert sets that property
+    /// in a table that it creates.
     pub mode: Option<Mode>,
     /// Whether an overwrite that is one commit may have no rows.
     pub allow_empty: bool,
@@ -60,14 +60,15 @@ impl TableSpec {
         }
     }
 
-    /// The mode for the `existing` table, or else for the table that the definition describes.
-    pub(crate) fn mode_for(&self, existing: Option<&TableMetadata>) -> Mode {
+    /// The mode that is stated, or else that a property sets: one of the `existing` table, or else
+    /// of the definition.
+    pub(crate) fn mode_for(&self, existing: Option<&TableMetadata>) -> Option<Mode> {
         let property = match existing {
             Some(table) => table.properties().get(UPSERT_PROPERTY),
             None => self.definition.properties.get(UPSERT_PROPERTY).map(String::as_str),
         };
-        let upserts = property.is_some_and(|value| value.trim().eq_ignore_ascii_case("true"));
-        self.mode.unwrap_or(if upserts { Mode::Upsert } else { Mode::Append })
+        let mode = |upserts| if upserts { Mode::Upsert } else { Mode::Append };
+        self.mode.or(upserts_by_default(property).map(mode))
     }
 }
 

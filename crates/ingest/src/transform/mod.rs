@@ -83,12 +83,22 @@ impl Reshape {
 
     /// What `changes` to the source are to the table.
     pub fn apply(&self, changes: &Changes) -> Result<Changes> {
+        if changes.partial.is_some() {
+            return Err(Error::bad_input(
+                "a row that lacks its unchanged values cannot pass through the query",
+            ));
+        }
         let rows = self.rows(&changes.rows)?;
         let deletes = changes.deletes.as_ref().map(|deletes| {
             self.keys(&deletes.keys)
                 .map(|keys| Deletes { keys, is_delete: deletes.is_delete.clone() })
         });
-        Ok(Changes { rows, deletes: deletes.transpose()?, blank_rows: changes.blank_rows })
+        Ok(Changes {
+            rows,
+            deletes: deletes.transpose()?,
+            partial: None,
+            blank_rows: changes.blank_rows,
+        })
     }
 
     fn rows(&self, batch: &RecordBatch) -> Result<RecordBatch> {

@@ -7,3 +7,4 @@ mod lake;
 mod simulation;
 mod sources;
 mod specs;
+mod unchanged;

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use calve_core::properties::{UPSERT_PROPERTY, upserts_by_default};
 use calve_core::{Result, Setting};
 use calve_ingest::{
-    CancellationToken, DeadLetterSpec, Driver, JobSpec, Mode, Report, SourceSpec, TableSpec,
+    CancellationToken, DeadLetterSpec, Driver, Event, JobSpec, Mode, Report, SourceSpec, TableSpec,
 };
 use calve_table::{Commit, Overwrite, Scope, Table, Writer};
 use futures::StreamExt;
@@ -64,7 +65,7 @@ impl Sink {
         if !files.is_empty() {
             commit.files = files;
             report.rows = rows;
-            report.snapshot = Some(table.commit(commit).await?);
+            report.set_snapshot(table.commit(commit).await?);
         }
         Ok(report)
     }
@@ -81,10 +82,12 @@ impl Session {
         }
         let (address, mut table) = self.catalogs.table(&insert.table).await?;
         table.check_writable()?;
-        let by_property = table.metadata().properties().get("write.upsert.enabled");
-        let by_property =
-            by_property.is_some_and(|value| value.trim().eq_ignore_ascii_case("true"));
-        let upserts = insert.options.flag("upsert-enabled")?.unwrap_or(by_property);
+        let by_property = upserts_by_default(table.metadata().properties().get(UPSERT_PROPERTY));
+        let stated = insert.options.flag("upsert-enabled")?.or(by_property);
+        let upserts = stated.unwrap_or(false);
+        let may_repeat_keys = stated.is_none()
+            && !insert.overwrites
+            && table.schema().identifier_field_ids().len() > 0;
         let sink = Sink { overwrites: insert.overwrites, upserts: upserts && !insert.overwrites };
         let branch = insert.options.take("branch");
         insert.options.finish("the option")?;
@@ -97,6 +100,13 @@ impl Session {
         let Assignment { query, fields } = assign_columns(insert, &table)?;
         let inputs = unless_stopped(stop, self.resolve_inputs_for(query, Some(&on_main))).await?;
         let Inputs { query, relations } = &inputs;
+        let reads_changes = |ResolvedRelation { kind, .. }: &ResolvedRelation| matches!(kind, RelationKind::Source { source, .. } if source.format.has_changes());
+        if may_repeat_keys && !relations.iter().any(reads_changes) {
+            let note = format!(
+                "the table has a key, but these rows are appended, so a key may get several rows; set its property '{UPSERT_PROPERTY}'='true' to upsert"
+            );
+            (self.listener)(&Event::Note(&note.into()));
+        }
         let mut target = TableSpec::new(address.catalog, address.name);
         target.branch = branch;
         target.mode = Some(sink.mode());
@@ -131,9 +141,14 @@ impl Session {
                 sink.write(&mut table, &plan, shape, stop).await?
             }
         };
+        let (inserted, updated, deleted) = match report.upserted {
+            Some(counts) => (counts.inserted, counts.updated, counts.deleted),
+            None => (report.rows, 0, report.deletes),
+        };
         let counts = [
-            RowCount { rows: report.rows, verb: "inserted" },
-            RowCount { rows: report.deletes, verb: "deleted" },
+            RowCount { rows: inserted, verb: "inserted" },
+            RowCount { rows: updated, verb: "updated" },
+            RowCount { rows: deleted, verb: "deleted" },
             RowCount { rows: report.dead_letters, verb: "set aside" },
         ];
         let shown =

@@ -8,15 +8,17 @@ use calve_core::iceberg::spec::{FormatVersion, Operation, PartitionSpec, SortOrd
 use calve_core::iceberg::{TableRequirement, TableUpdate};
 use calve_core::manifest::{Content, DataFile, FileId, ManifestEntry, ManifestFile};
 use calve_core::positions::Advance;
-use calve_core::{Error, ErrorKind, Result};
+use calve_core::{Error, ErrorKind, Result, UpsertCounts};
 
 use super::{Attempt, Commit};
 use crate::Table;
 use crate::live::LiveFiles;
+use crate::upsert::Replacement;
 use crate::write::{GLOBAL_SPEC, PENDING_ORDER};
 
 #[derive(Default)]
 pub(super) struct Edit {
+    pub snapshot_id: i64,
     pub added: Vec<ManifestEntry>,
     pub removal: Option<Removal>,
     /// The snapshot's operation, where it cannot be derived from the files.
@@ -25,6 +27,7 @@ pub(super) struct Edit {
     pub marks: Vec<&'static str>,
     /// An update of the job positions in which the table tracks an overwrite's progress.
     pub advance: Option<Advance>,
+    pub counts: Option<UpsertCounts>,
 }
 
 pub(super) struct Removal {
@@ -36,13 +39,14 @@ pub(super) struct Removal {
 
 impl Edit {
     /// Works out the edit. Any partition spec or sort order that the files need is added to both
-    /// `table` and `attempt`.
+    /// `table` and `attempt`. The paths of any files that this writes are added to `written`.
     pub async fn new(
         table: &mut Table,
         attempt: &mut Attempt,
         commit: &Commit,
         snapshot_id: i64,
         manifests: &[ManifestFile],
+        written: &mut Vec<String>,
     ) -> Result<Self> {
         let mut files = commit.files.clone();
         // With no older rows, equality deletes would only burden readers.
@@ -52,9 +56,10 @@ impl Edit {
         check_deletes(table, &files, manifests)?;
         assign_global_spec(table, attempt, &mut files)?;
         let added = files.into_iter().map(|file| ManifestEntry::added(snapshot_id, file));
-        let mut edit = Self { added: added.collect(), ..Self::default() };
+        let mut edit =
+            Self { snapshot_id, added: added.collect(), counts: commit.counts, ..Self::default() };
         if let Some(rewrite) = &commit.rewrite {
-            rewrite.decide(table, &mut edit, snapshot_id).await?;
+            rewrite.decide(table, &mut edit, written).await?;
             check_deletes(table, edit.added.iter().map(|entry| &entry.file), manifests)?;
             assign_sort_order(table, attempt, rewrite.order.as_ref(), &mut edit.added)?;
         } else if let Some(overwrite) = &commit.overwrite {
@@ -62,6 +67,36 @@ impl Edit {
         }
         edit.drop_dead_deletes(table);
         Ok(edit)
+    }
+
+    /// Deletes the stored rows that an upsert replaces, unless their files are removed anyway.
+    pub async fn replace_rows(
+        &mut self,
+        table: &Table,
+        replacement: &mut Replacement,
+        written: &mut Vec<String>,
+    ) -> Result<()> {
+        let live = table.live_files().await?;
+        let found = replacement.resolve(table, &live).await?.into_iter();
+        let stays =
+            |file: &DataFile| self.removal.as_ref().is_none_or(|r| !r.ids.contains(&file.id()));
+        let rows = found.map(|(_, task, rows)| (task, rows)).filter(|(task, _)| stays(&task.file));
+        let removed = self.delete_rows(table, rows.collect(), written).await?;
+        self.counts = Some(replacement.counts(removed));
+        Ok(())
+    }
+
+    /// Removes the live files `ids`, besides any that are removed already.
+    pub async fn remove(&mut self, table: &Table, ids: HashSet<FileId>) -> Result<()> {
+        match &mut self.removal {
+            Some(removal) => removal.ids.extend(ids),
+            None if ids.is_empty() => {}
+            None => {
+                self.removal =
+                    Some(Removal { live: table.live_files().await?, ids, merges_all: false })
+            }
+        }
+        Ok(())
     }
 
     /// Also removes each delete file that will apply to no data file.

@@ -20,7 +20,7 @@ const MAX_ENTRIES: usize = 25_000;
 pub(super) struct ManifestWriter {
     snapshot_id: i64,
     pub commit_id: Uuid,
-    /// Every manifest and manifest list written so far.
+    /// Every manifest, manifest list and delete file written so far.
     pub written: Vec<String>,
     /// The manifests that are encoded and not yet stored.
     uploads: Vec<(String, Bytes)>,
@@ -64,16 +64,23 @@ impl ManifestWriter {
         edit: &Edit,
         kept: Vec<ManifestFile>,
     ) -> Result<Vec<ManifestFile>> {
-        if let Some(removal) = &edit.removal {
-            return self.rewrite_with_removals(table, &edit.added, removal).await;
-        }
-        let new_manifests = match &self.added {
-            Some((added, manifests)) if *added == edit.added => manifests.clone(),
-            _ => self.encode(table, edit.added.clone()).await?,
+        let all = match &edit.removal {
+            Some(removal) => self.rewrite_with_removals(table, &edit.added, removal).await?,
+            None => {
+                let new_manifests = match &self.added {
+                    Some((added, manifests)) if *added == edit.added => manifests.clone(),
+                    _ => self.encode(table, edit.added.clone()).await?,
+                };
+                self.added = Some((edit.added.clone(), new_manifests.clone()));
+                [new_manifests, kept].concat()
+            }
         };
-        self.added = Some((edit.added.clone(), new_manifests.clone()));
-        let mut merged = Vec::with_capacity(new_manifests.len() + kept.len());
-        for planned in plan_merges(table.metadata(), [new_manifests, kept].concat())? {
+        // An upsert removes only delete files, so its data manifests pile up as an append's do.
+        if edit.removal.is_some() && edit.counts.is_none() {
+            return Ok(all);
+        }
+        let mut merged = Vec::with_capacity(all.len());
+        for planned in plan_merges(table.metadata(), all)? {
             match planned {
                 PlannedManifest::Keep(manifest) => merged.push(manifest),
                 PlannedManifest::Merge(group) => {

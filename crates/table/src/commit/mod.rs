@@ -11,22 +11,28 @@ mod clock;
 mod edit;
 mod expire;
 mod manifest_writer;
+mod origins;
 mod overwrite;
 mod produce;
 mod receipts;
 mod restore;
 mod retry;
 mod rewrite;
+mod row_deletes;
 mod snapshot;
 
 use std::sync::Arc;
 
 pub(crate) use apply::{Change, Landed, Progress};
 pub(crate) use attempt::Attempt;
+use bytes::Bytes;
 use calve_core::iceberg::spec::Snapshot;
 use calve_core::manifest::{Content, DataFile};
 use calve_core::positions::{Advance, Delivered};
-use calve_core::{Error, ErrorKind, Result};
+use calve_core::properties::UpsertMethod;
+use calve_core::{Error, ErrorKind, Result, UpsertCounts};
+use futures::future::try_join_all;
+pub(crate) use origins::{Input, Origins};
 pub use overwrite::{OVERWRITE_KEY, Overwrite, Scope};
 use produce::Batch;
 pub(crate) use produce::{BATCH_NUMBER, MAINTAINS, WRITER_ID};
@@ -37,6 +43,10 @@ pub(crate) use snapshot::Draft;
 use uuid::Uuid;
 
 use crate::Table;
+use crate::backfill::RowsRead;
+
+/// Key files up to this size are kept in memory, in case the catalog loses their commit.
+const MAX_KEPT_KEY_BYTES: u64 = 8 << 20;
 
 /// What one snapshot does to a branch. A commit is atomic.
 #[derive(Clone, Debug, Default)]
@@ -59,6 +69,12 @@ pub struct Commit {
     pub(crate) is_borrowed: bool,
     /// Files that replace other files. A failed commit never deletes a rewrite's output.
     pub(crate) rewrite: Option<Rewrite>,
+    /// The key files of an upsert, whose stored rows are to be deleted by position.
+    pub(crate) keys: Vec<DataFile>,
+    /// The counts of an upsert that is committed as a rewrite.
+    pub(crate) counts: Option<UpsertCounts>,
+    /// The stored rows that the files' rows have taken values from.
+    pub(crate) rows_read: Vec<RowsRead>,
 }
 
 /// Rejected records that a commit sets aside. [`Table::deliver_dead_letters`] then appends them to
@@ -116,14 +132,35 @@ impl Table {
     /// As [`append`](Self::append), with source positions and any change of schema.
     pub async fn commit(&mut self, commit: Commit) -> Result<Arc<Snapshot>> {
         let has_deletes = commit.files.iter().any(|file| file.content != Content::Data);
-        if has_deletes && self.metadata().properties().copies_on_write()? {
-            return Box::pin(self.copy_on_write(commit)).await;
+        match has_deletes.then(|| self.metadata().properties().upsert_method()).transpose()? {
+            Some(UpsertMethod::PositionDeletes) => Box::pin(self.commit_by_position(commit)).await,
+            Some(UpsertMethod::CopyOnWrite) => Box::pin(self.copy_on_write(commit)).await,
+            Some(UpsertMethod::EqualityDeletes) | None => Box::pin(self.commit_as_is(commit)).await,
         }
-        Box::pin(self.commit_as_is(commit)).await
+    }
+
+    /// Commits an upsert without its key files, which are then deleted.
+    async fn commit_by_position(&mut self, mut commit: Commit) -> Result<Arc<Snapshot>> {
+        let is_key_file = |file: &mut DataFile| file.content == Content::EqualityDeletes;
+        let keys = Vec::from_iter(commit.files.extract_if(.., is_key_file));
+        commit.keys.clone_from(&keys);
+        let files = self.files().clone();
+        let fit = keys.iter().map(|file| file.size).sum::<u64>() <= MAX_KEPT_KEY_BYTES;
+        let reads = Vec::from_iter(keys.iter().filter(|_| fit).map(|file| files.get(&file.path)));
+        let batch = Batch::new(self, commit);
+        let number = batch.number();
+        let (outcome, contents) = futures::join!(self.commit_batch(batch), try_join_all(reads));
+        let contents: Vec<Bytes> = contents.unwrap_or_default();
+        self.receipts().keep_key_files(number, contents);
+        self.discard(keys).await;
+        outcome
     }
 
     pub(crate) async fn commit_as_is(&mut self, commit: Commit) -> Result<Arc<Snapshot>> {
-        let mut batch = Batch::new(self, commit);
+        self.commit_batch(Batch::new(self, commit)).await
+    }
+
+    async fn commit_batch(&mut self, mut batch: Batch) -> Result<Arc<Snapshot>> {
         let mut progress = Progress::default();
         let result = loop {
             match self.resume(&mut batch, &mut progress).await {

@@ -10,7 +10,7 @@ use calve_core::snapshot::{changes_no_rows, is_first};
 use calve_core::{Error, ErrorKind, Partition, Remedy, Result, Setting, TableMetadata, message};
 use serde::{Deserialize, Serialize};
 
-use super::edit::{Edit, Removal};
+use super::edit::Edit;
 use crate::Table;
 
 /// The key under which a job's positions track an overwrite. The value is `done`, or the path,
@@ -167,11 +167,8 @@ impl Overwrite {
                 partitions.as_ref().map_or(Ok(Some(true)), |ours| ours.holds(file))?;
             ids.extend(is_replaced.ok_or_else(|| other_spec(file))?.then(|| file.id()));
         }
-        if !ids.is_empty() {
-            edit.marks.extend(partitions.map(|_| "replace-partitions"));
-            edit.removal = Some(Removal { live, ids, merges_all: false });
-        }
-        Ok(())
+        edit.marks.extend(partitions.filter(|_| !ids.is_empty()).map(|_| "replace-partitions"));
+        edit.remove(table, ids).await
     }
 }
 

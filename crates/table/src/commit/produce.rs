@@ -10,7 +10,7 @@ use calve_core::iceberg::spec::{Snapshot, Summary};
 use calve_core::manifest::{DataFile, ManifestFile};
 use calve_core::positions::{POSITIONS_KEY, Positions};
 use calve_core::snapshot::{STARTS_HISTORY, summarize};
-use calve_core::{Error, ErrorKind, Result, TableMetadata};
+use calve_core::{Error, ErrorKind, Result, TableMetadata, UpsertCounts};
 use futures::{StreamExt, TryStreamExt};
 
 use super::attempt::with_new_schema;
@@ -19,6 +19,7 @@ use super::manifest_writer::ManifestWriter;
 use super::receipts::Receipt;
 use super::{Attempt, Change, Commit, Draft, Landed, Progress, Purpose};
 use crate::Table;
+use crate::upsert::Replacement;
 
 pub(crate) const WRITER_ID: &str = "calve.writer-id";
 pub(crate) const BATCH_NUMBER: &str = "calve.batch";
@@ -62,6 +63,8 @@ pub(super) struct Batch {
     is_restored: bool,
     /// Whether the batch must wait until an earlier commit, which the catalog lost, is restored.
     pub follows_lost_commit: bool,
+    /// The search for the rows that an upsert replaces, once it has begun.
+    replacement: Option<Replacement>,
     manifest_writer: ManifestWriter,
     attempts: Vec<AttemptRecord>,
 }
@@ -94,9 +97,14 @@ impl Batch {
             number,
             is_restored: false,
             follows_lost_commit: false,
+            replacement: None,
             manifest_writer: ManifestWriter::new(snapshot_id, table.context.uuid()),
             attempts: Vec::new(),
         }
+    }
+
+    pub fn number(&self) -> u64 {
+        self.number
     }
 
     pub fn was_attempted(&self) -> bool {
@@ -278,6 +286,7 @@ impl Batch {
         let extra = counts.map(|(name, count)| (name, count.to_string())).into_iter();
         let extra = extra
             .chain(marks(table, self.number))
+            .chain(edit.counts.into_iter().flat_map(UpsertCounts::summary))
             .chain(flags.map(|name| (name, "true".to_owned())));
         summary.additional_properties.extend(extra.map(|(name, value)| (name.to_owned(), value)));
         Ok(summary)
@@ -311,6 +320,9 @@ impl Change for Batch {
         let now_ms = table.next_time_ms();
         // Check the positions first, so that a fenced batch reports that and not some other error.
         self.positions(table, &Edit::default(), now_ms)?;
+        for rows in &self.commit.rows_read {
+            Box::pin(rows.check(table)).await?;
+        }
         let id = self.snapshot_id;
         let parent = table.head();
         let branch = table.branch();
@@ -319,7 +331,15 @@ impl Change for Batch {
             kept = table.manifests(parent).await?;
             kept.retain(ManifestFile::may_have_live_files);
         }
-        let edit = Edit::new(&mut evolved, &mut attempt, &self.commit, id, &kept).await?;
+        let written = &mut self.manifest_writer.written;
+        let edit = Edit::new(&mut evolved, &mut attempt, &self.commit, id, &kept, written);
+        let mut edit = Box::pin(edit).await?;
+        if self.replacement.is_none() && !self.commit.keys.is_empty() {
+            self.replacement = Some(Replacement::new(self.commit.keys.clone())?);
+        }
+        if let Some(replacement) = &mut self.replacement {
+            Box::pin(edit.replace_rows(&evolved, replacement, written)).await?;
+        }
         let table = &evolved;
         let metadata = evolved.metadata();
         let before = kept.len();

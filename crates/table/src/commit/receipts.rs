@@ -7,6 +7,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::Commit;
 use super::produce::find_batch;
 use crate::Table;
@@ -16,6 +18,9 @@ use crate::table::Evolution;
 /// The receipts hold about this many files and positions in total. The newest receipt is kept
 /// whatever its size.
 const MAX_WEIGHT: usize = 2048;
+
+/// This many bytes of key files weigh as much as one file.
+const KEY_BYTES_PER_WEIGHT: usize = 4096;
 
 /// A commit that was reported as successful.
 #[derive(Clone)]
@@ -29,6 +34,8 @@ pub(super) struct Receipt {
     pub evolution: Option<Arc<Evolution>>,
     /// The commit's contents, unless they were dropped to save memory.
     pub commit: Option<Arc<Commit>>,
+    /// The contents of the commit's key files, which have been deleted from the store.
+    pub key_files: Vec<Bytes>,
     /// Whether the commit moved source positions, so that its records can be read again.
     pub has_positions: bool,
     /// Whether the commit was proved lost. This is stored because later commits may erase the
@@ -56,6 +63,7 @@ impl Receipt {
             evolution: table.evolution.clone(),
             has_positions: commit.advance.as_ref().is_some_and(|advance| !advance.is_empty()),
             commit: Some(Arc::new(again)),
+            key_files: Vec::new(),
             is_lost: false,
         }
     }
@@ -63,8 +71,10 @@ impl Receipt {
     fn weight(&self) -> usize {
         let Some(commit) = &self.commit else { return 0 };
         let positions = commit.advance.as_ref().map_or(0, |advance| advance.ends().count());
-        // A rewrite names every file that it searched.
-        1 + commit.files.len() + positions + commit.rewrite.as_ref().map_or(0, |_| MAX_WEIGHT)
+        let keys = self.key_files.iter().map(Bytes::len).sum::<usize>() / KEY_BYTES_PER_WEIGHT;
+        // A rewrite names every file that it searched, and the rows that were read may be as many.
+        let is_heavy = commit.rewrite.is_some() || !commit.rows_read.is_empty();
+        1 + commit.files.len() + positions + keys + if is_heavy { MAX_WEIGHT } else { 0 }
     }
 
     /// Whether `table`, which lacks this commit's snapshot, provably does not descend from that
@@ -95,17 +105,29 @@ impl Receipts {
     /// Adds `receipt`. If it is for a restored batch, it replaces the lost commit's receipt.
     pub(super) fn keep(&mut self, receipt: Receipt) {
         if let Some(lost) = self.kept.iter_mut().rfind(|kept| kept.number == receipt.number) {
-            *lost = receipt;
+            *lost = Receipt { key_files: std::mem::take(&mut lost.key_files), ..receipt };
             return;
         }
         self.kept.push_back(receipt);
+        self.evict();
+    }
+
+    /// Adds the contents of its key files to the receipt of batch `number`, if it has one.
+    pub(super) fn keep_key_files(&mut self, number: u64, contents: Vec<Bytes>) {
+        if let Some(receipt) = self.kept.iter_mut().rfind(|kept| kept.number == number) {
+            receipt.key_files = contents;
+            self.evict();
+        }
+    }
+
+    fn evict(&mut self) {
         let mut weight: usize = self.kept.iter().map(Receipt::weight).sum();
         // The last receipt to be evicted stays without its files, to show whether a loss reaches
         // back beyond the complete receipts.
         while weight > MAX_WEIGHT && self.kept.iter().rev().nth(1).is_some_and(|r| r.weight() > 0) {
             self.kept.pop_front_if(|oldest| oldest.commit.is_none());
             weight -= self.kept[0].weight();
-            self.kept[0].commit = None;
+            (self.kept[0].commit, self.kept[0].key_files) = (None, Vec::new());
         }
     }
 

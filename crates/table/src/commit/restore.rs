@@ -99,9 +99,17 @@ impl Table {
             self.receipts().remove(lost.number);
             return Ok(());
         }
+        let keys = commit.keys.clone();
+        if lost.key_files.len() < keys.len() {
+            return Err(Error::new(ErrorKind::NotFound, "its keys were too many to keep"));
+        }
+        for (file, bytes) in keys.iter().zip(&lost.key_files) {
+            table.with_retries(|| table.files().put(&file.path, bytes.clone())).await?;
+        }
         let mut batch = Batch::restored(&table, commit, lost.number);
         let mut progress = Progress::default();
         let result = table.resume(&mut batch, &mut progress).await;
+        table.discard(keys).await;
         self.state = table.state.clone();
         if batch.follows_lost_commit {
             return Ok(());

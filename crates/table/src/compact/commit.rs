@@ -63,9 +63,14 @@ impl Table {
             let before = results.len();
             let mut taken = HashSet::new();
             let validator = RewriteValidator::new(self.metadata(), &live);
-            let validated = Vec::from_iter(
-                results.drain(..).map(|r| (validator.allows(&purpose, &r.basis), r)),
-            );
+            let may_move_deletes =
+                results.iter().any(|r| !validator.allows(self, &purpose, &r.basis));
+            // A conflict that no result explains was over deletes that could not be moved.
+            let allows = |basis: &Basis| {
+                validator.allows(self, &purpose, basis)
+                    && (conflict.is_none() || validator.is_up_to_date(basis) || may_move_deletes)
+            };
+            let validated = Vec::from_iter(results.drain(..).map(|r| (allows(&r.basis), r)));
             if runner == Runner::Others && conflict.is_none() {
                 let allowed = validated.iter().filter(|(is_allowed, _)| *is_allowed);
                 let outputs = allowed.flat_map(|(_, result)| &result.basis.outputs);

@@ -7,8 +7,9 @@ use calve_core::parquet::{SpliceInput, Splicer, footer_len};
 
 use super::plan::{RewriteTask, is_small, is_too_large};
 use crate::Table;
+use crate::commit::{Input, Origins};
 use crate::scan::Selection;
-use crate::write::{Target, Upload};
+use crate::write::{RowNumbers, Target, Upload};
 
 /// A row group with fewer rows and fewer bytes than these would make a file slow to scan.
 const MIN_ROWS: u64 = 100_000;
@@ -79,14 +80,22 @@ impl Table {
 impl Copier {
     /// Concatenates the copied files, together with a small last file among those `written` from
     /// the task's other inputs. Returns all the task's output files. On failure, all of them are
-    /// deleted.
+    /// deleted. The copied files and the outputs are added to `origins`.
     pub async fn finish(
         mut self,
         table: &Table,
         mut written: Vec<DataFile>,
+        origins: &mut Origins,
     ) -> Result<Vec<DataFile>> {
+        let mut first = origins.inputs.iter().map(Input::copied_rows).sum();
+        for SpliceInput { file, .. } in &self.pieces {
+            let (path, rows) = (file.path.clone(), file.record_count);
+            origins.outputs.insert(path.clone(), RowNumbers::of_range(first..first + rows));
+            origins.inputs.push(Input { path, rows, dropped: Default::default() });
+            first += rows;
+        }
         let mut unused = Vec::new();
-        let joined = self.join_all(table, &mut written, &mut unused).await;
+        let joined = self.join_all(table, &mut written, &mut unused, origins).await;
         if joined.is_err() {
             unused.append(&mut written);
         }
@@ -99,6 +108,7 @@ impl Copier {
         table: &Table,
         outputs: &mut Vec<DataFile>,
         unused: &mut Vec<DataFile>,
+        origins: &mut Origins,
     ) -> Result<()> {
         let target_bytes = self.target.file_bytes;
         if let Some(last) = outputs.last().filter(|file| is_small(file, target_bytes))
@@ -125,6 +135,11 @@ impl Copier {
                 upload.abort().await;
                 return Err(error);
             }
+            let mut numbers = RowNumbers::default();
+            for piece in pieces {
+                numbers.append(origins.outputs.remove(&piece.file.path).unwrap_or_default());
+            }
+            origins.outputs.insert(entry.path.clone(), numbers);
             outputs.push(entry);
         }
         Ok(())

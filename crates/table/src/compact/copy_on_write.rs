@@ -2,24 +2,25 @@
 
 use std::sync::Arc;
 
-use calve_core::deletes::DeleteIndex;
+use calve_core::deletes::{DeleteIndex, Positions};
 use calve_core::evolve::covers;
 use calve_core::iceberg::spec::Snapshot;
 use calve_core::manifest::{Content, DataFile, ManifestEntry};
 use calve_core::{ErrorKind, Result};
 
 use crate::commit::{Basis, Purpose, Rewrite, RewriteValidator};
-use crate::write::GLOBAL_SPEC;
+use crate::live::LiveFiles;
+use crate::upsert::Replacement;
 use crate::{Commit, Table};
 
 /// How many times a load repeats its search because other writers changed the files. A stream has
 /// no limit.
 const MAX_RETRIES: usize = 100;
 
-/// Returns a manifest entry for an uncommitted file, as if the file had `sequence_number`.
-fn entry(file: &DataFile, sequence_number: i64) -> ManifestEntry {
+/// Returns a manifest entry for an uncommitted file, as if the file had been committed.
+fn entry(file: &DataFile) -> ManifestEntry {
     let mut entry = ManifestEntry::added(0, file.clone());
-    entry.sequence_number = sequence_number;
+    entry.sequence_number = 0;
     entry
 }
 
@@ -44,16 +45,12 @@ impl Table {
         unused: &mut Vec<DataFile>,
     ) -> Result<Arc<Snapshot>> {
         let of = |content| unused.iter().filter(move |file| file.content == content);
-        let positions = Vec::from_iter(of(Content::PositionDeletes).map(|file| entry(file, 0)));
-        let mut keys =
-            Vec::from_iter(of(Content::EqualityDeletes).map(|file| entry(file, i64::MAX)));
-        for key in &mut keys {
-            (key.file.spec_id, key.file.partition) = (GLOBAL_SPEC, Vec::new());
-        }
-        let new_entries = Vec::from_iter(commit.files.iter().map(|file| entry(file, 0)));
-        let cleaned = self
-            .rewrite_without(&Vec::from_iter(&new_entries), &DeleteIndex::default(), &positions)
-            .await?;
+        let superseded = DeleteIndex::new(self.metadata(), of(Content::PositionDeletes).map(entry));
+        let mut replacement = Replacement::new(of(Content::EqualityDeletes).cloned().collect())?;
+        let new_entries = Vec::from_iter(commit.files.iter().map(entry));
+        let has_deletes = |entry: &&ManifestEntry| superseded.applying(entry).next().is_some();
+        let inputs = new_entries.iter().filter(has_deletes).map(|entry| (entry, Positions::new()));
+        let cleaned = self.rewrite_without(inputs.collect(), &superseded).await?;
         unused.extend(
             commit
                 .files
@@ -68,10 +65,7 @@ impl Table {
                 self.abandon_evolution();
             }
             let live = self.live_files().await?;
-            let basis = match self
-                .rewrite_without(&Vec::from_iter(live.data()), &live.index(self.metadata()), &keys)
-                .await
-            {
+            let (basis, removed) = match self.rewrite_replaced(&mut replacement, &live).await {
                 // The files may have been compacted, and have expired, since the table was loaded.
                 Err(error)
                     if error.kind() == ErrorKind::NotFound && self.has_newer_version().await? =>
@@ -81,7 +75,8 @@ impl Table {
                 other => other?,
             };
             let searched = live.data().map(|entry| entry.file.path.clone()).collect();
-            let purpose = Purpose::Upsert { keys: keys.clone(), searched };
+            let purpose = Purpose::Upsert { keys: replacement.keys().clone(), searched };
+            commit.counts = Some(replacement.counts(removed));
             let rewrite =
                 Some(Rewrite { purpose: purpose.clone(), parts: vec![basis.clone()], order: None });
             match self.commit_as_is(Commit { rewrite, is_borrowed: true, ..commit.clone() }).await {
@@ -90,7 +85,8 @@ impl Table {
                     let live = self.live_files().await?;
                     retries += usize::from(!self.retries_forever);
                     if retries > MAX_RETRIES
-                        || RewriteValidator::new(self.metadata(), &live).allows(&purpose, &basis)
+                        || RewriteValidator::new(self.metadata(), &live)
+                            .allows(self, &purpose, &basis)
                     {
                         return Err(error);
                     }
@@ -103,26 +99,34 @@ impl Table {
         }
     }
 
-    /// Rewrites each of `files` that loses a row to `deletes`. `index` holds the files' other
-    /// deletes.
+    /// Rewrites each data file that has a live row of the upsert's keys. Also returns the number of
+    /// those rows.
+    async fn rewrite_replaced(
+        &self,
+        replacement: &mut Replacement,
+        live: &LiveFiles,
+    ) -> Result<(Basis, u64)> {
+        let found = Box::pin(replacement.resolve(self, live)).await?;
+        let tasks = Vec::from_iter(found.iter().map(|(_, task, _)| task.clone()));
+        let each = found.into_iter().zip(self.cached_deleted_rows(&tasks).await?);
+        let each = each.map(|((entry, _, rows), deleted)| (entry, deleted.live_among(rows)));
+        let inputs = Vec::from_iter(each.filter(|(_, rows)| !rows.is_empty()));
+        let removed = inputs.iter().map(|(_, rows)| rows.len()).sum();
+        Ok((self.rewrite_without(inputs, &live.index(self.metadata())).await?, removed))
+    }
+
+    /// Rewrites each of `files` without the given rows, and without those that `index` deletes.
     async fn rewrite_without(
         &self,
-        files: &[&ManifestEntry],
+        files: Vec<(&ManifestEntry, Positions)>,
         index: &DeleteIndex,
-        deletes: &[ManifestEntry],
     ) -> Result<Basis> {
-        let ours = DeleteIndex::new(self.metadata(), deletes.iter().cloned());
-        let scans =
-            Vec::from_iter(files.iter().map(|entry| ours.task(ManifestEntry::clone(entry))));
-        let hits = files.iter().copied().zip(self.deleted_rows(&scans).await?);
-        let (inputs, lost): (Vec<_>, Vec<_>) = hits.filter(|(_, rows)| !rows.is_empty()).unzip();
-        let task = self.new_rewrite_task(
-            &inputs,
-            index,
-            self.metadata().properties().target_file_bytes()?,
-        )?;
+        let (inputs, lost): (Vec<_>, Vec<_>) = files.into_iter().unzip();
+        let target_bytes = self.metadata().properties().target_file_bytes()?;
+        let task = self.new_rewrite_task(&inputs, index, target_bytes)?;
         let mut rows = self.select_rows(std::slice::from_ref(&task)).await?.swap_remove(0);
         rows.iter_mut().zip(lost).for_each(|(rows, lost)| rows.positions |= lost);
-        self.with_retries(|| self.rewrite(&task, rows.clone())).await.map(|result| result.basis)
+        let result = self.with_retries(|| self.rewrite(&task, rows.clone())).await?;
+        Ok(Basis { origins: None, ..result.basis })
     }
 }

@@ -7,6 +7,7 @@
 use calve_core::Result;
 use calve_core::deletes::DeleteIndex;
 use calve_core::manifest::{Content, ManifestEntry};
+use calve_core::properties::UpsertMethod;
 
 use super::commit::Runner;
 use super::plan::{Choice, is_small};
@@ -22,7 +23,8 @@ const GROWTH: u64 = 10;
 /// A file is rewritten when this many tenths of its rows are deleted by position.
 const DELETED_TENTHS: u64 = 3;
 
-/// Equality deletes are converted to position deletes once this many commits have added some.
+/// In a table that asks for equality deletes, they are converted to position deletes once this many
+/// commits have added some. In any other table they are converted at once.
 const CONVERT_DELETES_EVERY: usize = 20;
 
 /// How many recent commits by streams are examined to see which streams are running.
@@ -86,7 +88,7 @@ impl Table {
     }
 
     /// Runs one round of a stream's maintenance: merges the small files that are due, rewrites
-    /// files with many deleted rows, and converts equality deletes once they have piled up. Most
+    /// files with many deleted rows, and converts the equality deletes that are due. Most
     /// rounds do nothing.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn maintain(&mut self) -> Result<CompactReport> {
@@ -100,7 +102,8 @@ impl Table {
             live.deletes().filter(|delete| delete.file.content == Content::EqualityDeletes);
         let commits =
             std::collections::HashSet::<i64>::from_iter(equalities.map(|d| d.sequence_number));
-        if commits.len() >= CONVERT_DELETES_EVERY {
+        let method = self.metadata().properties().upsert_method()?;
+        if commits.len() >= CONVERT_DELETES_EVERY || method != UpsertMethod::EqualityDeletes {
             report.snapshot = self.convert_equality_deletes().await?.or(report.snapshot);
         }
         Ok(report)

@@ -12,9 +12,9 @@ use futures::stream::{self, StreamExt};
 use serde::{Deserialize, Serialize};
 
 use super::plan::{Origin, RewriteTask};
-use crate::commit::Basis;
+use crate::commit::{Basis, Input, Origins};
 use crate::scan::Selection;
-use crate::write::{PENDING_ORDER, Target};
+use crate::write::{PENDING_ORDER, RowNumbers, Target};
 use crate::{Table, Writer};
 
 /// The files that a task has written, and what they were made from.
@@ -54,6 +54,7 @@ impl RewriteTask {
                 .collect(),
             deletes: self.deletes.iter().map(|entry| entry.file.id()).collect(),
             outputs,
+            origins: None,
         }
     }
 }
@@ -65,7 +66,13 @@ impl Table {
         self.check_writable()?;
         self.check_origin(task.origin)?;
         let rows = self.select_rows(std::slice::from_ref(task)).await?.swap_remove(0);
-        self.rewrite(task, rows).await
+        let mut result = self.rewrite(task, rows).await?;
+        // The result may be sent to another machine.
+        result
+            .basis
+            .origins
+            .take_if(|origins| origins.outputs.values().any(RowNumbers::is_spilled));
+        Ok(result)
     }
 
     /// Returns the live rows of each input of each task. A shared delete file is read only once.
@@ -95,21 +102,34 @@ impl Table {
             target.schema = Arc::new(with_lineage(&target.schema)?);
         }
         let copier = self.take_copyable(&target, task, &mut rows).await?;
+        // Only a table with a key has the upserts that keep deleting from a compaction's inputs.
+        let is_keyed = self.schema().identifier_field_ids().len() > 0;
+        let inputs =
+            rows.iter().filter(|_| is_keyed).map(|Selection { file, positions, .. }| Input {
+                path: file.path.clone(),
+                rows: file.record_count,
+                dropped: positions.clone(),
+            });
+        let mut origins = Origins { inputs: inputs.collect(), ..Origins::default() };
         rows.retain(|rows| rows.positions.len() < rows.file.record_count);
         // A handle that retries forever stores each file in one request, and so would end each file
         // after its first row group.
         let multipart = Self { retries_forever: false, ..self.clone() };
         let mut writer = Writer::new(&multipart, target.clone())?;
+        if is_keyed {
+            writer.trace_rows();
+        }
         let written = self.copy_rows(&target, rows, &mut writer).await;
+        origins.outputs.extend(writer.take_numbers());
         writer.abort().await;
         let outputs = match copier {
-            Some(copier) => copier.finish(&multipart, written?).await?,
+            Some(copier) => copier.finish(&multipart, written?, &mut origins).await?,
             None => written?,
         };
         Ok(RewriteResult {
             origin: task.origin,
             order: task.order.clone(),
-            basis: task.basis(outputs),
+            basis: Basis { origins: is_keyed.then(|| origins.into()), ..task.basis(outputs) },
         })
     }
 

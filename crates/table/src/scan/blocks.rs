@@ -1,12 +1,14 @@
 //! Decodes files of any format in order, with several *blocks* (Parquet row groups, ORC stripes or
 //! runs of Avro blocks) in progress at once.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
+use calve_core::deletes::Positions;
 use calve_core::filter::Filter;
 use calve_core::iceberg::spec::Schema;
 use calve_core::manifest::DataFile;
@@ -32,7 +34,7 @@ pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// Transforms each batch of one file, given the position of the batch's first row. It runs on the
 /// host's threads, in any order. Results with no rows are left out.
-pub(super) type BatchTransform =
+pub(crate) type BatchTransform =
     Box<dyn Fn(u64, RecordBatch) -> Result<Option<RecordBatch>> + Send + Sync>;
 
 /// A read of some columns from a series of files.
@@ -48,6 +50,8 @@ pub(super) struct Blocks {
     slice_bytes: usize,
     /// Whether jobs run when they are polled, instead of on the host.
     is_inline: bool,
+    /// For the files that it names, only the blocks with any of these rows are read.
+    wanted_rows: Arc<HashMap<String, Positions>>,
 }
 
 struct OpenFile {
@@ -150,7 +154,13 @@ impl Blocks {
             // one.
             slice_bytes: (table.context.memory() / 2 / (ahead as u64 + 1)) as usize,
             is_inline: false,
+            wanted_rows: Arc::default(),
         })
+    }
+
+    /// Skips the blocks that hold none of the `wanted_rows` of their file.
+    pub fn with_rows(self, wanted_rows: Arc<HashMap<String, Positions>>) -> Self {
+        Self { wanted_rows, ..self }
     }
 
     /// Reads nothing ahead, for a caller who wants only the first few rows.
@@ -200,7 +210,10 @@ impl Blocks {
             }
             other => other?,
         };
-        let blocks = reader.blocks(&self.filter);
+        let mut blocks = reader.blocks(&self.filter);
+        if let Some(rows) = self.wanted_rows.get(&file.path) {
+            blocks.retain(|block| rows.range_cardinality(reader.positions(*block)) > 0);
+        }
         let path = file.path.clone();
         let footers = reader.footer_ranges();
         if !footers.is_empty() && !blocks.is_empty() {
@@ -350,6 +363,16 @@ impl OpenFile {
 }
 
 impl Table {
+    /// Reads the blocks of `files` that may hold a row which passes `filter`.
+    pub(crate) fn read_all(
+        &self,
+        schema: &Schema,
+        filter: Filter,
+        files: Vec<(DataFile, BatchTransform)>,
+    ) -> Result<Batches> {
+        Ok(Blocks::new(self, schema, filter)?.read(stream::iter(files).map(Ok).boxed()))
+    }
+
     /// How many rows the footer of `file` counts.
     pub(crate) async fn rows_in_footer(&self, file: &DataFile) -> Result<u64> {
         let nothing = Schema::builder().build().map_err(Error::internal)?;

@@ -1,4 +1,4 @@
-//! Matches rows against more equality delete keys than fit in memory, as a partitioned hash join
+//! Matches rows against more deleted keys than fit in memory, as a partitioned hash join
 //! does.
 //!
 //! The deleted keys and the keys of the rows are partitioned by hash into the same buckets, on
@@ -16,6 +16,7 @@ use calve_core::sort::SortKeys;
 use foldhash::quality::FixedState;
 
 use super::FileSpill;
+use super::join::KeyJoin;
 use crate::Context;
 
 /// The minimum and the maximum number of bytes that a bucket buffers before it spills.
@@ -37,12 +38,6 @@ fn records(mut piece: &[u8]) -> impl Iterator<Item = Record<'_>> {
         let position = piece.get_u64_le();
         Some(Record { key: piece.split_off(..len)?, file, position })
     })
-}
-
-/// The data sequence number of each file, indexed by the number that its records carry.
-pub(super) struct SequenceNumbers {
-    pub delete_files: Vec<i64>,
-    pub data_files: Vec<i64>,
 }
 
 /// The keys of one side of the join: the delete files or the data files.
@@ -97,15 +92,14 @@ impl Buckets {
         (0..self.open.len()).try_for_each(|bucket| self.write(bucket))
     }
 
-    /// Calls `found` with the data file and the position of each row in one bucket of `rows` that a
-    /// later delete in `self` matches. Both sides must have been [flushed](Self::flush).
+    /// Reports to `join` each row in one bucket of `rows` that a key in `self` matches. Both sides
+    /// must have been [flushed](Self::flush).
     pub fn match_bucket(
         &self,
         rows: &Self,
         bucket: usize,
-        SequenceNumbers { delete_files, data_files }: &SequenceNumbers,
+        join: &KeyJoin,
         memory: usize,
-        mut found: impl FnMut(&[(usize, u64)]),
     ) -> Result<()> {
         let mut pieces = self.written[bucket].iter().peekable();
         // More than one round is needed only if later keys were much longer than the first keys,
@@ -114,14 +108,19 @@ impl Buckets {
             let mut keys = EncodedKeys::default();
             while let Some(place) = pieces.next_if(|_| keys.memory_with(0) <= memory) {
                 let piece = self.spill.read(place)?;
-                records(&piece)
-                    .for_each(|record| keys.insert(record.key, delete_files[record.file]));
+                for Record { key, file, position } in records(&piece) {
+                    keys.insert(key, join.keys[file].1.at(position));
+                }
             }
             for place in &rows.written[bucket] {
                 let piece = rows.spill.read(place)?;
-                let deleted = records(&piece)
-                    .filter(|row| keys.get(row.key).is_some_and(|at| *at > data_files[row.file]));
-                found(&Vec::from_iter(deleted.map(|row| (row.file, row.position))));
+                let matched = records(&piece).filter_map(|Record { key, file, position }| {
+                    let rank = keys.get(key).filter(|rank| **rank > join.rows[file].1)?;
+                    Some((file, (position, *rank)))
+                });
+                for run in Vec::from_iter(matched).chunk_by(|a, b| a.0 == b.0) {
+                    (join.on_match)(run[0].0, &Vec::from_iter(run.iter().map(|(_, row)| *row)));
+                }
             }
         }
         Ok(())

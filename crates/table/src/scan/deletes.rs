@@ -1,29 +1,21 @@
 //! Turns deletes of every kind into the positions of the deleted rows of each data file.
-//!
-//! Equality deletes are loaded into memory, and matched against the key columns of the data files.
-//! If that would take more than a few passes, both sides go through [buckets](super::buckets) on
-//! disk.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use arrow_array::{Int64Array, RecordBatch};
+use calve_core::Result;
 use calve_core::deletes::{
-    EqualityDeletes, KeySet, Positions, ScanTask, key_schema, path_in_table, position_schema,
-    read_vector,
+    EqualityDeletes, Positions, ScanTask, path_in_table, position_schema, read_vector,
 };
 use calve_core::filter::Filter;
-use calve_core::iceberg::spec::Schema;
-use calve_core::manifest::{DataFile, FileFormat, ManifestEntry};
-use calve_core::sort::SortKeyEncoder;
-use calve_core::{Error, Result};
+use calve_core::manifest::{DataFile, FileFormat};
 use futures::stream::{self, StreamExt, TryStreamExt};
 
-use super::blocks::{BatchTransform, Batches, Blocks};
-use super::buckets::{Buckets, SequenceNumbers};
-use crate::Table;
+use super::blocks::BatchTransform;
+use super::join::{KeyJoin, Ranks};
+use crate::{Table, lock};
 
 /// How many deletion vectors are fetched at once.
 const VECTORS_AT_ONCE: usize = 16;
@@ -31,21 +23,16 @@ const VECTORS_AT_ONCE: usize = 16;
 /// How many groups of equality deletes share the memory.
 const GROUPS_AT_ONCE: usize = 4;
 
-/// Up to this many passes over the key columns are quicker than buckets.
-const MAX_PASSES: u64 = 4;
-
-/// The target for the memory that the keys of one bucket take, so that they stay in the CPU cache.
-const BUCKET_BYTES: u64 = 16 << 20;
-
-/// Limits the number of buckets, because each buffers a few kilobytes while it is filled.
-const MAX_BUCKETS: u64 = 8192;
-
 /// The deleted positions of each task, while jobs on many threads add to them.
 #[derive(Clone)]
-struct DeletedPositions(Arc<[Mutex<Positions>]>);
+pub(crate) struct DeletedPositions(Arc<[Mutex<Positions>]>);
 
 impl DeletedPositions {
-    fn with<T>(&self, task: usize, change: impl FnOnce(&mut Positions) -> T) -> T {
+    pub fn new(tasks: usize) -> Self {
+        Self((0..tasks).map(|_| Mutex::default()).collect())
+    }
+
+    pub fn with<T>(&self, task: usize, change: impl FnOnce(&mut Positions) -> T) -> T {
         change(&mut lock(&self.0[task]))
     }
 
@@ -58,12 +45,22 @@ impl DeletedPositions {
         }
         self.with(task, |all| *all |= new);
     }
+
+    /// Adds the positions of `rows`, which are the matches of a join.
+    pub fn add_matches<K>(&self, task: usize, rows: &[(u64, K)]) {
+        let positions = rows.iter().map(|(position, _)| *position);
+        // A union is quick only if it touches few of the bitmap's containers.
+        match rows {
+            [first, .., last] if first.0.abs_diff(last.0) < 1 << 16 => self.add(task, positions),
+            _ => self.with(task, |all| all.extend(positions)),
+        }
+    }
 }
 
 impl Table {
     /// The positions of the deleted rows of each of `tasks`.
     pub(crate) async fn deleted_rows(&self, tasks: &[ScanTask]) -> Result<Vec<Positions>> {
-        let found = DeletedPositions(tasks.iter().map(|_| Mutex::default()).collect());
+        let found = DeletedPositions::new(tasks.len());
         if tasks.iter().any(ScanTask::has_deletes) {
             self.find_positions(tasks, &found).await?;
             self.find_keys(tasks, &found).await?;
@@ -74,16 +71,6 @@ impl Table {
             positions
         };
         Ok(tasks.iter().enumerate().map(take).collect())
-    }
-
-    /// Reads the blocks of `files` that may hold a row which passes `filter`.
-    fn read_all(
-        &self,
-        schema: &Schema,
-        filter: Filter,
-        files: Vec<(DataFile, BatchTransform)>,
-    ) -> Result<Batches> {
-        Ok(Blocks::new(self, schema, filter)?.read(stream::iter(files).map(Ok).boxed()))
     }
 
     async fn find_positions(&self, tasks: &[ScanTask], found: &DeletedPositions) -> Result<()> {
@@ -134,147 +121,28 @@ impl Table {
         }
         let memory = self.context.memory() / groups.len().clamp(1, GROUPS_AT_ONCE) as u64;
         let table = self.with_share(memory);
-        let work =
-            Vec::from_iter(groups.values().map(|(g, tasks)| table.apply_group(g, tasks, found)));
+        let joins = groups.values().map(|(group, tasks)| join_of(group, tasks, found));
+        let work = Vec::from_iter(joins.map(|join| join.run(&table)));
         stream::iter(work).buffer_unordered(GROUPS_AT_ONCE).try_collect().await
-    }
-
-    async fn apply_group(
-        &self,
-        group: &EqualityDeletes,
-        tasks: &[(usize, &ScanTask)],
-        found: &DeletedPositions,
-    ) -> Result<()> {
-        let schemas = [self.schema()].into_iter().chain(self.metadata().schemas_newest_first());
-        let schema = key_schema(schemas, &group.field_ids)?;
-        let oldest = tasks.iter().map(|(_, task)| task.sequence_number).min().unwrap_or(0);
-        let reader = self.with_share(self.context.memory() / 8);
-        let deletes = group.newer_than(oldest);
-        let files = Vec::from_iter(
-            deletes.iter().map(|d| (d.file.clone(), with_sequence_number(d.sequence_number))),
-        );
-        let mut batches = reader.read_all(&schema, Filter::default(), files)?;
-        let count = deletes.iter().map(|d| d.file.record_count).fold(0, u64::saturating_add);
-        let mut keys = KeySet::new(&schema, &group.field_ids)?;
-        let mut loaded = 0;
-        while let Some(batch) = batches.try_next().await? {
-            if keys.memory_with(batch.num_rows()) as u64 > self.context.memory() / 2 {
-                if count / MAX_PASSES > loaded {
-                    let keyer = keys.keyer().clone();
-                    let bytes = keys.encoded_memory(count);
-                    drop((keys, batches));
-                    return self.apply_spilled(&schema, keyer, bytes, deletes, tasks, found).await;
-                }
-                self.apply_keys(&schema, keys, tasks, found).await?;
-                (keys, loaded) = (KeySet::new(&schema, &group.field_ids)?, 0);
-            }
-            loaded += batch.num_rows() as u64;
-            let insert = move || {
-                let last = batch.column(batch.num_columns() - 1).as_primitive::<Int64Type>();
-                keys.insert(&batch, last.value(0)).map(|()| keys)
-            };
-            keys = self.context.run(insert).await?;
-        }
-        self.apply_keys(&schema, keys, tasks, found).await
-    }
-
-    /// Matches `keys` against the key columns of `tasks`, in one pass.
-    async fn apply_keys(
-        &self,
-        schema: &Schema,
-        mut keys: KeySet,
-        tasks: &[(usize, &ScanTask)],
-        found: &DeletedPositions,
-    ) -> Result<()> {
-        let (within, keys) = self.context.run(|| Ok((keys.seal(), Arc::new(keys)))).await?;
-        let files = tasks.iter().filter(|(_, task)| keys.applies_to(task.sequence_number));
-        let files = Vec::from_iter(files.map(|(at, task)| {
-            let transform = collect_matches(keys.clone(), task.sequence_number, *at, found.clone());
-            (task.file.clone(), transform)
-        }));
-        self.read_all(schema, within, files)?.try_for_each(async |_| Ok(())).await
-    }
-
-    /// Applies `deletes`, whose keys would take about `bytes` in memory, a bucket at a time.
-    async fn apply_spilled(
-        &self,
-        schema: &Schema,
-        keyer: SortKeyEncoder,
-        bytes: u64,
-        deletes: &[ManifestEntry],
-        tasks: &[(usize, &ScanTask)],
-        found: &DeletedPositions,
-    ) -> Result<()> {
-        let memory = self.context.memory() / 2;
-        let count =
-            bytes.div_ceil((memory / 2).clamp(1, BUCKET_BYTES)).clamp(1, MAX_BUCKETS) as usize;
-        let keyer = Arc::new(keyer);
-        let files = Vec::from_iter(deletes.iter().map(|delete| &delete.file));
-        let keys = self.fill_buckets(schema, &keyer, count, files).await?;
-        let files = Vec::from_iter(tasks.iter().map(|(_, task)| &task.file));
-        let rows = self.fill_buckets(schema, &keyer, count, files).await?;
-        let sequence_numbers = Arc::new(SequenceNumbers {
-            delete_files: Vec::from_iter(deletes.iter().map(|delete| delete.sequence_number)),
-            data_files: Vec::from_iter(tasks.iter().map(|(_, task)| task.sequence_number)),
-        });
-        let task_indexes = Arc::<[usize]>::from_iter(tasks.iter().map(|(at, _)| *at));
-        for bucket in 0..count {
-            let (keys, rows, sequence_numbers) =
-                (keys.clone(), rows.clone(), sequence_numbers.clone());
-            let (task_indexes, found) = (task_indexes.clone(), found.clone());
-            let note = move |matches: &[(usize, u64)]| {
-                for run in matches.chunk_by(|a, b| a.0 == b.0) {
-                    found.with(task_indexes[run[0].0], |all| {
-                        all.extend(run.iter().map(|(_, at)| *at))
-                    });
-                }
-            };
-            let job = move || {
-                lock(&keys).match_bucket(
-                    &lock(&rows),
-                    bucket,
-                    &sequence_numbers,
-                    memory as usize,
-                    note,
-                )
-            };
-            self.context.run(job).await?;
-        }
-        Ok(())
-    }
-
-    /// Partitions the keys of `files` into `count` buckets.
-    async fn fill_buckets(
-        &self,
-        schema: &Schema,
-        keyer: &Arc<SortKeyEncoder>,
-        count: usize,
-        files: Vec<&DataFile>,
-    ) -> Result<Arc<Mutex<Buckets>>> {
-        let memory = self.context.memory() / 4;
-        let buckets = Buckets::new(&self.context, count, memory as usize);
-        let buckets = Arc::new(Mutex::new(buckets));
-        let files = Vec::from_iter(files.into_iter().enumerate().map(|(at, file)| {
-            let (keyer, buckets) = (keyer.clone(), buckets.clone());
-            let partition = move |first: u64, batch: RecordBatch| {
-                let keys = keyer.keys(&batch)?;
-                let end = first + batch.num_rows() as u64;
-                lock(&buckets).add(&keys, at, first..end).map(|()| None)
-            };
-            (file.clone(), Box::new(partition) as BatchTransform)
-        }));
-        let batches = self.with_share(memory).read_all(schema, Filter::default(), files)?;
-        batches.try_for_each(async |_| Ok(())).await?;
-        let flush = move || {
-            lock(&buckets).flush()?;
-            Ok(buckets)
-        };
-        self.context.run(flush).await
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+/// The join of a group of equality deletes with the `tasks` that it applies to.
+fn join_of(
+    group: &EqualityDeletes,
+    tasks: &[(usize, &ScanTask)],
+    found: &DeletedPositions,
+) -> KeyJoin {
+    let oldest = tasks.iter().map(|(_, task)| task.sequence_number).min().unwrap_or(0);
+    let deletes = group.newer_than(oldest).iter();
+    let task_indexes = Vec::from_iter(tasks.iter().map(|(at, _)| *at));
+    let found = found.clone();
+    KeyJoin {
+        field_ids: group.field_ids.clone(),
+        keys: deletes.map(|d| (d.file.clone(), Ranks::All(d.sequence_number))).collect(),
+        rows: tasks.iter().map(|(_, task)| (task.file.clone(), task.sequence_number)).collect(),
+        on_match: Arc::new(move |file, rows| found.add_matches(task_indexes[file], rows)),
+    }
 }
 
 /// Adds the rows of a position delete file to `found`. `named` maps each data file's path to its
@@ -296,30 +164,6 @@ fn collect_positions(
             }
             start += run;
         }
-        Ok(None)
-    })
-}
-
-/// Adds a last column that holds `sequence_number`.
-fn with_sequence_number(sequence_number: i64) -> BatchTransform {
-    Box::new(move |_, batch| {
-        let numbers = Arc::new(Int64Array::from_value(sequence_number, batch.num_rows()));
-        let columns = batch.columns().iter().cloned().chain([numbers as _]);
-        RecordBatch::try_from_iter(columns.map(|column| ("", column)))
-            .map(Some)
-            .map_err(Error::internal)
-    })
-}
-
-fn collect_matches(
-    keys: Arc<KeySet>,
-    sequence_number: i64,
-    task: usize,
-    found: DeletedPositions,
-) -> BatchTransform {
-    Box::new(move |first, batch| {
-        let rows = keys.matches(&batch, sequence_number)?;
-        found.add(task, rows.into_iter().map(|row| first + u64::from(row)));
         Ok(None)
     })
 }

@@ -9,6 +9,7 @@ mod buckets;
 mod budget;
 mod deletes;
 mod explain;
+mod join;
 mod read;
 mod spill;
 
@@ -16,6 +17,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+pub(crate) use blocks::BatchTransform;
 #[cfg(panic = "abort")]
 pub use blocks::undecodable_file;
 use calve_core::deletes::{DeleteIndex, ScanTask};
@@ -25,9 +27,11 @@ use calve_core::iceberg::spec::{Schema, Snapshot};
 use calve_core::manifest::{Content, ManifestEntry, ManifestFile};
 use calve_core::snapshot::check_additions;
 use calve_core::{Error, Result, Setting, message};
+pub(crate) use deletes::DeletedPositions;
 pub use explain::{PruningDecision, ScanExplanation};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+pub(crate) use join::{KeyJoin, Ranks};
 pub(crate) use read::Selection;
 pub use spill::FileSpill;
 

@@ -1,5 +1,6 @@
 //! Reads the rows of scan tasks, except rows that are deleted or do not match the filter.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::builder::BooleanBufferBuilder;
@@ -105,17 +106,30 @@ impl Scan {
 
     /// Reads the matching rows among the given positions of each file.
     pub(crate) fn read_rows(&self, rows: Vec<(DataFile, Positions)>) -> Result<Batches> {
+        let mut wanted = HashMap::<_, Positions>::new();
+        for (file, positions) in &rows {
+            *wanted.entry(file.path.clone()).or_default() |= positions;
+        }
         let selections = rows.into_iter().filter(|(_, positions)| !positions.is_empty()).map(
             |(file, positions)| {
                 Ok(Selection { file, sequence_number: 0, positions, is_kept: true })
             },
         );
-        self.read_selections(stream::iter(selections).boxed())
+        self.read_blocks(stream::iter(selections).boxed(), wanted)
     }
 
     pub(crate) fn read_selections(
         &self,
         all: BoxStream<'static, Result<Selection>>,
+    ) -> Result<Batches> {
+        self.read_blocks(all, HashMap::new())
+    }
+
+    /// Of the files that `wanted_rows` names, only the blocks with those rows are read.
+    fn read_blocks(
+        &self,
+        all: BoxStream<'static, Result<Selection>>,
+        wanted_rows: HashMap<String, Positions>,
     ) -> Result<Batches> {
         let mut columns = self.selected()?;
         let result_columns = (0..columns.len()).collect();
@@ -126,7 +140,8 @@ impl Scan {
             }
         }
         let schema = self.project(&columns)?;
-        let mut blocks = Blocks::new(&self.table, &schema, self.filter.clone())?;
+        let mut blocks =
+            Blocks::new(&self.table, &schema, self.filter.clone())?.with_rows(wanted_rows.into());
         if self.limit.is_some_and(|rows| rows < FEW_ROWS) {
             blocks = blocks.lazy();
         } else if self.is_inline {

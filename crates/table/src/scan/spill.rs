@@ -23,7 +23,7 @@ impl FileSpill {
         Self { new_file: Box::new(new_file), file: Mutex::default() }
     }
 
-    pub(super) fn of(context: &Context) -> Self {
+    pub(crate) fn of(context: &Context) -> Self {
         let context = context.clone();
         Self::new(move || context.host().spill_file())
     }
@@ -35,6 +35,12 @@ impl FileSpill {
             Error::io(format!("could not spill rows to a temporary file: {error}"))
                 .with_hint("Set TMPDIR to a folder with more room.")
         })
+    }
+}
+
+impl std::fmt::Debug for FileSpill {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("FileSpill").finish_non_exhaustive()
     }
 }
 

@@ -5,6 +5,7 @@
 //! end. So a large number of partitions costs neither memory nor file handles, and each partition
 //! still gets one file.
 
+mod numbers;
 mod open;
 mod positions;
 mod prepare;
@@ -15,6 +16,7 @@ mod upsert;
 
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::{RecordBatch, UInt32Array, UInt64Array};
 use arrow_schema::SchemaRef;
 use calve_core::conform::{Matching, conform};
@@ -26,6 +28,7 @@ use calve_core::schema::arrow_schema;
 use calve_core::sort::SortKeyEncoder;
 use calve_core::{Error, Result};
 use futures::{Stream, StreamExt, TryStreamExt};
+pub(crate) use numbers::{RowNumbers, as_base64};
 use open::{OpenFiles, RowSlice};
 pub use prepare::{Prepared, Preparer};
 use sorter::{Sorted, Sorter};
@@ -33,7 +36,7 @@ pub(crate) use target::{GLOBAL_SPEC, PENDING_ORDER, Target};
 pub(crate) use upload::Upload;
 use upsert::KeyLog;
 
-use crate::Table;
+use crate::{FileSpill, Table};
 
 /// Rows are passed to the open files about this many bytes at a time, which keeps all cores busy.
 const WINDOW_BYTES: u64 = 8 << 20;
@@ -47,11 +50,13 @@ pub struct Writer {
     preparer: Preparer,
     open: OpenFiles,
     keyer: SortKeyEncoder,
-    /// In an upsert, the sorter's rows have an extra last column with their row numbers.
+    /// If the writer numbers its rows, the sorter's rows have an extra last column with their row numbers.
     sorter: Sorter,
     is_sorted: bool,
     budget: usize,
     keys: Option<Box<KeyLog>>,
+    /// The number of the next row, if the caller is to learn where each row went.
+    next_traced_row: Option<u64>,
 }
 
 impl Writer {
@@ -74,6 +79,7 @@ impl Writer {
             keyer,
             budget,
             keys: None,
+            next_traced_row: None,
         })
     }
 
@@ -90,6 +96,19 @@ impl Writer {
         self.sorter = Sorter::new(&self.table.context, schema, self.keyer.clone(), self.budget / 2);
         (self.preparer.key, self.keys) = (Some(keys.schema()), Some(Box::new(keys)));
         Ok(self)
+    }
+
+    /// Makes a new writer number its rows from zero, for [`take_numbers`](Self::take_numbers).
+    pub(crate) fn trace_rows(&mut self) {
+        let (context, schema) = (&self.table.context, upsert::numbered(&self.preparer.schema));
+        self.sorter = Sorter::new(context, schema, self.keyer.clone(), self.budget / 2);
+        self.open.number_spill = Some(Arc::new(FileSpill::of(context)));
+        self.next_traced_row = Some(0);
+    }
+
+    /// The path of each finished file, with the numbers of its rows.
+    pub(crate) fn take_numbers(&mut self) -> impl Iterator<Item = (String, RowNumbers)> + use<> {
+        self.open.take_numbers().into_iter().map(|(file, numbers)| (file.path, numbers))
     }
 
     /// Returns the preparer that makes batches for [`write_prepared`](Self::write_prepared).
@@ -134,11 +153,15 @@ impl Writer {
     pub(crate) async fn write_prepared(&mut self, mut batches: Vec<Prepared>) -> Result<()> {
         for prepared in &mut batches {
             let is_ours = prepared.batch.schema_ref() == &self.preparer.schema;
-            match (&mut self.keys, prepared.keys.take()) {
-                (None, None) if is_ours => {}
-                (Some(log), Some(keys)) if is_ours => prepared.first_number = Some(log.push(keys)?),
+            let first = match (&mut self.keys, prepared.keys.take()) {
+                (None, None) if is_ours => self.next_traced_row,
+                (Some(log), Some(keys)) if is_ours => Some(log.push(keys)?),
                 _ => return Err(Error::invalid("the batch was prepared for another writer")),
-            }
+            };
+            let rows = prepared.batch.num_rows() as u64;
+            prepared.numbers =
+                first.map(|first| UInt64Array::from_iter_values(first..first + rows));
+            self.next_traced_row = self.next_traced_row.map(|first| first + rows);
         }
         let mut keys = self.keys.take();
         let spill = async {
@@ -178,8 +201,8 @@ impl Writer {
             return self.close(None).await.map(|()| self.open.take_files());
         };
         let (closed, resolved) = futures::join!(self.open.close_all(), keys.resolve());
-        let (equalities, superseded) = resolved?;
-        self.open.adopt(equalities);
+        let (key_files, superseded) = resolved?;
+        self.open.adopt(key_files);
         closed?;
         let numbered = self.open.take_numbers();
         let superseded = Arc::new(superseded);
@@ -187,8 +210,8 @@ impl Writer {
         let find = move || {
             let each = numbered
                 .into_iter()
-                .map(|(file, rows)| (file, upsert::positions_of(&rows, &superseded)));
-            Ok(each.collect())
+                .map(|(file, rows)| Ok((file, Arc::new(rows.positions_of(&superseded)?))));
+            each.collect()
         };
         let positions = self.table.context.run(find).await?;
         self.open.adopt(self.table.write_position_deletes(positions).await?);
@@ -200,6 +223,7 @@ impl Writer {
         self.open.close_all().await?;
         let context = &self.table.context;
         let preparer = Preparer { key: None, ..self.preparer() };
+        let is_traced = self.next_traced_row.is_some();
         let start = |mut sorted: Sorted| {
             let (preparer, superseded) = (preparer.clone(), superseded.clone());
             context.run(move || {
@@ -207,7 +231,9 @@ impl Writer {
                 if let Some(superseded) = superseded {
                     batch = upsert::survivors(batch, &superseded)?;
                 }
-                Ok(Some((Arc::new(preparer.prepare(&batch)?), sorted)))
+                let numbers = is_traced.then(|| upsert::take_numbers(&mut batch));
+                let numbers = numbers.map(|numbers| numbers.as_primitive().clone());
+                Ok(Some((Arc::new(Prepared { numbers, ..preparer.prepare(&batch)? }), sorted)))
             })
         };
         let mut next = start(self.sorter.drain().await?);
@@ -249,18 +275,17 @@ impl Writer {
     pub async fn abort(self) {
         self.open.abort().await;
         if let Some(keys) = self.keys {
-            keys.abort().await;
+            Box::pin(keys.abort()).await;
         }
     }
 }
 
-/// Takes the given rows of a batch, with their row numbers if the batch is part of an upsert.
+/// Takes the given rows of a batch, with their row numbers if they have any.
 fn rows_of(prepared: &Prepared, rows: Vec<u32>) -> Result<RecordBatch> {
     let mut batch = prepared.batch.clone();
     let count = prepared.batch.num_rows();
-    if let Some(first) = prepared.first_number {
-        let numbers = UInt64Array::from_iter_values(first..first + count as u64);
-        batch = upsert::with_numbers(&batch, Arc::new(numbers))?;
+    if let Some(numbers) = &prepared.numbers {
+        batch = upsert::with_numbers(&batch, Arc::new(numbers.clone()))?;
     }
     if rows.len() == count {
         return Ok(batch);

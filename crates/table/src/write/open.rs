@@ -9,14 +9,12 @@ use std::sync::Arc;
 
 use calve_core::encode::{ColumnEncoder, FileAssembler, FileLayout, Scratch};
 use calve_core::manifest::DataFile;
-
-use calve_core::deletes::Positions;
 use calve_core::{Partition, Result};
 use futures::future::{join_all, try_join_all};
 
 use super::upload::Upload;
-use super::{Prepared, Target};
-use crate::{Reservation, Table};
+use super::{Prepared, RowNumbers, Target};
+use crate::{FileSpill, Reservation, Table};
 
 /// The maximum number of open files. Each may hold a file handle.
 const MAX_OPEN_FILES: usize = 64;
@@ -36,6 +34,13 @@ impl RowSlice {
     pub fn new(batch: &Arc<Prepared>, group: usize) -> Self {
         Self { batch: batch.clone(), group, range: 0..batch.groups.rows(group).len() }
     }
+
+    /// The numbers of the rows, if they have any.
+    fn numbers(&self) -> impl Iterator<Item = u64> {
+        let rows = &self.batch.groups.rows(self.group)[self.range.clone()];
+        let numbers = self.batch.numbers.iter();
+        numbers.flat_map(|numbers| rows.iter().map(|row| numbers.value(*row as usize)))
+    }
 }
 
 /// An open partition.
@@ -52,8 +57,8 @@ struct OpenFile {
     /// The row group being filled.
     encoders: Vec<ColumnEncoder>,
     rows: u64,
-    /// The row numbers that an upsert gave the file's rows. They increase with the rows' positions.
-    numbers: Positions,
+    /// It is empty unless the writer numbers its rows.
+    numbers: RowNumbers,
 }
 
 /// What to do with a file after rows were added to it.
@@ -76,8 +81,10 @@ pub(super) struct OpenFiles {
     /// The path of every file started since the last `take_files`, whether finished or not.
     begun: Vec<String>,
     finished: Vec<DataFile>,
-    /// The finished files of an upsert, each with the row numbers of its rows.
-    numbered: Vec<(DataFile, Positions)>,
+    /// The finished files whose rows have numbers.
+    numbered: Vec<(DataFile, RowNumbers)>,
+    /// Where row numbers go, if they may be in any order.
+    pub number_spill: Option<Arc<FileSpill>>,
     /// The memory that the open files hold.
     memory: Reservation,
 }
@@ -112,6 +119,7 @@ impl OpenFiles {
             begun: Vec::new(),
             finished: Vec::new(),
             numbered: Vec::new(),
+            number_spill: None,
             memory: table.context.pool().reservation(),
         })
     }
@@ -154,9 +162,12 @@ impl OpenFiles {
             if self.partitions[at].file.is_none() && !self.partitions[at].offered.is_empty() {
                 self.partitions[at].file = Some(self.begin(self.partitions[at].partition.clone())?);
             }
-            slices.push(Arc::<[RowSlice]>::from(
-                self.partitions[at].take(self.target_bytes, self.layout.row_group_bytes()),
-            ));
+            let taken = self.partitions[at].take(self.target_bytes, self.layout.row_group_bytes());
+            if let Some(file) = &mut self.partitions[at].file {
+                let numbers = Vec::from_iter(taken.iter().flat_map(RowSlice::numbers));
+                file.numbers.push(&numbers, self.number_spill.as_ref())?;
+            }
+            slices.push(Arc::<[RowSlice]>::from(taken));
         }
         let leaves = self.layout.leaf_count();
         // Open pages are uncompressed, so they may take only a fraction of the budget, and only a
@@ -211,7 +222,7 @@ impl OpenFiles {
         let upload = Upload::new(self.table.files(), entry.path.clone())?;
         let assembler = FileAssembler::new(self.layout.clone());
         let encoders = self.layout.encoders();
-        Ok(OpenFile { entry, upload, assembler, encoders, rows: 0, numbers: Positions::new() })
+        Ok(OpenFile { entry, upload, assembler, encoders, rows: 0, numbers: RowNumbers::default() })
     }
 
     /// Chooses each file's next step. Full row groups end, and then the largest other row groups
@@ -259,7 +270,7 @@ impl OpenFiles {
         self.memory.resize(open.map(|file| file.memory() as u64).sum());
         for closed in results {
             let Some(OpenFile { entry, numbers, .. }) = closed? else { continue };
-            if !numbers.is_empty() {
+            if numbers.len() > 0 {
                 self.numbered.push((entry.clone(), numbers));
             }
             self.finished.push(entry);
@@ -330,16 +341,16 @@ impl OpenFiles {
         self.numbered.extend(other.take_numbers());
     }
 
-    /// About how much memory an upsert's row numbers take.
+    /// About how much memory the row numbers take.
     pub fn numbers_memory(&self) -> usize {
         let open = self
             .partitions
             .iter()
             .filter_map(|open_partition| Some(&open_partition.file.as_ref()?.numbers));
-        open.chain(self.numbered.iter().map(|(_, rows)| rows)).map(Positions::serialized_size).sum()
+        open.chain(self.numbered.iter().map(|(_, rows)| rows)).map(RowNumbers::memory).sum()
     }
 
-    pub fn take_numbers(&mut self) -> Vec<(DataFile, Positions)> {
+    pub fn take_numbers(&mut self) -> Vec<(DataFile, RowNumbers)> {
         std::mem::take(&mut self.numbered)
     }
 
@@ -380,10 +391,6 @@ impl OpenPartition {
                 range: slice.range.start..slice.range.start + count,
                 ..slice.clone()
             });
-            if let Some(first) = slice.batch.first_number {
-                let rows = &slice.batch.groups.rows(slice.group)[slice.range.start..][..count];
-                file.numbers.extend(rows.iter().map(|row| first + u64::from(*row)));
-            }
             slice.range.start += count;
             if slice.range.is_empty() {
                 self.offered.pop_front();

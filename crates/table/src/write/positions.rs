@@ -22,7 +22,7 @@ impl Table {
     /// left behind.
     pub(crate) async fn write_position_deletes(
         &self,
-        mut deletes: Vec<(DataFile, Positions)>,
+        mut deletes: Vec<(DataFile, Arc<Positions>)>,
     ) -> Result<Vec<DataFile>> {
         deletes.retain(|(_, positions)| !positions.is_empty());
         if deletes.is_empty() {
@@ -41,7 +41,7 @@ impl Table {
         let schema = position_schema()?;
         let properties = self.metadata().properties().for_deletes();
         let layout = Arc::new(FileLayout::new(&schema, &SortOrder::unsorted_order(), &properties)?);
-        let write = |(data, positions): (DataFile, Positions)| {
+        let write = |(data, positions): (DataFile, Arc<Positions>)| {
             let (layout, mut template) = (layout.clone(), template.clone());
             async move {
                 (template.spec_id, template.referenced_data_file) = (data.spec_id, Some(data.path));

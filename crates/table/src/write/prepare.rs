@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::{RecordBatch, UInt64Array};
 use arrow_schema::SchemaRef;
 use calve_core::conform::{Matching, conform_with_defaults};
+use calve_core::deletes::key_schema;
 use calve_core::encode::LeafRows;
 use calve_core::iceberg::spec::Schema;
 use calve_core::partition::{Groups, Partitioner};
@@ -30,11 +31,22 @@ pub struct Prepared {
     pub(super) leaves: Vec<LeafRows>,
     pub(super) size: usize,
     pub(super) keys: Option<Keys>,
-    /// The row number that an upsert has given the first row.
-    pub(super) first_number: Option<u64>,
+    /// The number of each row, if the writer numbers its rows.
+    pub(super) numbers: Option<UInt64Array>,
 }
 
 impl Preparer {
+    /// The columns of the batches that it prepares.
+    pub(crate) fn columns(&self) -> &Arc<Schema> {
+        &self.columns
+    }
+
+    /// Those of the columns that are the key.
+    pub(crate) fn key_columns(&self) -> Result<Schema> {
+        let ids = Vec::from_iter(self.columns.identifier_field_ids());
+        key_schema([&self.columns].into_iter(), &ids)
+    }
+
     /// Prepares `batch`, whose columns are matched to the table's by name.
     pub fn prepare(&self, batch: &RecordBatch) -> Result<Prepared> {
         self.prepare_with(batch, None)
@@ -66,7 +78,7 @@ impl Preparer {
             leaves: LeafRows::of(&batch),
             size: batch.get_array_memory_size(),
             keys: self.key.as_ref().map(|key| Keys::new(key, &batch, deleted)).transpose()?,
-            first_number: None,
+            numbers: None,
             batch,
         })
     }
@@ -76,5 +88,24 @@ impl Prepared {
     /// How many rows and deletes there are.
     pub fn rows(&self) -> usize {
         self.keys.as_ref().map_or(&self.batch, |keys| &keys.batch).num_rows()
+    }
+
+    /// How many deletes there are.
+    pub fn deletes(&self) -> usize {
+        self.rows() - self.batch.num_rows()
+    }
+
+    pub(crate) fn batch(&self) -> &RecordBatch {
+        &self.batch
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The key of each change, and whether it is a delete. The second is empty if none is.
+    pub(crate) fn keys(&self) -> Result<(&RecordBatch, &[bool])> {
+        let keys = self.keys.as_ref().map(|keys| (&keys.batch, &keys.is_delete[..]));
+        keys.ok_or_else(|| Error::invalid("only an upsert can keep a stored value"))
     }
 }

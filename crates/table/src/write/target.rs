@@ -6,7 +6,7 @@ use calve_core::deletes::key_schema;
 use calve_core::iceberg::spec::{PartitionSpec, Schema, SortOrder};
 use calve_core::manifest::{Content, DataFile};
 use calve_core::partition::partition_label;
-use calve_core::properties::Properties;
+use calve_core::properties::{Properties, UpsertMethod};
 use calve_core::{Error, Partition, Result, Setting, message};
 
 use crate::Table;
@@ -45,34 +45,41 @@ impl Target {
         })
     }
 
-    /// The target for equality deletes on the table's identifier fields.
+    /// The target for key files on the table's identifier fields.
     ///
-    /// The deletes are scoped to a partition only if a key can be in no other partition. That holds
-    /// if the table has only ever had one partition spec, and the key includes all its source
-    /// columns.
+    /// They are scoped to a partition only if they will be committed as equality deletes, and a key
+    /// can be in no other partition. That holds if the table has only ever had one partition spec,
+    /// and the key includes all its source columns.
     pub fn keys(table: &Table) -> Result<Self> {
         let metadata = table.metadata();
-        let mut entry = DataFile::default();
-        let mut ids = Vec::from_iter(table.schema().identifier_field_ids());
+        let mut target = Self::global_keys(table, table.schema())?;
+        let spec = metadata.spec();
+        let ids = &target.entry.equality_ids;
+        let is_in_key = spec.fields().iter().all(|field| ids.contains(&field.source_id));
+        let are_committed = metadata.properties().upsert_method()? == UpsertMethod::EqualityDeletes;
+        if are_committed && is_in_key && metadata.specs().count() == 1 {
+            (target.spec, target.entry.spec_id) = (spec.clone(), spec.spec_id());
+        }
+        Ok(target)
+    }
+
+    /// The target for unpartitioned key files on the identifier fields of `schema`.
+    pub fn global_keys(table: &Table, schema: &Arc<Schema>) -> Result<Self> {
+        let mut ids = Vec::from_iter(schema.identifier_field_ids());
         ids.sort_unstable();
         if ids.is_empty() {
             return Err(Error::invalid("the table has no key, so its rows cannot be upserted")
                 .with_advice(message!["Pass ", Setting::Key, " when the table is created."]));
         }
-        let mut spec = metadata.spec().clone();
-        let is_in_key = spec.fields().iter().all(|field| ids.contains(&field.source_id));
-        entry.spec_id = spec.spec_id();
-        if !is_in_key || metadata.specs().count() > 1 {
-            (spec, entry.spec_id) = (PartitionSpec::unpartition_spec().into(), GLOBAL_SPEC);
-        }
-        let schema = Arc::new(key_schema([table.schema()].into_iter(), &ids)?);
+        let schema = Arc::new(key_schema([schema].into_iter(), &ids)?);
+        let mut entry = DataFile::default();
         (entry.content, entry.equality_ids) = (Content::EqualityDeletes, ids);
-        let order = SortOrder::unsorted_order().into();
-        let properties = metadata.properties().for_deletes();
+        entry.spec_id = GLOBAL_SPEC;
+        let properties = table.metadata().properties().for_deletes();
         Ok(Self {
             schema,
-            spec,
-            order,
+            spec: PartitionSpec::unpartition_spec().into(),
+            order: SortOrder::unsorted_order().into(),
             file_bytes: properties.target_file_bytes()?,
             properties,
             entry,

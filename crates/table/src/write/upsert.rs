@@ -1,8 +1,8 @@
 //! The log of the keys that an upsert has written or deleted since its last commit.
 //!
 //! Rows are numbered as they arrive, and written at once. At the end the log is sorted, spilling if
-//! it must. Each distinct key then becomes an equality delete, for the rows of earlier commits.
-//! Each row that a later record of the same key has superseded is identified by its row number.
+//! it must. Each distinct key then goes to a [key file](crate::upsert), for the rows of earlier
+//! commits. Each row that a later record of the same key has superseded is identified by its number.
 
 use std::sync::Arc;
 
@@ -10,16 +10,19 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt64Array};
 use arrow_schema::{DataType, Field, SchemaRef};
+use arrow_select::concat::concat_batches;
 use arrow_select::filter::filter_record_batch;
 use calve_core::conform::{Matching, conform};
 use calve_core::deletes::Positions;
 use calve_core::manifest::DataFile;
 use calve_core::partition::Partitioner;
+use calve_core::properties::UpsertMethod;
 use calve_core::sort::SortKeyEncoder;
 use calve_core::{Error, Result};
+use futures::future::join_all;
 
 use super::sorter::{Sorted, Sorter};
-use super::{Preparer, Target, Writer};
+use super::{Prepared, Preparer, Target, Writer};
 use crate::Table;
 
 /// The keys of a batch of changes, in order.
@@ -34,7 +37,9 @@ pub(super) struct KeyLog {
     /// The number of the next row.
     pub next_row: u64,
     keyer: SortKeyEncoder,
-    deletes: Writer,
+    key_files: Writer,
+    /// Takes the keys whose last record is a delete, if the commit will count the updated rows.
+    tombstones: Option<Writer>,
 }
 
 /// `schema` with a last column for the number of each row.
@@ -99,15 +104,22 @@ impl KeyLog {
         let partitioner = Partitioner::new(&target.spec, &target.schema)?;
         let keyer =
             SortKeyEncoder::of_fields(&partitioner, &target.entry.equality_ids, &target.schema)?;
-        let deletes = Writer::new(&table.with_share(budget as u64), target)?;
-        let log =
-            Sorter::new(&table.context, numbered(&deletes.preparer.schema), keyer.clone(), budget);
-        Ok(Self { log, next_row: 0, keyer, deletes })
+        let writer = |holds_tombstones| {
+            let mut target = target.clone();
+            target.entry.holds_tombstones = holds_tombstones;
+            Writer::new(&table.with_share(budget as u64), target)
+        };
+        let counts =
+            table.metadata().properties().upsert_method()? != UpsertMethod::EqualityDeletes;
+        let (key_files, tombstones) = (writer(false)?, counts.then(|| writer(true)).transpose()?);
+        let schema = numbered(&key_files.preparer.schema);
+        let log = Sorter::new(&table.context, schema, keyer.clone(), budget);
+        Ok(Self { log, next_row: 0, keyer, key_files, tombstones })
     }
 
     /// The schema of the keys.
     pub fn schema(&self) -> SchemaRef {
-        self.deletes.preparer.schema.clone()
+        self.key_files.preparer.schema.clone()
     }
 
     /// Logs `keys`, and returns the row number of their first row.
@@ -128,14 +140,15 @@ impl KeyLog {
         Ok(first)
     }
 
-    /// Empties the log. Returns the equality delete files, and the numbers of the superseded rows.
+    /// Empties the log. Returns the key files, and the numbers of the superseded rows.
     pub async fn resolve(&mut self) -> Result<(Vec<DataFile>, Positions)> {
-        let context = self.deletes.table.context.clone();
+        let context = self.key_files.table.context.clone();
         let mut runs = Runs {
             sorted: self.log.drain().await?,
             keyer: self.keyer.clone(),
-            preparer: self.deletes.preparer(),
-            last: (Vec::new(), None),
+            preparer: self.key_files.preparer(),
+            separates_tombstones: self.tombstones.is_some(),
+            pending: None,
             superseded: Positions::new(),
         };
         let mut next = context.run(runs.next_distinct());
@@ -144,15 +157,24 @@ impl KeyLog {
             runs = rest;
             let Some(keys) = keys else { break };
             next = context.run(runs.next_distinct());
-            self.deletes.write_rows(vec![keys]).await?;
+            for (writer, keys) in self.writers().zip(keys) {
+                writer.write_rows(keys).await?;
+            }
         }
         self.next_row = 0;
-        self.deletes.close(None).await?;
-        Ok((self.deletes.open.take_files(), runs.superseded))
+        let closed = join_all(self.writers().map(|writer| writer.close(None))).await;
+        closed.into_iter().collect::<Result<()>>()?;
+        Ok((self.writers().flat_map(|writer| writer.open.take_files()).collect(), runs.superseded))
+    }
+
+    fn writers(&mut self) -> impl Iterator<Item = &mut Writer> {
+        [&mut self.key_files].into_iter().chain(&mut self.tombstones)
     }
 
     pub async fn abort(self) {
-        self.deletes.open.abort().await;
+        for writer in [self.key_files].into_iter().chain(self.tombstones) {
+            writer.open.abort().await;
+        }
     }
 }
 
@@ -161,42 +183,46 @@ struct Runs {
     sorted: Sorted,
     keyer: SortKeyEncoder,
     preparer: Preparer,
-    /// The key of the last record of the previous batch, and the number of its row.
-    last: (Vec<u8>, Option<u64>),
+    separates_tombstones: bool,
+    /// The last record of the previous batch. The next batch shows whether it is its key's last.
+    pending: Option<RecordBatch>,
     superseded: Positions,
 }
 
+/// Some distinct keys, and then those that are kept apart because their last record is a delete.
+type Distinct = [Vec<Prepared>; 2];
+
 impl Runs {
-    /// Returns a job that yields the next batch of keys that have not been seen before.
-    fn next_distinct(mut self) -> impl FnOnce() -> Result<(Option<super::Prepared>, Self)> {
+    /// Returns a job that yields the next keys whose last record has been seen.
+    fn next_distinct(mut self) -> impl FnOnce() -> Result<(Option<Distinct>, Self)> {
         move || {
-            let Some(mut batch) = self.sorted.next().transpose()? else { return Ok((None, self)) };
-            let keys = self.keyer.keys(&batch)?;
-            let numbers = take_numbers(&mut batch);
-            let numbers = numbers.as_primitive::<UInt64Type>();
-            let mut last = (&self.last.0[..], self.last.1);
-            let is_first = Vec::from_iter((0..batch.num_rows()).map(|row| {
-                let current = (keys.get(row), numbers.is_valid(row).then(|| numbers.value(row)));
-                let (key, number) = std::mem::replace(&mut last, current);
-                if let Some(number) = number.filter(|_| key == current.0) {
-                    self.superseded.insert(number);
+            let (batch, is_last) = match (self.pending.take(), self.sorted.next().transpose()?) {
+                (None, None) => return Ok((None, self)),
+                (Some(pending), None) => (pending, true),
+                (pending, Some(next)) => {
+                    let both = concat_batches(next.schema_ref(), pending.iter().chain([&next]));
+                    (both.map_err(Error::internal)?, false)
                 }
-                key != current.0
-            }));
-            self.last = (last.0.to_vec(), last.1);
-            let distinct =
-                filter_record_batch(&batch, &is_first.into()).map_err(Error::internal)?;
-            Ok((Some(self.preparer.prepare(&distinct)?), self))
+            };
+            let count = batch.num_rows() - usize::from(!is_last);
+            self.pending = (!is_last).then(|| batch.slice(count, 1));
+            let keys = self.keyer.keys(&batch)?;
+            let is_final = |row| row + 1 == batch.num_rows() || keys.get(row) != keys.get(row + 1);
+            let is_final = Vec::from_iter((0..count).map(is_final));
+            let mut batch = batch.slice(0, count);
+            let numbers = take_numbers(&mut batch);
+            let records = numbers.as_primitive::<UInt64Type>().iter().zip(&is_final);
+            self.superseded
+                .extend(records.filter_map(|(number, is_final)| number.filter(|_| !is_final)));
+            let mut distinct = Distinct::default();
+            for (kept, wants_apart) in distinct.iter_mut().zip([false, true]) {
+                let is_apart = |row| self.separates_tombstones && numbers.is_null(row);
+                let is_kept = (0..count).map(|row| is_final[row] && is_apart(row) == wants_apart);
+                let keys = filter_record_batch(&batch, &Vec::from_iter(is_kept).into());
+                let keys = Some(keys.map_err(Error::internal)?).filter(|keys| keys.num_rows() > 0);
+                kept.extend(keys.map(|keys| self.preparer.prepare(&keys)).transpose()?);
+            }
+            Ok((Some(distinct), self))
         }
     }
-}
-
-/// Returns the file positions of the `superseded` rows, in a file whose rows have the row numbers
-/// `numbers`.
-pub(super) fn positions_of(numbers: &Positions, superseded: &Positions) -> Positions {
-    let hits = numbers & superseded;
-    let mut all = numbers.iter().zip(0..);
-    let mut positions = Positions::new();
-    positions.extend(hits.iter().filter_map(|hit| Some(all.find(|(number, _)| *number == hit)?.1)));
-    positions
 }

@@ -16,6 +16,7 @@ use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 
+use crate::cache::{Cached, MemoryCache};
 use crate::model::{self, Cell, Row};
 use crate::random::batch_of;
 
@@ -31,6 +32,10 @@ pub struct Folder {
     writers: Arc<AtomicU64>,
     pub now_ms: i64,
     pub memory: u64,
+    /// The disk cache that all writers share.
+    pub cache: MemoryCache,
+    /// Whether upserts always use the key index, and nearly all hashes collide.
+    pub forces_collisions: bool,
 }
 
 pub fn definition(properties: &[(&str, &str)]) -> TableDefinition {
@@ -57,6 +62,8 @@ impl Folder {
             writers: Arc::default(),
             now_ms: 1_000_000_000_000,
             memory: 256 << 20,
+            cache: MemoryCache::default(),
+            forces_collisions: false,
         }
     }
 
@@ -78,7 +85,9 @@ impl Folder {
 
     /// The catalog whose table with the empty name is this folder.
     pub fn catalog(&self, host: Arc<dyn Host>) -> (Arc<FolderCatalog>, Context) {
-        let context = Context::new(host).with_memory(self.memory);
+        let context = Context::new(Arc::new(Cached(host, self.cache.clone())));
+        let context = if self.forces_collisions { context.with_key_collisions() } else { context };
+        let context = context.with_memory(self.memory);
         let storage = Arc::new(OneStore::new("memory://", self.view.clone()));
         (Arc::new(FolderCatalog::new(ROOT, storage, &context)), context)
     }

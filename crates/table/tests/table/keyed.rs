@@ -1,11 +1,23 @@
 //! Upserts and deletes, and the files that a snapshot has.
 
+use calve_core::iceberg::TableUpdate;
 use calve_core::iceberg::spec::Snapshot;
 use calve_core::manifest::{Content, DataFile, ManifestEntry};
 use calve_table::{Commit, Table};
 
+use crate::fixture::Folder;
 use crate::model::{Cell, Row};
 use crate::random::batch_of;
+
+/// The property that makes upserts write equality deletes.
+pub const EQUALITY: (&str, &str) = ("calve.upsert.deletes", "equality");
+
+impl Folder {
+    pub async fn set_upsert_deletes(&self, kind: &str) {
+        let updates = [(EQUALITY.0.to_owned(), kind.to_owned())].into();
+        self.update(&[TableUpdate::SetProperties { updates }]).await;
+    }
+}
 
 /// Writes batches of upserts. A row that is paired with `true` deletes its key.
 pub async fn write_changes<'a>(

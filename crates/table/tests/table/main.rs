@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod cache;
 mod clock;
 mod commits;
 mod damage;
@@ -25,4 +26,5 @@ mod random;
 mod refs;
 mod rewrites;
 mod simulation;
+mod upserts;
 mod writer;

@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 use futures::executor::block_on;
 
 use crate::fixture::{Folder, definition, read, write};
-use crate::keyed::write_changes;
+use crate::keyed::{EQUALITY, write_changes};
 use crate::model::Cell;
 
 /// The rows of the table, and the memory of its largest batch.
@@ -58,7 +58,7 @@ fn equality_deletes_that_do_not_fit_give_the_same_rows() {
     ];
     for (ty, key) in keys {
         block_on(async {
-            let (mut folder, mut layout) = (Folder::new(), definition(&[]));
+            let (mut folder, mut layout) = (Folder::new(), definition(&[EQUALITY]));
             layout.key = Some("id".to_owned());
             let schema = parse_schema(&format!("id {ty} not null, round long")).unwrap();
             let (mut table, mut model) = (folder.stage(&schema, &layout).await, BTreeMap::new());

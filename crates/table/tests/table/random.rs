@@ -19,7 +19,7 @@ pub fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }
 
-fn primitive(rng: &mut Rng) -> Type {
+pub fn primitive(rng: &mut Rng) -> Type {
     use PrimitiveType as T;
     let decimal = T::Decimal { precision: pick(rng, &[2, 9, 10, 18, 19, 38]), scale: 2 };
     let types = [

@@ -164,6 +164,7 @@ async fn run(seed: u64) {
         ("history.expire.min-snapshots-to-keep", random.choice(["1", "3"]).unwrap()),
         ("history.expire.max-snapshot-age-ms", "0"),
         ("commit.manifest.min-count-to-merge", random.choice(["2", "100"]).unwrap()),
+        ("calve.upsert.deletes", if seed % 2 == 1 { "equality" } else { "position" }),
         ("write.merge.mode", if seed % 3 == 2 { "copy-on-write" } else { "merge-on-read" }),
     ]);
     definition.key = Some("k".to_owned());

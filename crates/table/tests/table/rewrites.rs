@@ -9,13 +9,13 @@ use futures::future::BoxFuture;
 
 use crate::faulty::{COMMIT, Fault, Reply};
 use crate::fixture::{Folder, definition, read_ids, write_ids};
-use crate::keyed::{delete_ids, live_files};
+use crate::keyed::{EQUALITY, delete_ids, live_files};
 
 const VERSIONS: [FormatVersion; 2] = [FormatVersion::V2, FormatVersion::V3];
 
-/// A keyed table with a partition for each hundred ids. Each batch is a commit.
+/// A table that takes equality deletes, with a partition for each hundred ids. Each batch is a commit.
 async fn table_of(version: FormatVersion, batches: &[&[i128]]) -> Folder {
-    let (folder, mut layout) = (Folder::new(), definition(&[]));
+    let (folder, mut layout) = (Folder::new(), definition(&[EQUALITY]));
     layout.key = Some("id".to_owned());
     layout.partition_by = Some("truncate(100, id)".to_owned());
     layout.format_version = Some(version);
@@ -85,14 +85,14 @@ fn a_position_delete_on_another_file_does_not_stop_a_compaction() {
 }
 
 #[test]
-fn a_position_delete_on_an_input_has_the_group_done_again() {
+fn a_position_delete_on_an_input_moves_to_the_new_file() {
     for version in VERSIONS {
         block_on(async {
             let folder = table_of(version, &[&[1, 2], &[3]]).await;
             compact_after(&folder, [delete_by_position(&folder, 2)]).await;
             assert_eq!(folder.ids().await, [1, 3]);
             assert_eq!(live(&folder, Content::Data).await, 1);
-            assert_eq!(live(&folder, Content::PositionDeletes).await, 0);
+            assert_eq!(live(&folder, Content::PositionDeletes).await, 1);
         });
     }
 }
@@ -145,7 +145,7 @@ fn a_compaction_whose_reply_is_lost_lands_once_and_keeps_its_file() {
 #[test]
 fn more_equality_deletes_than_fit_in_memory_are_applied_and_dropped() {
     block_on(async {
-        let (mut folder, mut layout) = (Folder::new(), definition(&[]));
+        let (mut folder, mut layout) = (Folder::new(), definition(&[EQUALITY]));
         layout.key = Some("id".to_owned());
         let mut table = folder.stage(&parse_schema("id long").unwrap(), &layout).await;
         for rest in 0..3 {

@@ -73,6 +73,7 @@ impl Framer<'_> {
                 input: name.to_owned(),
                 first_row,
                 columns: None,
+                marks: None,
             }))
         })
     }

@@ -17,7 +17,7 @@ const DEFAULT_SEEDS: u64 = 300;
 const STEPS: usize = 30;
 
 /// Each of these events must happen in some history, or the histories prove less than they claim.
-const EVENTS: [&str; 16] = [
+const EVENTS: [&str; 17] = [
     "alter",
     "append",
     "changes",
@@ -33,6 +33,7 @@ const EVENTS: [&str; 16] = [
     "plan",
     "rekey",
     "repartition",
+    "switch deletes",
     "upgrade",
 ];
 

@@ -24,6 +24,8 @@ use crate::random::{batch_of, pick};
 
 const SPECS: [&str; 5] = ["", "part", "truncate(8, id)", "part, truncate(16, id)", "id"];
 
+const DELETE_KINDS: [&str; 2] = ["position", "equality"];
+
 /// A write whose files exist, and that is not yet committed.
 struct Begun {
     table: Table,
@@ -54,7 +56,9 @@ impl Run {
     pub async fn new(seed: u64) -> Self {
         let (mut rng, mut folder) = (Rng::with_seed(seed), Folder::new());
         folder.memory = pick(&mut rng, &[1 << 10, 16 << 10, 256 << 20]);
+        folder.forces_collisions = rng.bool();
         let mut layout = definition(&[
+            ("calve.upsert.deletes", pick(&mut rng, &DELETE_KINDS)),
             ("write.format.default", pick(&mut rng, &["parquet", "parquet", "orc"])),
             (
                 "write.merge.mode",
@@ -95,7 +99,7 @@ impl Run {
     pub async fn step(&mut self) {
         self.folder.now_ms += 60_000;
         let mut table = self.folder.load().await;
-        match self.rng.u8(..32) {
+        match self.rng.u8(..33) {
             0..14 => {
                 let begun = self.begin(table).await;
                 self.commit(begun).await;
@@ -136,6 +140,11 @@ impl Run {
             }
             28 | 29 => self.alter(&table).await,
             30 => self.repartition(&table).await,
+            31 => {
+                let kind = pick(&mut self.rng, &DELETE_KINDS);
+                self.note("switch deletes", kind);
+                self.folder.set_upsert_deletes(kind).await;
+            }
             _ if table.metadata().format_version() == FormatVersion::V2 && self.rng.bool() => {
                 self.note("upgrade", "");
                 let format_version = FormatVersion::V3;

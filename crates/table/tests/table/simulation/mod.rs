@@ -67,7 +67,8 @@ fn simulate(seed: u64, has_fence: bool) -> (Result<()>, Trace) {
         7 if has_fence => Mode::OverwritePartitions,
         _ => Mode::Append,
     };
-    let world = World { has_fence, ..World::in_mode(seed, mode, &[]) };
+    let properties = Vec::from_iter(seed.is_multiple_of(3).then_some(crate::keyed::EQUALITY));
+    let world = World { has_fence, ..World::in_mode(seed, mode, &properties) };
     let mut reader = Reader::default();
     let mut actors = FuturesUnordered::from_iter([
         group(&world).boxed_local(),

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use calve_core::iceberg::spec::FormatVersion;
 use calve_core::positions::JobPositions;
 use calve_core::syntax::parse_schema;
 use calve_core::{Error, Result};
@@ -100,13 +101,15 @@ impl World {
     }
 
     pub fn in_mode(seed: u64, mode: Mode, properties: &[(&str, &str)]) -> Self {
-        let folder = Folder::new();
+        let mut folder = Folder::new();
+        folder.forces_collisions = seed % 16 < 8;
         let clock = Clock::new(seed, folder.now_ms);
         let schema = parse_schema("id long").unwrap();
         let plain = definition(&[&PROPERTIES, properties].concat());
         let mut layout = plain.clone();
         if mode != Mode::Append {
             layout.key = Some("id".to_owned());
+            layout.format_version = Some([FormatVersion::V2, FormatVersion::V3][seed as usize % 2]);
             // Each of the table's partitions gets records from every writer.
             layout.partition_by = Some("bucket(3, id)".to_owned());
         }
