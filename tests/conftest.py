@@ -9,7 +9,7 @@ from support import engines, web
 from support.calve import Calve
 from support.lake import Lake
 
-pytest.register_assert_rewrite("support.live")
+pytest.register_assert_rewrite("support.live", "support.upserts")
 from support.live import Running  # noqa: E402
 
 # The fixtures that start a server or an engine, from the dearest to the cheapest.
@@ -32,6 +32,15 @@ def binary():
     path = Path(os.environ["CALVE_BIN"]).resolve()
     assert path.is_file(), f"{path} does not exist"
     return path
+
+
+@pytest.fixture(scope="session", autouse=True)
+def temporary_key_cache(tmp_path_factory):
+    """Keeps the key indexes of every run of the binary out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CALVE_KEY_CACHE", str(tmp_path_factory.mktemp("cache") / "keys"))
+        patch.delenv("CALVE_KEY_CACHE_SIZE", raising=False)
+        yield
 
 
 @pytest.fixture
