@@ -52,12 +52,14 @@ def rewrite(change):
 
 def flip_bits(data):
     """The ends stay whole, so that only a check of the entries themselves can notice."""
-    data[4096:-4096:61] = bytes(byte ^ 0x10 for byte in data[4096:-4096:61])
+    some = slice(len(data) // 4, -len(data) // 4, 61)
+    data[some] = bytes(byte ^ 0x10 for byte in data[some])
     return data
 
 
 def zero_the_middle(data):
-    data[4096:-4096] = bytes(len(data) - 8192)
+    quarter = len(data) // 4
+    data[quarter : 3 * quarter] = bytes(2 * quarter)
     return data
 
 
