@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.lake import bag, json_lines, people, person
 from support.live import FAST
+from support.upserts import EACH_KIND_OF_DELETE
 
 BY_LOC = ("--partition-by", "loc")
 BATCHES = [range(first, first + 6) for first in range(0, 24, 6)]
@@ -65,8 +66,10 @@ def test_spark_deletes_between_the_plan_and_the_commit(spark, lake, version, mod
     spark.sql(f"insert into {lake.name} values (99, 'oslo', 20)")
     # What is checked must be the table's state, because its history is gone.
     lake.run("expire", "--keep=1", "--older-than=0s")
-    commit(lake, results, code=1)
+    # A delete by position moves to the new file. A file that Spark rewrote fails its task.
+    commit(lake, results, code=1 if mode == "copy-on-write" else 0)
     assert sum(file["partition"] != {"loc": "oslo"} for file in lake.files()) == 2
+    assert mode == "copy-on-write" or len(lake.files()) == 4
     wanted = bag([*rows[1:], person(99)])
     assert lake.rows() == lake.spark_rows(spark) == wanted
     lake.run("compact")
@@ -82,8 +85,9 @@ def test_spark_compacts_first_and_calve_doubles_nothing(spark, lake):
     assert (len(lake.files()), lake.rows()) == (1, bag(rows))
 
 
-def test_compaction_runs_beside_live_upserts_and_other_compactions(lake, start):
-    lake.create(*BY_LOC)
+@EACH_KIND_OF_DELETE
+def test_compaction_runs_beside_live_upserts_and_other_compactions(lake, start, deletes):
+    lake.create(*BY_LOC, deletes)
     job = start("ingest", "-", lake.path, "--format=json", "--mode=upsert", "--no-maintain", *FAST)
     rows = {}
     with ThreadPoolExecutor(2) as pool:

@@ -5,6 +5,7 @@ import random
 import pyarrow.parquet as pq
 import pytest
 from support.lake import bag, people, person
+from support.upserts import BY_EQUALITY, EACH_KIND_OF_DELETE
 
 BY_LOC = ("--partition-by", "loc")
 BATCHES = [range(first, first + 6) for first in range(0, 36, 6)]
@@ -28,7 +29,7 @@ def assert_settled(lake, *options):
 @pytest.mark.parametrize(("format", "version"), [("parquet", 2), ("parquet", 3), ("orc", 2)])
 def test_engines_read_the_same_rows_before_and_after(spark, duck, lake, format, version):
     options = (f"--format-version={version}", f"--property=write.format.default={format}")
-    lake.create(*BY_LOC, *options, "--property=write.delete.mode=merge-on-read")
+    lake.create(*BY_LOC, *options, BY_EQUALITY, "--property=write.delete.mode=merge-on-read")
     lake.append_each(BATCHES)
     lake.upsert([person(1, 30), person(1, 31), person(2) | {"loc": "oslo"}])
     lake.delete([3, 4])
@@ -106,8 +107,9 @@ def test_sort_by_reorders_a_table_that_is_already_compact(lake):
     assert_settled(lake, "--sort-by", "id desc")
 
 
-def test_where_chooses_files_and_drops_no_row(lake):
-    rows = lake.create(*BY_LOC).append_each(BATCHES)
+@EACH_KIND_OF_DELETE
+def test_where_chooses_files_and_drops_no_row(lake, deletes):
+    rows = lake.create(*BY_LOC, deletes).append_each(BATCHES)
     lake.delete([0, 1])
     others = {file["file_path"] for file in lake.files() if file["partition"] != {"loc": "oslo"}}
     lake.run("compact", "--where", "loc = 'oslo' and id != 9")
@@ -128,9 +130,10 @@ def test_looking_writes_nothing(lake, flag):
     assert done.stdout.count(b"loc=oslo" if flag == "--dry-run" else b'"partition":"loc=oslo"') == 1
 
 
-def test_old_files_move_to_the_current_schema_spec_and_format(spark, duck, lake):
+@EACH_KIND_OF_DELETE
+def test_old_files_move_to_the_current_schema_spec_and_format(spark, duck, lake, deletes):
     orc = "--property=write.format.default=orc"
-    lake.create(orc, schema="id int not null, loc string, age int, note string")
+    lake.create(orc, deletes, schema="id int not null, loc string, age int, note string")
     lake.ingest(row | {"note": "dropped"} for row in people(range(6)))
     lake.delete([0])
     for change in [
@@ -156,8 +159,9 @@ def test_old_files_move_to_the_current_schema_spec_and_format(spark, duck, lake)
     assert_settled(lake)
 
 
-def test_a_table_whose_rows_are_all_deleted_keeps_no_file(lake):
-    lake.create(*BY_LOC).append_each(BATCHES[:2])
+@EACH_KIND_OF_DELETE
+def test_a_table_whose_rows_are_all_deleted_keeps_no_file(lake, deletes):
+    lake.create(*BY_LOC, deletes).append_each(BATCHES[:2])
     lake.delete(range(12))
     lake.run("compact")
     assert (lake.files(""), lake.rows()) == ([], bag([]))
@@ -165,7 +169,7 @@ def test_a_table_whose_rows_are_all_deleted_keeps_no_file(lake):
 
 
 def test_deletes_that_match_nothing_are_dropped(lake):
-    rows = lake.create().append_each([range(5)])
+    rows = lake.create(BY_EQUALITY).append_each([range(5)])
     lake.delete([100])
     lake.run("compact")
     assert (lake.files("deletes"), lake.rows()) == ([], bag(rows))

@@ -74,6 +74,7 @@ def test_the_script_of_the_kubernetes_job_runs_every_task(calve, lake, rows, pod
     for number, index in enumerate([0, *range(pods)]):
         environment = {
             "PATH": f"{calve.binary.parent}:{os.environ['PATH']}",
+            "CALVE_KEY_CACHE": os.environ["CALVE_KEY_CACHE"],
             "TABLE": str(lake.path),
             "PODS": str(pods),
             "JOB_COMPLETION_INDEX": str(index),

@@ -2,6 +2,8 @@
 
 import hashlib
 
+from support.upserts import BY_EQUALITY
+
 KEYS = 300_000
 
 
@@ -10,7 +12,7 @@ def key(number):
 
 
 def test_more_equality_deletes_than_fit_in_memory(calve, lake):
-    lake.create(schema="id string not null, age int")
+    lake.create(BY_EQUALITY, schema="id string not null, age int")
     for age, step in enumerate([1, 2, 3, 5]):
         lines = "".join(f"{key(number)},{age}\n" for number in range(0, KEYS, step))
         options = ("--format=csv", "--no-header", "--mode", "upsert" if age else "append")

@@ -5,6 +5,7 @@ import json
 import pytest
 from support.lake import bag, json_lines, people, person
 from support.live import idle, metadata, snapshots
+from support.upserts import EACH_KIND_OF_DELETE
 
 COMMITS = 40
 
@@ -65,15 +66,17 @@ def test_several_processes_do_not_repeat_each_others_work(lake, start):
     assert len(list(lake.path.glob("data/*.parquet"))) == committed
 
 
+@EACH_KIND_OF_DELETE
 @pytest.mark.parametrize("version", [2, 3])
-def test_equality_deletes_are_folded_away_and_changes_are_seen_once(spark, lake, start, version):
-    lake.create("--partition-by=loc", f"--format-version={version}").append_each([range(100)])
+def test_delete_files_stay_few_and_changes_are_seen_once(spark, lake, start, version, deletes):
+    lake.create("--partition-by=loc", f"--format-version={version}", deletes)
+    lake.append_each([range(100)])
     options = ("--follow", "--changes", "--format=json", "--after-snapshot", lake.head())
     follower = start("read", lake.path, *options)
     job = start("ingest", "-", lake.path, *STREAM, "--mode=upsert")
     for id in range(COMMITS):
         commit(job, lake, [person(id, 30)])
-    job.until(lambda: len(lake.files("equality-deletes")) < FEW)
+    job.until(lambda: len(lake.files("deletes")) < FEW)
     commit(job, lake, [person(999, 30)])
     job.close()
     new = people([*range(COMMITS), 999], 30)

@@ -7,6 +7,7 @@ import random
 
 import pytest
 from support.lake import CITIES, bag
+from support.upserts import BY_EQUALITY, EACH_KIND_OF_DELETE
 
 COPY_ON_WRITE = "--property=write.merge.mode=copy-on-write"
 ORC = "--property=write.format.default=orc"
@@ -19,6 +20,8 @@ LAYOUTS = {
     "by-other-orc": ("loc", lambda row: row["loc"], [ORC]),
     "by-other-v3": ("loc", lambda row: row["loc"], [V3]),
     "by-key-v3-orc": ("truncate(8, id)", lambda row: row["id"] // 8, [V3, ORC]),
+    "equality-by-key": ("truncate(8, id)", lambda row: row["id"] // 8, [BY_EQUALITY]),
+    "equality-by-other-v3-orc": ("loc", lambda row: row["loc"], [BY_EQUALITY, V3, ORC]),
     "copy-on-write": ("loc", lambda row: row["loc"], [COPY_ON_WRITE]),
 }
 
@@ -100,10 +103,11 @@ def test_spark_agrees_with_the_model_at_every_snapshot(spark, lake, name):
     assert lake.rows() == lake.spark_rows(spark) == bag(run.rows)
 
 
-def test_spark_applies_deletes_of_uuids_in_both_halves_of_their_range(spark, lake):
+@EACH_KIND_OF_DELETE
+def test_spark_applies_deletes_of_uuids_in_both_halves_of_their_range(spark, lake, deletes):
     """Java orders UUIDs as signed numbers, and Parquet as bytes."""
     low, high = (f"{digit * 8}-0000-4000-8000-000000000000" for digit in "1e")
-    lake.create(schema="id uuid not null, age int")
+    lake.create(deletes, schema="id uuid not null, age int")
     for id in (low, high):
         lake.ingest([{"id": id, "age": 1}])
     lake.upsert(rows := [{"id": id, "age": 2} for id in (low, high)])

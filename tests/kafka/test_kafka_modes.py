@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 from kafka_jobs import IDS, OFTEN
-from support import debezium
+from support import debezium, engines, upserts
 from support.debezium import event
 from support.registry import Registry
 
@@ -25,6 +25,12 @@ def produce(topic, *messages):
 
 def drain(calve, topic, table, *flags, **options):
     return calve.run("ingest", topic.url, table, "--until-end", *flags, **options).stderr
+
+
+def assert_pyiceberg_reads(table, columns, expected):
+    upserts.assert_no_equality_deletes(table.path)
+    rows = engines.PyIceberg().rows(table.path)
+    assert sorted(tuple(row[column] for column in columns) for row in rows) == expected
 
 
 @pytest.mark.parametrize("format", ["json", "csv"])
@@ -45,6 +51,7 @@ def test_tombstones_delete_their_keys(calve, new_topic, table, letters, format):
     drain(calve, topic, table, *UPSERT, "--format", format, "--dead-letter", letters)
     assert table.select() == [(5, "back"), (6, "a")]
     assert letters.select("position, record_text") == [(15, "x"), (16, "{,,"), (17, '{"other": 6}')]
+    assert_pyiceberg_reads(table, ["id", "v"], [(5, "back"), (6, "a")])
 
 
 def test_the_message_key_as_the_table_key(calve, topic, table, letters):
@@ -81,6 +88,7 @@ def test_debezium_through_kills(topic, table, start):
         job.kill()
     start(*command, "--until-end").ends()
     assert table.select('id, "the key", v') == sorted(model.values())
+    assert_pyiceberg_reads(table, fields, sorted(model.values()))
     (schema,) = table.metadata()["schemas"]
     assert sorted(schema["identifier-field-ids"]) == [1, 2]
 

@@ -51,14 +51,15 @@ def test_insert_update_and_delete_of_a_key_in_one_commit(calve, select):
     row = {"id": 1, "v": "a"}
     changes = [event("c", row), event("u", row | {"v": "b"}, row), event("d", before=row)]
     done = calve.run(*INGEST, stdin=lines(*changes, event("c", {"id": 2, "v": "c"})))
-    assert "3 rows, 1 delete," in done.stderr
+    assert "3 rows, 1 delete (1 inserted, 0 updated, 0 deleted)," in done.stderr
     assert select() == [(2, "c")]
 
 
 def test_deletes_alone_are_a_commit(calve, select):
     calve.run(*INGEST, stdin=lines(*(event("c", {"id": id}) for id in (1, 2))))
     assert (
-        "0 rows, 1 delete," in calve.run(*INGEST, stdin=lines(event("d", before={"id": 1}))).stderr
+        "0 rows, 1 delete (0 inserted, 0 updated, 1 deleted),"
+        in calve.run(*INGEST, stdin=lines(event("d", before={"id": 1}))).stderr
     )
     assert select() == [(2,)]
 

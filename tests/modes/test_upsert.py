@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from support import engines
 from support.debezium import event, lines
+from support.upserts import BY_EQUALITY, EACH_KIND_OF_DELETE
 
 KEYED = ("--schema", "id int, loc string, v int", "--key", "id")
 UPSERT = ("--mode", "upsert")
@@ -19,7 +20,7 @@ def load(calve, rows, *flags):
 
 
 @pytest.mark.parametrize("version", [2, 3])
-@pytest.mark.parametrize("flags", [(), COPY], ids=["deletes", "copy-on-write"])
+@pytest.mark.parametrize("flags", [(), (BY_EQUALITY,), COPY], ids=["default", "equality", "copy"])
 def test_a_key_that_moves_between_partitions_leaves_no_row(calve, table, select, version, flags):
     rng, model = random.Random(version), {}
     for count in (200, 1, 500, 30):
@@ -27,18 +28,19 @@ def test_a_key_that_moves_between_partitions_leaves_no_row(calve, table, select,
         load(calve, rows, *UPSERT, "--partition-by=loc", "--format-version", version, *flags)
         model |= {row[0]: row for row in rows}
         assert select() == sorted(model.values())
-    if flags:
+    if BY_EQUALITY not in flags:
         found = engines.PyIceberg().rows(table)
         assert sorted(tuple(row.values()) for row in found) == sorted(model.values())
 
 
+@EACH_KIND_OF_DELETE
 @pytest.mark.parametrize("keys", [[0], [-(2**63), 2**63 - 1], [-1, 5], [2**63 - 1], [1, 2, 3]])
-def test_keys_at_the_edges_of_files_are_replaced(calve, select, keys):
-    model = {}
+def test_keys_at_the_edges_of_files_are_replaced(calve, select, keys, deletes):
+    model, layout = {}, ("--schema=id long, v int", "--key=id", deletes)
     for v, ids in enumerate([[-(2**63), -1], [0], [1, 2, 5], [3, 2**63 - 1], keys]):
         text = "id,v\n" + "".join(f"{id},{v}\n" for id in ids)
         mode = UPSERT if ids is keys else ()
-        calve.run("ingest", "-", "t", "--schema=id long, v int", "--key=id", *mode, stdin=text)
+        calve.run("ingest", "-", "t", *layout, *mode, stdin=text)
         model |= dict.fromkeys(ids, v)
     assert select() == sorted(model.items())
 

@@ -3,6 +3,7 @@
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 from support.live import metadata, publish, snapshots
+from support.upserts import EACH_KIND_OF_DELETE
 
 
 def load(calve, text, *flags):
@@ -26,10 +27,11 @@ def test_manifests_of_an_unknown_transform_are_left_as_they_are(calve, table):
     assert sorted(row["a"] for row in calve.rows("t")) == [1, 2, 3]
 
 
+@EACH_KIND_OF_DELETE
 @pytest.mark.parametrize("stated", [None, 0])
-def test_an_upsert_outranks_every_snapshot(calve, table, stated):
+def test_an_upsert_outranks_every_snapshot(calve, table, stated, deletes):
     for value in "abc":
-        load(calve, f"id,v\n1,{value}\n", "--key=id", "--mode=upsert")
+        load(calve, f"id,v\n1,{value}\n", "--key=id", "--mode=upsert", deletes)
     publish(table, {"last-sequence-number": stated})
     load(calve, "id,v\n1,new\n", "--mode=upsert")
     assert calve.rows("t") == [{"id": 1, "v": "new"}]

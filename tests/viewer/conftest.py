@@ -51,9 +51,16 @@ def host(servers):
 
 
 @pytest.fixture
-def town(calve):
+def delete_kind():
+    """How `town` deletes its row. A test overrides this with a parameter of the same name."""
+    return "position"
+
+
+@pytest.fixture
+def town(calve, delete_kind):
     """Ids 0 to 5 aged 20, then 6 to 11 aged 70, then id 0 deleted. A third are in each `loc`."""
-    town = Lake(calve, calve.folder / "town").create("--partition-by", "loc")
+    deletes = f"--property=calve.upsert.deletes={delete_kind}"
+    town = Lake(calve, calve.folder / "town").create("--partition-by", "loc", deletes)
     town.ingest(people(range(6)))
     town.ingest(people(range(6, 12), age=70))
     town.delete([0])

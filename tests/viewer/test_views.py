@@ -18,7 +18,7 @@ def snapshot_ids(lake):
 
 def file_of(lake, id):
     """The data file that holds a row."""
-    paths = lake.path.glob("data/*/*.parquet")
+    paths = (path for path in lake.path.glob("data/*/*.parquet") if "-deletes" not in path.name)
     return next(path for path in paths if id in pq.read_table(path)["id"].to_pylist())
 
 
@@ -48,7 +48,10 @@ def test_a_branch_has_a_lane_of_its_own(viewer, serve, town):
     assert audit > main and shared == [main] * 3
 
 
-def test_a_snapshot_leads_to_its_manifests_files_deletes_and_row_groups(viewer, serve, town):
+@pytest.mark.parametrize("delete_kind", ["position", "equality"])
+def test_a_snapshot_leads_to_its_manifests_files_deletes_and_row_groups(
+    viewer, serve, town, delete_kind
+):
     table, path = open_table(town.path), file_of(town, 0)
     manifests = [Path(m.manifest_path).name for m in table.current_snapshot().manifests(table.io)]
     viewer.open(serve(town.path), table="town", view="snapshot")
@@ -56,7 +59,7 @@ def test_a_snapshot_leads_to_its_manifests_files_deletes_and_row_groups(viewer, 
     assert sorted(viewer.column("Manifests", 0)) == sorted(manifests)
     assert viewer.column("Manifests", 2).count("loc: 'lima' to 'oslo', or null") == 2
     assert viewer.count("Files") == "7 files"
-    [delete] = [row[0] for row in viewer.rows("Files") if row[1] == "equality deletes"]
+    [delete] = [row[0] for row in viewer.rows("Files") if row[1] == f"{delete_kind} deletes"]
 
     viewer.click(path.name)
     assert (viewer.fact("Partition"), viewer.fact("Rows")) == ("loc=oslo", "2")
@@ -69,7 +72,8 @@ def test_a_snapshot_leads_to_its_manifests_files_deletes_and_row_groups(viewer, 
     assert [row[2:5] for row in viewer.rows("Row groups")] == expected
 
     # Its bounds keep the delete from every other file.
-    assert viewer.click(delete).fact("Compares") == "id"
+    viewer.click(delete)
+    assert delete_kind == "position" or viewer.fact("Compares") == "id"
     assert path.name in viewer.column("Data files that it applies to", 0)
 
 

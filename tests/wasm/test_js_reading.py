@@ -84,8 +84,9 @@ def test_snapshots_and_files_are_those_that_pyiceberg_finds(js):
     assert sorted(file["partition"]["loc"] for file in found["first"]) == ["lima", "oslo"]
 
 
-def test_a_scan_takes_a_snapshot_a_filter_columns_and_a_limit(js, calve):
-    lake = Lake(calve, js.table).create()
+@pytest.mark.parametrize("kind", ["position", "equality"])
+def test_a_scan_takes_a_snapshot_a_filter_columns_and_a_limit(js, calve, kind):
+    lake = Lake(calve, js.table).create(f"--property=calve.upsert.deletes={kind}")
     lake.ingest(people(range(4)))
     calve.run("tag", js.table, "create", "early")
     lake.ingest(people(range(4, 8), age=70))
@@ -111,7 +112,7 @@ def test_a_scan_takes_a_snapshot_a_filter_columns_and_a_limit(js, calve):
     everything, early = list(range(8)), list(range(4))
     assert found["ids"] == [[1, 2, 3, 4, 6, 7], everything, early, [4, 6, 7], [2, 3], [], [1, 2]]
     assert found["counts"] == [6, 4]
-    assert set(found["contents"]) == {"data", "equality-deletes"}
+    assert set(found["contents"]) == {"data", f"{kind}-deletes"}
     assert read(calve.folder / "empty").column_names == ["loc", "id"]
 
 
