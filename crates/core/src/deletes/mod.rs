@@ -15,7 +15,7 @@ pub use encoded::EncodedKeys;
 pub use index::{DeleteIndex, path_in_table, without_host};
 pub use keys::{KeySet, key_schema};
 pub use roaring::RoaringTreemap as Positions;
-pub use vector::{read_vector, write_vectors};
+pub use vector::{read_vector, write_vector};
 
 use crate::manifest::{DataFile, ManifestEntry};
 use crate::{Error, Result};

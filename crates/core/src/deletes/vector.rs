@@ -1,13 +1,11 @@
 //! Deletion vectors, and the Puffin files that hold them.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use serde_json::json;
 
 use super::Positions;
 use crate::avro::crc;
-use crate::manifest::{Content, DataFile, FileFormat};
+use crate::manifest::{DataFile, FileFormat};
 use crate::{Error, Result};
 
 const PUFFIN_MAGIC: &[u8] = b"PFA1";
@@ -27,52 +25,39 @@ pub fn read_vector(blob: &[u8], count: u64) -> Result<Positions> {
     positions.ok_or_else(|| Error::corrupt("a deletion vector is damaged"))
 }
 
-/// Encodes a Puffin file, to be stored at `path`, with a deletion vector for each data file.
-/// Returns its bytes and a delete file entry for each vector.
-pub fn write_vectors(
-    path: &str,
-    deletes: &[(DataFile, Arc<Positions>)],
-) -> Result<(Bytes, Vec<DataFile>)> {
+/// Encodes a Puffin file with one deletion vector, for the data file that `entry` references, and
+/// fills in the rest of `entry`.
+///
+/// Vectors could share a file, but are replaced one by one. Java's incremental snapshot expiry deletes
+/// the file of a replaced vector, whatever else that file holds.
+pub fn write_vector(entry: &mut DataFile, positions: &Positions) -> Result<Bytes> {
     let mut out = PUFFIN_MAGIC.to_vec();
-    let mut entries = Vec::new();
-    let mut blobs = Vec::new();
-    for (data, positions) in deletes {
-        let offset = out.len();
-        let mut body = VECTOR_MAGIC.to_vec();
-        positions.serialize_into(&mut body).map_err(Error::internal)?;
-        out.extend(u32::try_from(body.len()).map_err(Error::internal)?.to_be_bytes());
-        out.extend(&body);
-        out.extend(crc(&body));
-        blobs.push(json!({
-            "type": "deletion-vector-v1",
-            "fields": [ROW_POSITION_ID],
-            "snapshot-id": -1,
-            "sequence-number": -1,
-            "offset": offset,
-            "length": out.len() - offset,
-            "properties": {
-                "referenced-data-file": data.path,
-                "cardinality": positions.len().to_string(),
-            },
-        }));
-        entries.push(DataFile {
-            content: Content::PositionDeletes,
-            path: path.to_owned(),
-            format: FileFormat::Puffin,
-            spec_id: data.spec_id,
-            partition: data.partition.clone(),
-            record_count: positions.len(),
-            referenced_data_file: Some(data.path.clone()),
-            content_offset: Some(offset as i64),
-            content_size: Some((out.len() - offset) as i64),
-            ..DataFile::default()
-        });
-    }
+    let offset = out.len();
+    let mut body = VECTOR_MAGIC.to_vec();
+    positions.serialize_into(&mut body).map_err(Error::internal)?;
+    out.extend(u32::try_from(body.len()).map_err(Error::internal)?.to_be_bytes());
+    out.extend(&body);
+    out.extend(crc(&body));
+    let blob = json!({
+        "type": "deletion-vector-v1",
+        "fields": [ROW_POSITION_ID],
+        "snapshot-id": -1,
+        "sequence-number": -1,
+        "offset": offset,
+        "length": out.len() - offset,
+        "properties": {
+            "referenced-data-file": entry.referenced_data_file,
+            "cardinality": positions.len().to_string(),
+        },
+    });
+    (entry.format, entry.record_count) = (FileFormat::Puffin, positions.len());
+    entry.content_offset = Some(offset as i64);
+    entry.content_size = Some((out.len() - offset) as i64);
     let writer = format!("calve {}", env!("CARGO_PKG_VERSION"));
-    let footer = json!({"blobs": blobs, "properties": {"created-by": writer}}).to_string();
+    let footer = json!({"blobs": [blob], "properties": {"created-by": writer}}).to_string();
     let length = (footer.len() as u32).to_le_bytes();
     let flags = [0; 4];
     out.extend([PUFFIN_MAGIC, footer.as_bytes(), &length, &flags, PUFFIN_MAGIC].concat());
-    entries.iter_mut().for_each(|entry| entry.size = out.len() as u64);
-    Ok((out.into(), entries))
+    entry.size = out.len() as u64;
+    Ok(out.into())
 }

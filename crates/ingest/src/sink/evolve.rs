@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use calve_core::evolve::{field_count, promote, union};
 use calve_core::iceberg::spec::{FormatVersion, NestedFieldRef, Schema};
+use calve_core::properties::UpsertMethod;
 use calve_core::schema::without_nanos;
 use calve_core::syntax::format_schema;
 use calve_core::{Error, Result, Setting, message};
@@ -23,6 +24,7 @@ pub(super) struct Layout {
     spec_id: i32,
     order_id: i64,
     version: FormatVersion,
+    upsert_method: Option<UpsertMethod>,
 }
 
 impl Layout {
@@ -34,6 +36,7 @@ impl Layout {
             spec_id: metadata.spec().spec_id(),
             order_id: metadata.sort_order().order_id,
             version: metadata.format_version(),
+            upsert_method: metadata.properties().upsert_method().ok(),
         }
     }
 }

@@ -134,6 +134,7 @@ impl<'a> TableSink<'a> {
             totals: Totals::default(),
             target,
         };
+        sink.target.report_equality_deletes()?;
         sink.report_earlier_overwrite().map(|()| sink)
     }
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use calve_core::iceberg::spec::FormatVersion;
-use calve_core::{ErrorKind, Result};
+use calve_core::properties::UpsertMethod;
+use calve_core::snapshot::summary_count;
+use calve_core::{ErrorKind, Remedy, Result, message};
 use calve_decode::Options;
 use calve_table::{Overwrite, Table, Writer};
 
@@ -81,6 +83,22 @@ impl Target<'_> {
             Some(maintains) => Ok(maintains),
             None => Ok(self.job.is_stream() && self.table.metadata().properties().is_maintained()?),
         }
+    }
+
+    /// Tells of equality deletes that an upsert by position will leave in the table.
+    pub(super) fn report_equality_deletes(&self) -> Result<()> {
+        let head = self.table.head().filter(|_| self.mode == Mode::Upsert);
+        if head.is_some_and(|head| summary_count(head, "total-equality-deletes") > 0)
+            && self.table.metadata().properties().upsert_method()? == UpsertMethod::PositionDeletes
+            && !self.is_maintained()?
+        {
+            self.job.note(message![
+                "the table has equality deletes, which some engines cannot read; ",
+                Remedy::Compact,
+                " applies them"
+            ]);
+        }
+        Ok(())
     }
 
     /// Creates the table with no rows, if it is only staged.

@@ -11,12 +11,18 @@ use crate::job::Job;
 pub(super) struct HeldChanges {
     pub backfill: Backfill,
     rejecters: Vec<Option<RejectRow>>,
+    /// Why some changes were dropped after their positions were taken. Nothing may then commit.
+    failure: Option<Error>,
 }
 
 impl HeldChanges {
     /// They are needed only if the job's source marks values.
     pub fn for_job(job: &Job) -> Option<Self> {
-        let new = || Self { backfill: Backfill::new(job.context()), rejecters: Vec::new() };
+        let new = || Self {
+            backfill: Backfill::new(job.context()),
+            rejecters: Vec::new(),
+            failure: None,
+        };
         job.input.capabilities.marks_unchanged.then(new)
     }
 }
@@ -62,7 +68,12 @@ impl TableSink<'_> {
     /// Gives the held changes to the writer. Their positions have been taken already, so bad input
     /// among them is an error after which nothing may commit.
     pub(super) async fn release_held(&mut self) -> Result<()> {
-        Box::pin(self.complete_held()).await?.map_or(Ok(()), Err)
+        if let Some(failure) = self.held.as_ref().and_then(|held| held.failure.clone()) {
+            return Err(failure);
+        }
+        let outcome = Box::pin(self.complete_held()).await.and_then(|bad| bad.map_or(Ok(()), Err));
+        self.held.iter_mut().for_each(|held| held.failure = outcome.clone().err());
+        outcome
     }
 
     async fn complete_held(&mut self) -> Result<Option<Error>> {

@@ -8,7 +8,7 @@ use arrow_array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray};
 use calve_core::{ErrorKind, Result};
 use calve_ingest::{
     CancellationToken, Capabilities, Checkpoint, Driver, Extent, JobSpec, Mode, RawBatch, Report,
-    RowMarks, Source, SourceSender, SourceSpec, async_trait,
+    RowMarks, Source, SourceSender, SourceSpec, UnknownColumns, async_trait,
 };
 use futures::future::join;
 use serde_json::json;
@@ -16,6 +16,9 @@ use serde_json::json;
 use crate::lake::{DEAD_LETTERS, Lake, Process, TABLE};
 
 const COLUMNS: [&str; 2] = ["a", "b"];
+
+/// A batch with this id has a column more.
+const WIDE_ID: i64 = 99;
 
 /// A change of the row `old_id` into the row `id`. A value of `None` is unchanged.
 #[derive(Clone, Debug)]
@@ -54,6 +57,9 @@ fn raw_batch(changes: &[Change], first_row: u64) -> RawBatch {
     marks.deletes = Some(BooleanArray::from_iter(changes.iter().map(|c| Some(c.is_delete))));
     if changes.iter().any(|change| change.id != change.old_id) {
         marks.old_keys = Some(RecordBatch::try_from_iter([("id", ids(|c| c.old_id))]).unwrap());
+    }
+    if changes.iter().any(|change| change.id == WIDE_ID) {
+        columns.push(("extra", ids(|change| change.id)));
     }
     let columns = columns.into_iter().map(|(name, values)| (name, values, name != "id"));
     let rows = RecordBatch::try_from_iter_with_nullable(columns).unwrap();
@@ -109,6 +115,7 @@ async fn run(source: Changes, process: &Process, settings: Settings) -> Result<R
     let commit_every = (source.extent != Extent::Bounded).then_some(Duration::from_millis(2500));
     let mut job = JobSpec::new(SourceSpec::Custom(Arc::new(source)), table);
     job.commit_every = commit_every;
+    job.records.unknown_columns = UnknownColumns::Evolve { max_new_columns: 1 };
     let context = process.context.clone().with_memory(settings.memory.unwrap_or(256 << 20));
     Driver::new(job, &context)?.run(&CancellationToken::new()).await
 }
@@ -208,6 +215,29 @@ fn with_no_row_to_replace_the_job_stops_at_that_record() {
             // What cannot be read again is kept.
             let kept = Vec::from_iter((!can_replay).then(|| json!({"id": 1, "a": "c", "b": "b"})));
             assert_eq!(process.rows(TABLE).await.unwrap(), kept);
+        });
+    }
+}
+
+#[test]
+fn a_new_column_neither_loses_held_changes_nor_commits_past_a_bad_one() {
+    for id in [1, 2] {
+        Lake::new(0).run(async |process| {
+            let full = |id| set(id, [Some("a"), Some("b")]);
+            let batches =
+                vec![vec![full(1), set(id, [Some("c"), None]), full(3)], vec![full(WIDE_ID)]];
+            let source =
+                Changes { name: "changes", batches, extent: Extent::UntilEnd, can_replay: true };
+            let outcome = run(source, &process, Settings::default()).await;
+            let found = Vec::from_iter(
+                rows(&process).await.into_values().map(|[a, b]| a.unwrap() + &b.unwrap()),
+            );
+            match id {
+                1 => assert_eq!(found, ["cb", "ab", "ab"], "{outcome:?}"),
+                _ => {
+                    assert!(found.is_empty() && outcome.unwrap_err().kind() == ErrorKind::BadInput)
+                }
+            }
         });
     }
 }

@@ -122,6 +122,7 @@ impl Backfill {
             return Ok(Some(completed));
         }
         self.held.clear();
+        self.piece_len = usize::MAX;
         self.memory.resize(0);
         Ok(None)
     }

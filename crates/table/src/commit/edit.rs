@@ -10,6 +10,7 @@ use calve_core::manifest::{Content, DataFile, FileId, ManifestEntry, ManifestFil
 use calve_core::positions::Advance;
 use calve_core::{Error, ErrorKind, Result, UpsertCounts};
 
+use super::row_deletes::WrittenDeletes;
 use super::{Attempt, Commit};
 use crate::Table;
 use crate::live::LiveFiles;
@@ -39,25 +40,29 @@ pub(super) struct Removal {
 
 impl Edit {
     /// Works out the edit. Any partition spec or sort order that the files need is added to both
-    /// `table` and `attempt`. The paths of any files that this writes are added to `written`.
+    /// `table` and `attempt`.
     pub async fn new(
         table: &mut Table,
         attempt: &mut Attempt,
         commit: &Commit,
         snapshot_id: i64,
         manifests: &[ManifestFile],
-        written: &mut Vec<String>,
+        written: &mut WrittenDeletes,
     ) -> Result<Self> {
         let mut files = commit.files.clone();
         // With no older rows, equality deletes would only burden readers.
         if manifests.iter().all(|manifest| manifest.has_deletes) {
             files.retain(|file| file.content != Content::EqualityDeletes);
         }
-        check_deletes(table, &files, manifests)?;
+        // The position deletes of a rewrite name stored files, and those of a writer its own.
+        let is_checked =
+            |file: &&DataFile| commit.rewrite.is_some() || file.content != Content::PositionDeletes;
+        check_deletes(table, files.iter().filter(is_checked), manifests)?;
         assign_global_spec(table, attempt, &mut files)?;
         let added = files.into_iter().map(|file| ManifestEntry::added(snapshot_id, file));
         let mut edit =
             Self { snapshot_id, added: added.collect(), counts: commit.counts, ..Self::default() };
+        edit.upgrade_own_deletes(table, written).await?;
         if let Some(rewrite) = &commit.rewrite {
             rewrite.decide(table, &mut edit, written).await?;
             check_deletes(table, edit.added.iter().map(|entry| &entry.file), manifests)?;
@@ -74,7 +79,7 @@ impl Edit {
         &mut self,
         table: &Table,
         replacement: &mut Replacement,
-        written: &mut Vec<String>,
+        written: &mut WrittenDeletes,
     ) -> Result<()> {
         let live = table.live_files().await?;
         let found = replacement.resolve(table, &live).await?.into_iter();

@@ -20,7 +20,7 @@ const MAX_ENTRIES: usize = 25_000;
 pub(super) struct ManifestWriter {
     snapshot_id: i64,
     pub commit_id: Uuid,
-    /// Every manifest, manifest list and delete file written so far.
+    /// Every manifest and manifest list written so far.
     pub written: Vec<String>,
     /// The manifests that are encoded and not yet stored.
     uploads: Vec<(String, Bytes)>,

@@ -144,9 +144,10 @@ impl Table {
         let is_key_file = |file: &mut DataFile| file.content == Content::EqualityDeletes;
         let keys = Vec::from_iter(commit.files.extract_if(.., is_key_file));
         commit.keys.clone_from(&keys);
-        let files = self.files().clone();
+        let reader = self.clone();
         let fit = keys.iter().map(|file| file.size).sum::<u64>() <= MAX_KEPT_KEY_BYTES;
-        let reads = Vec::from_iter(keys.iter().filter(|_| fit).map(|file| files.get(&file.path)));
+        let kept = keys.iter().filter(|_| fit);
+        let reads = Vec::from_iter(kept.map(|file| reader.fetch(&file.path, 0..file.size)));
         let batch = Batch::new(self, commit);
         let number = batch.number();
         let (outcome, contents) = futures::join!(self.commit_batch(batch), try_join_all(reads));

@@ -17,6 +17,7 @@ use super::attempt::with_new_schema;
 use super::edit::Edit;
 use super::manifest_writer::ManifestWriter;
 use super::receipts::Receipt;
+use super::row_deletes::WrittenDeletes;
 use super::{Attempt, Change, Commit, Draft, Landed, Progress, Purpose};
 use crate::Table;
 use crate::upsert::Replacement;
@@ -65,6 +66,7 @@ pub(super) struct Batch {
     pub follows_lost_commit: bool,
     /// The search for the rows that an upsert replaces, once it has begun.
     replacement: Option<Replacement>,
+    written_deletes: WrittenDeletes,
     manifest_writer: ManifestWriter,
     attempts: Vec<AttemptRecord>,
 }
@@ -98,6 +100,7 @@ impl Batch {
             is_restored: false,
             follows_lost_commit: false,
             replacement: None,
+            written_deletes: WrittenDeletes::default(),
             manifest_writer: ManifestWriter::new(snapshot_id, table.context.uuid()),
             attempts: Vec::new(),
         }
@@ -140,6 +143,7 @@ impl Batch {
         progress: &Progress,
     ) -> Result<Arc<Snapshot>> {
         let mut written = std::mem::take(&mut self.manifest_writer.written);
+        written.append(&mut self.written_deletes.paths);
         let owned_files = self.commit.files.iter().filter(|_| !self.commit.is_borrowed);
         written.extend(owned_files.map(|file| file.path.clone()));
         written.dedup();
@@ -331,7 +335,7 @@ impl Change for Batch {
             kept = table.manifests(parent).await?;
             kept.retain(ManifestFile::may_have_live_files);
         }
-        let written = &mut self.manifest_writer.written;
+        let written = &mut self.written_deletes;
         let edit = Edit::new(&mut evolved, &mut attempt, &self.commit, id, &kept, written);
         let mut edit = Box::pin(edit).await?;
         if self.replacement.is_none() && !self.commit.keys.is_empty() {

@@ -101,7 +101,7 @@ impl Table {
         }
         let keys = commit.keys.clone();
         if lost.key_files.len() < keys.len() {
-            return Err(Error::new(ErrorKind::NotFound, "its keys were too many to keep"));
+            return Err(Error::new(ErrorKind::NotFound, "its keys were not kept"));
         }
         for (file, bytes) in keys.iter().zip(&lost.key_files) {
             table.with_retries(|| table.files().put(&file.path, bytes.clone())).await?;

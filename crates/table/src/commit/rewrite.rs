@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Origins;
 use super::edit::{Edit, Removal};
+use super::row_deletes::WrittenDeletes;
 use crate::Table;
 use crate::live::LiveFiles;
 use crate::upsert::KeyFiles;
@@ -191,7 +192,7 @@ impl Rewrite {
         &self,
         table: &Table,
         edit: &mut Edit,
-        written: &mut Vec<String>,
+        written: &mut WrittenDeletes,
     ) -> Result<()> {
         let metadata = table.metadata();
         let live = table.live_files().await?;

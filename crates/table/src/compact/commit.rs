@@ -63,12 +63,14 @@ impl Table {
             let before = results.len();
             let mut taken = HashSet::new();
             let validator = RewriteValidator::new(self.metadata(), &live);
-            let may_move_deletes =
+            let is_conflict_explained =
                 results.iter().any(|r| !validator.allows(self, &purpose, &r.basis));
             // A conflict that no result explains was over deletes that could not be moved.
             let allows = |basis: &Basis| {
                 validator.allows(self, &purpose, basis)
-                    && (conflict.is_none() || validator.is_up_to_date(basis) || may_move_deletes)
+                    && (conflict.is_none()
+                        || validator.is_up_to_date(basis)
+                        || is_conflict_explained)
             };
             let validated = Vec::from_iter(results.drain(..).map(|r| (allows(&r.basis), r)));
             if runner == Runner::Others && conflict.is_none() {

@@ -33,14 +33,16 @@ const RECENT_COMMITS: usize = 1000;
 /// A stream counts as stopped once another stream has made this many commits since its last commit.
 const STOPPED_AFTER_COMMITS: usize = 3;
 
-/// Returns the `files` of one partition that are due to be rewritten, in their original order.
+/// Returns the `files` of one partition that are due to be rewritten, in their original order. Files
+/// that are not of the partition spec `spec_id` are never due for being small.
 pub(super) fn due_files<'a>(
     mut files: Vec<&'a ManifestEntry>,
     index: &DeleteIndex,
+    spec_id: i32,
     target_bytes: u64,
 ) -> Vec<&'a ManifestEntry> {
-    let mut small =
-        Vec::from_iter(files.iter().map(|e| &e.file).filter(|f| is_small(f, target_bytes)));
+    let mut small = Vec::from_iter(files.iter().map(|entry| &entry.file));
+    small.retain(|file| file.spec_id == spec_id && is_small(file, target_bytes));
     small.sort_by_key(|file| file.size);
     let mut bytes = 0;
     let mut rows = 0;

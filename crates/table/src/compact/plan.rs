@@ -197,8 +197,8 @@ impl Table {
         let mut tasks = Vec::new();
         for mut files in groups {
             if let Choice::Due = choice {
-                files.retain(|entry| entry.file.spec_id == metadata.spec().spec_id());
-                files = maintenance::due_files(files, &index, target_bytes);
+                files =
+                    maintenance::due_files(files, &index, metadata.spec().spec_id(), target_bytes);
             } else if files.iter().any(|e| is_stale(e))
                 || files.iter().filter(|e| is_small(&e.file, target_bytes)).count() > 1
             {

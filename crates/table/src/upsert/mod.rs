@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use arrow_array::builder::BooleanBufferBuilder;
-use calve_core::deletes::{Positions, ScanTask};
+use calve_core::deletes::{DeleteIndex, Positions, ScanTask};
 use calve_core::manifest::{DataFile, ManifestEntry};
 use calve_core::{Result, UpsertCounts};
 pub(crate) use index::KeyIndex;
@@ -20,14 +20,36 @@ pub(crate) use search::KeyFiles;
 use crate::live::LiveFiles;
 use crate::{Table, lock};
 
+/// The updated rows of up to this many keys are remembered, and counted again after a conflict.
+const MAX_RECOUNTED_KEYS: usize = 1 << 20;
+
 /// The search for the rows of one commit's keys, with what it has found in earlier attempts.
 pub(crate) struct Replacement {
     /// The keys that get a new row come first, and the tombstones last.
     keys: KeyFiles,
     /// The rows that have one of the keys, whether live or not, in each file that was searched.
     matches: HashMap<String, Positions>,
-    /// For each key that gets a new row, whether a live row was found.
-    is_updated: Arc<Mutex<BooleanBufferBuilder>>,
+    updates: Arc<Mutex<Updates>>,
+}
+
+/// The stored rows whose keys get a new row.
+struct Updates {
+    /// For each such key, whether a live row was found.
+    is_updated: BooleanBufferBuilder,
+    /// The position and the key of those rows in each data file, unless the keys are too many.
+    /// Without these, a key still counts as updated if a rival deletes it before the commit.
+    rows: Option<HashMap<String, Vec<(u64, u64)>>>,
+}
+
+impl Updates {
+    fn add(&mut self, path: &str, rows: &[(u64, u64)]) {
+        let count = self.is_updated.len() as u64;
+        let rows = rows.iter().filter(|(_, key)| *key < count);
+        rows.clone().for_each(|(_, key)| self.is_updated.set_bit(*key as usize, true));
+        if let Some(by_file) = &mut self.rows {
+            by_file.entry(path.to_owned()).or_default().extend(rows);
+        }
+    }
 }
 
 impl Replacement {
@@ -37,8 +59,9 @@ impl Replacement {
         let count = upserted.map(|file| file.record_count).sum::<u64>() as usize;
         let mut is_updated = BooleanBufferBuilder::new(count);
         is_updated.append_n(count, false);
-        let is_updated = Arc::new(Mutex::new(is_updated));
-        Ok(Self { keys: KeyFiles::new(files)?, matches: HashMap::new(), is_updated })
+        let rows = (count <= MAX_RECOUNTED_KEYS).then(HashMap::new);
+        let updates = Arc::new(Mutex::new(Updates { is_updated, rows }));
+        Ok(Self { keys: KeyFiles::new(files)?, matches: HashMap::new(), updates })
     }
 
     pub fn keys(&self) -> &KeyFiles {
@@ -58,14 +81,10 @@ impl Replacement {
         let tasks = Vec::from_iter(
             self.keys.candidates(table, new).into_iter().map(|entry| index.task(entry.clone())),
         );
-        let is_updated = self.is_updated.clone();
-        let note = move |_, rows: &[(u64, u64)]| {
-            let mut is_updated = lock(&is_updated);
-            let count = is_updated.len() as u64;
-            for (_, key) in rows.iter().filter(|(_, key)| *key < count) {
-                is_updated.set_bit(*key as usize, true);
-            }
-        };
+        self.forget_deleted_updates(table, live, &index).await?;
+        let updates = self.updates.clone();
+        let paths = Vec::from_iter(tasks.iter().map(|task| task.file.path.clone()));
+        let note = move |task: usize, rows: &[(u64, u64)]| lock(&updates).add(&paths[task], rows);
         let matches = self.keys.search(table, live, &tasks, Arc::new(note)).await?;
         self.matches.extend(tasks.into_iter().map(|task| task.file.path).zip(matches));
         let found = live.data().filter_map(|entry| {
@@ -75,9 +94,31 @@ impl Replacement {
         Ok(found.collect())
     }
 
+    /// Marks as updated only the keys whose rows, as earlier attempts found them, are still live.
+    async fn forget_deleted_updates(
+        &self,
+        table: &Table,
+        live: &LiveFiles,
+        index: &DeleteIndex,
+    ) -> Result<()> {
+        let Some(earlier) = lock(&self.updates).rows.clone().filter(|rows| !rows.is_empty()) else {
+            return Ok(());
+        };
+        let files = live.data().filter(|entry| earlier.contains_key(&entry.file.path));
+        let tasks = Vec::from_iter(files.map(|entry| index.task(entry.clone())));
+        let deleted = table.cached_deleted_rows(&tasks).await?;
+        let is_updated = &mut lock(&self.updates).is_updated;
+        is_updated.as_slice_mut().fill(0);
+        for (task, deleted) in tasks.iter().zip(deleted) {
+            let rows = earlier[&task.file.path].iter().filter(|(at, _)| !deleted.contains(*at));
+            rows.for_each(|(_, key)| is_updated.set_bit(*key as usize, true));
+        }
+        Ok(())
+    }
+
     /// The counts of a commit that has `removed` so many live rows.
     pub fn counts(&self, removed: u64) -> UpsertCounts {
-        let is_updated = lock(&self.is_updated).finish_cloned();
+        let is_updated = lock(&self.updates).is_updated.finish_cloned();
         UpsertCounts::new(is_updated.len() as u64, removed, is_updated.count_set_bits() as u64)
     }
 }

@@ -88,6 +88,11 @@ impl RowNumbers {
         let mut first = 0;
         for run in self.0.iter().filter(|_| !wanted.is_empty()) {
             match run {
+                Run::Ascending(numbers) if let Some(range) = as_range(numbers) => {
+                    let hits = (numbers & wanted).into_iter();
+                    positions.extend(hits.map(|number| first + number - range.start));
+                    first += numbers.len();
+                }
                 Run::Ascending(numbers) => {
                     let mut all = numbers.iter().zip(first..);
                     let position = |hit| Some(all.find(|(number, _)| *number == hit)?.1);
@@ -105,6 +110,12 @@ impl RowNumbers {
         }
         Ok(positions)
     }
+}
+
+/// The range that `numbers` fill, if they have no gap.
+fn as_range(numbers: &Positions) -> Option<Range<u64>> {
+    Some(numbers.min()?..numbers.max()? + 1)
+        .filter(|range| range.end - range.start == numbers.len())
 }
 
 /// Serializes [`Positions`] as the Base64 of their portable form.

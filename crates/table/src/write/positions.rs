@@ -1,10 +1,10 @@
-//! Writes position deletes: a delete file for each data file, or from format v3 deletion vectors.
+//! Writes position deletes: a delete file for each data file, which from format v3 is a deletion vector.
 
 use std::sync::Arc;
 
 use arrow_array::{Int64Array, RecordBatch, StringArray};
 use bytes::Bytes;
-use calve_core::deletes::{Positions, position_schema, write_vectors};
+use calve_core::deletes::{Positions, position_schema, write_vector};
 use calve_core::encode::{FileAssembler, FileLayout, LeafRows, Scratch};
 use calve_core::iceberg::spec::{FormatVersion, SortOrder};
 use calve_core::manifest::{Content, DataFile};
@@ -15,7 +15,7 @@ use futures::stream::{self, StreamExt};
 use crate::Table;
 
 const BATCH_ROWS: usize = 8192;
-const FILES_AT_ONCE: usize = 8;
+const FILES_AT_ONCE: usize = 32;
 
 impl Table {
     /// Writes position deletes for the given positions of each data file. On failure, no file is
@@ -30,14 +30,7 @@ impl Table {
         }
         let mut template = DataFile::default();
         template.content = Content::PositionDeletes;
-        if self.metadata().format_version() >= FormatVersion::V3 {
-            let path = self.new_file(&template, Vec::new(), "puffin")?.path;
-            let (bytes, entries) = write_vectors(&path, &deletes)?;
-            return self
-                .with_retries(|| self.files().put(&path, bytes.clone()))
-                .await
-                .map(|()| entries);
-        }
+        let is_vector = self.metadata().format_version() >= FormatVersion::V3;
         let schema = position_schema()?;
         let properties = self.metadata().properties().for_deletes();
         let layout = Arc::new(FileLayout::new(&schema, &SortOrder::unsorted_order(), &properties)?);
@@ -45,9 +38,13 @@ impl Table {
             let (layout, mut template) = (layout.clone(), template.clone());
             async move {
                 (template.spec_id, template.referenced_data_file) = (data.spec_id, Some(data.path));
-                let entry = self.new_file(&template, data.partition, layout.extension())?;
-                let (bytes, entry) =
-                    self.context.run(move || encode(layout, entry, &positions)).await?;
+                let extension = if is_vector { "puffin" } else { layout.extension() };
+                let mut entry = self.new_file(&template, data.partition, extension)?;
+                let encode = move || match is_vector {
+                    true => write_vector(&mut entry, &positions).map(|bytes| (bytes, entry)),
+                    false => encode(layout, entry, &positions),
+                };
+                let (bytes, entry) = self.context.run(encode).await?;
                 self.with_retries(|| self.files().put(&entry.path, bytes.clone()))
                     .await
                     .map(|()| entry)

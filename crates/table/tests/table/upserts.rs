@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
 
 use calve_core::UpsertCounts;
+use calve_core::iceberg::TableUpdate;
 use calve_core::iceberg::spec::{FormatVersion, NestedField, PrimitiveType, Type};
 use calve_core::manifest::Content;
 use calve_core::schema::new_schema;
 use calve_core::snapshot::summary_count;
-use calve_core::syntax::parse_schema;
+use calve_core::syntax::{parse_partition_spec, parse_schema};
 use calve_table::{CompactOptions, Table};
 use fastrand::Rng;
 use futures::executor::block_on;
@@ -255,6 +257,7 @@ fn a_rival_that_wins_the_race_has_its_rows_replaced_too() {
             let (theirs, ours) = [(2, [1, 20, 3]), (1, [1, 20, 4])]
                 .map(|(value, ids)| ids.map(|id| (row(id, value), false)))
                 .into();
+            let theirs = [&theirs[..], &[(row(4, 0), true)]].concat();
             model.apply(&theirs);
             let (mut rival, mut compactor) = (folder.load().await, folder.load().await);
             let upserts = async move {
@@ -272,6 +275,67 @@ fn a_rival_that_wins_the_race_has_its_rows_replaced_too() {
             assert_eq!(leftovers(&folder).await, BTreeSet::new());
         });
     }
+}
+
+#[test]
+fn later_attempts_keep_the_delete_files_that_are_still_right() {
+    block_on(async {
+        let folder = Folder::new();
+        let (table, mut model) = table_of(&folder, FormatVersion::V2, 100).await;
+        let delete_files = Arc::new(Mutex::new(Vec::new()));
+        let faults = [10, 20, 30, 40].map(|id| {
+            let changes = [(row(id, 0), true), (row(id + 1, 0), true)];
+            model.apply(&changes);
+            let (mut rival, folder, seen) = (table.clone(), folder.clone(), delete_files.clone());
+            let deletes = async move {
+                let files = folder.files().await;
+                seen.lock().unwrap().push(files.iter().filter(|f| f.contains("-deletes")).count());
+                rival.append(write_changes(&rival, [&changes[..]]).await).await.unwrap();
+            };
+            (COMMIT, Fault::Stalls(Box::pin(deletes)))
+        });
+        let mut table = folder.with_faults(faults).load().await;
+        upsert(&mut table, &mut model, &[(row(2, 1), false), (row(3, 1), false)]).await;
+        model.check(&folder).await;
+        // There is a key file and a delete file for each data file, and each rival adds two more.
+        assert_eq!(*delete_files.lock().unwrap(), [3, 5, 7, 9]);
+    });
+}
+
+#[test]
+fn an_upsert_outlasts_an_upgrade_to_deletion_vectors() {
+    block_on(async {
+        let folder = Folder::new();
+        let (mut table, mut model) = table_of(&folder, FormatVersion::V2, 10).await;
+        upsert(&mut table, &mut model, &[(row(3, 1), false)]).await;
+        let format_version = FormatVersion::V3;
+        folder.update(&[TableUpdate::UpgradeFormatVersion { format_version }]).await;
+        upsert(&mut table, &mut model, &[(row(1, 1), false), (row(1, 2), false)]).await;
+        model.check(&folder).await;
+        let deletes = live_files(&table, Content::PositionDeletes).await;
+        let paths = BTreeSet::from_iter(deletes.iter().map(|file| &file.path));
+        assert!(
+            paths.len() == 2 && paths.iter().all(|path| path.ends_with(".puffin")),
+            "{paths:?}"
+        );
+        assert_eq!(leftovers(&folder).await, BTreeSet::new());
+    });
+}
+
+#[test]
+fn maintenance_rewrites_a_mostly_deleted_file_of_an_older_partition_spec() {
+    block_on(async {
+        let folder = Folder::new();
+        let (table, mut model) = table_of(&folder, FormatVersion::V2, 20).await;
+        let spec = parse_partition_spec("bucket(2, id)", table.schema()).unwrap().into_unbound();
+        let choose = TableUpdate::SetDefaultSpec { spec_id: -1 };
+        folder.update(&[TableUpdate::AddSpec { spec }, choose]).await;
+        let mut table = folder.load().await;
+        upsert(&mut table, &mut model, &[0, 2, 4, 6].map(|id| (row(id, 0), true))).await;
+        assert_eq!(table.maintain().await.unwrap().removed_files, 1);
+        assert_eq!(live_files(&table, Content::PositionDeletes).await, []);
+        model.check(&folder).await;
+    });
 }
 
 #[test]
