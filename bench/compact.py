@@ -16,7 +16,7 @@ from statistics import median
 import upkeep
 from measure import CALVE, DATA, measure
 from readers import COLUMNS, Apart, apart, digest, events, export, from_csv, time_rewrite
-from tables import TABLE, check_out, create, ingest, live_files, report
+from tables import EQUALITY, TABLE, check_out, create, ingest, live_files, report
 
 # An append writes one file in each of 16 partitions.
 APPENDS = 125
@@ -56,7 +56,7 @@ class Input:
             check_out(name, self.append)
 
     def append(self) -> None:
-        create("--partition-by", "loc", "--key", "id")
+        create("--partition-by", "loc", "--key", "id", *EQUALITY)
         with self.source.open("rb") as file:
             header = next(file)
             parts = [b"\n" + b"".join(islice(file, self.append_rows))[:-1] for _ in range(DISTINCT)]

@@ -30,7 +30,7 @@ from readers import (
     time_plan,
     time_scan,
 )
-from tables import TABLE, check_out, create, ingest, live_files, report
+from tables import EQUALITY, TABLE, check_out, create, ingest, live_files, report
 
 ROWS = 5_000_000
 FILES = 100_000
@@ -73,9 +73,14 @@ def loaded(rows: int) -> None:
     check_out(f"loaded-{rows}", make)
 
 
+def loaded_for_equality(rows: int) -> None:
+    create("--partition-by", "loc", "--key", "id", *EQUALITY)
+    measure([CALVE, "ingest", source(rows), TABLE])
+
+
 def replaced(rows: int) -> None:
     def make() -> None:
-        loaded(rows)
+        loaded_for_equality(rows)
         changes = DATA / "changes.csv"
         query = f"SELECT * REPLACE (0 AS age) FROM {from_csv(source(rows))} WHERE {REPLACED}"
         apart(export, query, changes)
@@ -247,7 +252,7 @@ def upsert(options: Options) -> None:
 
 def all_replaced(rows: int) -> None:
     def make() -> None:
-        loaded(rows)
+        loaded_for_equality(rows)
         measure([CALVE, "ingest", source(rows), TABLE, "--mode=upsert", "--no-maintain"])
 
     check_out(f"all-replaced-{rows}", make)

@@ -96,6 +96,7 @@ class Soak:
         retention = "min-snapshots-to-keep=20", f"max-snapshot-age-ms={1000 * self.args.retention}"
         layout = [f"--schema={SCHEMA}", "--key=id", "--partition-by=region"]
         layout += [f"--property=history.expire.{setting}" for setting in retention]
+        layout.append(f"--property=calve.upsert.deletes={self.args.deletes}")
         measure([CALVE, "create", TABLE, *layout, *self.lake.flags()])
         for ingest in self.ingests:
             ingest.start()
@@ -190,6 +191,7 @@ def arguments() -> argparse.Namespace:
     add("--seed", type=int, default=1, help="of the records and the order of the faults")
     add("--rate", type=positive, default=500, help="records a second")
     add("--keys", type=positive, default=10_000, help="how many keys are updated")
+    add("--deletes", choices=["position", "equality"], default="position", help="of the upserts")
     add("--commit-every", default="1s", help="of each ingest")
     add("--retention", type=positive, default=60, help="seconds for which snapshots are kept")
     add("--calm", type=positive, default=15, help="mean seconds between faults of an ingest")

@@ -79,7 +79,10 @@ def of_history(lake: Lake, model: Model, ingests: Pair) -> Iterator[Check]:
     # Upkeep falls to one process at a time, and a leak in it shows only in the steady one.
     own = set(map(int, ingests.steady.logged(r"committed .* snapshot (\d+)")))
     writers = {s["summary"]["calve.writer-id"] for s in loads if s["snapshot-id"] in own}
-    for name, rounds in (("Compactions", merges), ("Folds of equality deletes", folds)):
+    upkeep = {"Compactions": merges}
+    if total(history, "added-equality-deletes"):
+        upkeep["Folds of equality deletes"] = folds
+    for name, rounds in upkeep.items():
         steady = sum(s["summary"]["calve.writer-id"] in writers for s in rounds)
         found = f"{len(rounds):,}, {steady:,} by `{ingests.steady.name}`"
         yield Check(name, found, 10 * steady >= len(rounds) > 0)

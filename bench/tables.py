@@ -23,6 +23,10 @@ SCHEMA = (
 )
 
 
+# The flags with which a new table takes equality deletes.
+EQUALITY = ("--property", "calve.upsert.deletes=equality")
+
+
 def create(*options: str) -> None:
     """Makes `TABLE` an empty table of events."""
     shutil.rmtree(TABLE, ignore_errors=True)

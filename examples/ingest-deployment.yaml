@@ -21,6 +21,9 @@ spec:
         - name: calve
           image: your-image-with-calve
           command: [calve, ingest, --config, /etc/calve/people.toml]
+          env:
+            # Upserts keep their key index here. Losing it costs only time.
+            - {name: CALVE_KEY_CACHE, value: /tmp/keys}
           envFrom:
             - secretRef: {name: calve-people}
           ports:

@@ -126,6 +126,25 @@ impl CachedFile for OpenFile {
         self.cache.located(self.file.read_exact_at(bytes, offset))
     }
 
+    #[cfg(target_os = "linux")]
+    fn prefetch(&self, ranges: &[std::ops::Range<u64>]) {
+        use rustix::fs::{Advice, fadvise};
+        use rustix::io::{ReadWriteFlags, preadv2};
+
+        // Advice costs nearly as much as a read from the page cache, so a sample decides on it.
+        let is_cached = |range: &std::ops::Range<u64>| {
+            let byte = &mut [0];
+            let buffers = &mut [io::IoSliceMut::new(byte)];
+            preadv2(&self.file, buffers, range.start, ReadWriteFlags::NOWAIT).is_ok()
+        };
+        for ranges in ranges.chunks(1024).filter(|some| !some.iter().step_by(16).all(is_cached)) {
+            for range in ranges {
+                let len = std::num::NonZero::new(range.end - range.start);
+                let _ = len.map(|_| fadvise(&self.file, range.start, len, Advice::WillNeed));
+            }
+        }
+    }
+
     fn reserve(&mut self, size: u64) -> io::Result<()> {
         if size > self.reserved {
             // Other processes count the reserved length, which takes no space until it is written.

@@ -7,6 +7,9 @@ use crate::Result;
 use crate::partition::{Partitioner, Term};
 use crate::value::{Value, canonicalize_nan};
 
+const SAMPLE_ROWS: usize = 16;
+const MAX_GUESS: usize = 1 << 20;
+
 /// Makes the sort key of each row.
 #[derive(Clone, Debug)]
 pub struct SortKeyEncoder(Vec<(Term, SortDirection, NullOrder)>);
@@ -58,8 +61,13 @@ impl SortKeyEncoder {
     pub fn keys(&self, batch: &RecordBatch) -> Result<SortKeys> {
         let mut columns = Vec::with_capacity(self.0.len());
         for (term, direction, nulls) in &self.0 {
-            let mut column = SortKeys::default();
-            term.for_each(&term.source(batch)?, |value| {
+            let (source, rows) = (term.source(batch)?, batch.num_rows());
+            let mut column = SortKeys { bytes: Vec::new(), ends: Vec::with_capacity(rows) };
+            term.for_each(&source, |value| {
+                // The first values show about how much room all will take.
+                if column.ends.len() == SAMPLE_ROWS {
+                    column.bytes.reserve((column.bytes.len() / SAMPLE_ROWS * rows).min(MAX_GUESS));
+                }
                 encode(&mut column.bytes, value, *direction, *nulls);
                 column.ends.push(column.bytes.len());
             })?;
@@ -81,6 +89,7 @@ impl SortKeyEncoder {
 }
 
 /// No encoded value is a prefix of another, so keys can be joined and their bits inverted.
+#[inline]
 fn encode(out: &mut Vec<u8>, value: Option<Value<'_>>, direction: SortDirection, nulls: NullOrder) {
     let Some(value) = value else { return out.push(if nulls == NullOrder::First { 0 } else { 2 }) };
     out.push(1);
@@ -93,12 +102,14 @@ fn encode(out: &mut Vec<u8>, value: Option<Value<'_>>, direction: SortDirection,
             out.extend((if bits < 0 { !bits } else { bits ^ i64::MIN }).to_be_bytes());
         }
         Value::Bytes(bytes) => {
-            for part in bytes.split(|byte| *byte == 0) {
-                out.extend_from_slice(part);
-                out.extend([0, 1]);
+            let mut rest = &bytes[..];
+            while let Some(zero) = memchr::memchr(0, rest) {
+                out.extend_from_slice(&rest[..=zero]);
+                out.push(1);
+                rest = &rest[zero + 1..];
             }
-            out.pop();
-            out.push(0);
+            out.extend_from_slice(rest);
+            out.extend([0, 0]);
         }
     }
     if direction == SortDirection::Descending {

@@ -1,6 +1,7 @@
 //! Files on local disk that outlive the process, and may be lost or damaged at any time.
 
 use std::io;
+use std::ops::Range;
 
 /// A flat set of named files, which the processes of one user share.
 pub trait DiskCache: Send + Sync {
@@ -21,6 +22,9 @@ pub trait CachedFile: Send + Sync {
 
     /// Fills `bytes` from `offset` on.
     fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()>;
+
+    /// Says that `ranges` are about to be read one by one, so that the disk can work on many at once.
+    fn prefetch(&self, _ranges: &[Range<u64>]) {}
 
     /// Makes room for the file to grow to `size` bytes, or fails if the cache cannot.
     fn reserve(&mut self, size: u64) -> io::Result<()>;

@@ -176,6 +176,15 @@ impl Blocks {
 
     pub fn read(self, files: BoxStream<'static, Result<(DataFile, BatchTransform)>>) -> Batches {
         let ahead = self.ahead;
+        flatten_ahead(self.blocks(files), ahead).boxed()
+    }
+
+    /// Each block, as a future that starts it and gives its batches.
+    fn blocks(
+        self,
+        files: BoxStream<'static, Result<(DataFile, BatchTransform)>>,
+    ) -> BoxStream<'static, BoxFuture<'static, Batches>> {
+        let ahead = self.ahead;
         let blocks = Arc::new(self);
         let opening = blocks.clone();
         let context = &blocks.table.context;
@@ -195,7 +204,7 @@ impl Blocks {
             });
             all.boxed()
         });
-        flatten_ahead(parts.boxed(), ahead).boxed()
+        parts.boxed()
     }
 
     async fn open(
@@ -371,6 +380,23 @@ impl Table {
         files: Vec<(DataFile, BatchTransform)>,
     ) -> Result<Batches> {
         Ok(Blocks::new(self, schema, filter)?.read(stream::iter(files).map(Ok).boxed()))
+    }
+
+    /// As [`read_all`](Self::read_all), for transforms that return no rows. With no order to keep,
+    /// no block waits for an earlier one.
+    pub(crate) async fn visit_all(
+        &self,
+        schema: &Schema,
+        filter: Filter,
+        files: Vec<(DataFile, BatchTransform)>,
+    ) -> Result<()> {
+        let blocks = Blocks::new(self, schema, filter)?;
+        let ahead = blocks.ahead;
+        let drain = |block: BoxFuture<'static, Batches>| {
+            async { block.await.try_for_each(|_| future::ok(())).await }.boxed()
+        };
+        let blocks = blocks.blocks(stream::iter(files).map(Ok).boxed());
+        blocks.map(drain).boxed().buffer_unordered(ahead).try_collect().await
     }
 
     /// How many rows the footer of `file` counts.

@@ -92,9 +92,7 @@ impl Table {
             (file.clone(), collect_positions(location.to_owned(), named, found.clone()))
         }));
         stream::iter(vectors).buffer_unordered(VECTORS_AT_ONCE).try_collect::<()>().await?;
-        self.read_all(&position_schema()?, Filter::default(), files)?
-            .try_for_each(async |_| Ok(()))
-            .await
+        self.visit_all(&position_schema()?, Filter::default(), files).await
     }
 
     async fn find_vector(

@@ -110,7 +110,7 @@ impl KeyJoin {
             };
             (file.clone(), Box::new(probe) as BatchTransform)
         }));
-        table.read_all(schema, within, files)?.try_for_each(async |_| Ok(())).await
+        table.visit_all(schema, within, files).await
     }
 
     /// Matches the keys, which would take about `bytes` in memory, a bucket at a time.
@@ -159,8 +159,7 @@ async fn fill_buckets(
         };
         (file.clone(), Box::new(partition) as BatchTransform)
     }));
-    let batches = table.with_share(memory).read_all(schema, Filter::default(), files)?;
-    batches.try_for_each(async |_| Ok(())).await?;
+    table.with_share(memory).visit_all(schema, Filter::default(), files).await?;
     let flush = move || {
         lock(&buckets).flush()?;
         Ok(buckets)

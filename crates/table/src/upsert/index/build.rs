@@ -79,6 +79,8 @@ struct Builder {
     runs: Vec<Run>,
     shards: Vec<Shard>,
     spill: Arc<FileSpill>,
+    /// Why keys could not be stored. The reader's error would blame their data file.
+    failure: Option<Error>,
     _memory: Reservation,
 }
 
@@ -213,7 +215,7 @@ pub(super) async fn build(
     let mut _memory = context.pool().reservation();
     _memory.resize((rows * ENTRY_BYTES).min(3 * BUFFER_BYTES as u64));
     let spill = Arc::new(FileSpill::of(context));
-    let builder = Builder { output, rows, runs: Vec::new(), shards, spill, _memory };
+    let builder = Builder { output, rows, runs: Vec::new(), shards, spill, failure: None, _memory };
     let builder = Arc::new(Mutex::new(builder));
 
     let mut next_row = 0;
@@ -222,12 +224,14 @@ pub(super) async fn build(
         next_row += file.record_count;
         let add = move |position: u64, batch: RecordBatch| {
             let encoded = Encoded::new(&key, &batch, (first_row + position) as u32)?;
-            lock(&builder).add(encoded).map(|()| None)
+            let mut builder = lock(&builder);
+            builder.add(encoded).map(|()| None).inspect_err(|e| builder.failure = Some(e.clone()))
         };
         (DataFile::clone(file), Box::new(add) as BatchTransform)
     }));
     let reader = table.with_share(context.memory() / 2);
-    reader.read_all(&key.schema, Filter::default(), reads)?.try_for_each(async |_| Ok(())).await?;
+    let read = reader.visit_all(&key.schema, Filter::default(), reads).await;
+    lock(&builder).failure.take().map_or(read, Err)?;
 
     let table_offset = lock(&builder).output.len;
     let bucket_starts = write_hash_table(context, &builder).await?;

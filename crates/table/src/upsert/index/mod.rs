@@ -30,7 +30,7 @@ const FAN_IN: usize = 4;
 /// Beyond this many rows in one segment, too many keys would share a hash.
 const MAX_SEGMENT_ROWS: u64 = 1 << 30;
 
-/// Indexing fewer rows than this is too quick to be worth a look in the disk cache.
+/// Indexing fewer rows than this is too quick to be worth keeping in the disk cache.
 const FEW_ROWS: u64 = 250_000;
 
 /// The segments in memory take at most one in this many bytes of the memory pool.
@@ -115,7 +115,9 @@ impl KeyIndex {
             self.absorb_peers(&mut group, &live);
             let held: u64 = self.segments.iter().map(|segment| segment.bytes_in_memory()).sum();
             let share = table.context.pool().limit() / POOL_SHARE;
-            let allowance = share.saturating_sub(held).min(share / 2);
+            let is_kept =
+                rows_of(&group) >= FEW_ROWS && table.context.host().disk_cache().is_some();
+            let allowance = if is_kept { 0 } else { share.saturating_sub(held).min(share / 2) };
             self.segments.push(Arc::new(build::build(table, key, &group, allowance).await?));
         }
         Ok(true)

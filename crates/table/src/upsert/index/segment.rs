@@ -27,7 +27,7 @@ pub(super) const ENTRY_BYTES: u64 = 8;
 const TRAILER_BYTES: u64 = 24;
 
 /// Ranges that lie closer than this are read as one, since copying the gap costs less than a call.
-const MAX_GAP: u64 = 3 << 10;
+const MAX_GAP: u64 = 2 << 10;
 const MAX_READ: u64 = 128 << 10;
 
 /// The path, the size and the row count by which a segment knows a data file.
@@ -132,27 +132,37 @@ impl Storage {
         range_of: impl Fn(&T) -> Range<u64>,
         mut visit: impl FnMut(&T, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let mut buffer = Vec::new();
-        while let Some(Range { start, mut end }) = items.first().map(&range_of) {
-            let (count, base, bytes) = match self {
-                Self::Memory(bytes) => (items.len(), 0, &bytes[..]),
-                Self::Disk(file) => {
-                    let near = items[1..].iter().map(&range_of).take_while(|next| {
-                        let is_near = (start..=end + MAX_GAP).contains(&next.start)
-                            && next.end <= start + MAX_READ;
-                        end = if is_near { end.max(next.end) } else { end };
-                        is_near
-                    });
-                    let (count, len) = (1 + near.count(), (end - start) as usize);
-                    buffer.resize(buffer.len().max(len), 0);
-                    file.read_at(start, &mut buffer[..len]).map_err(Error::from_io)?;
-                    (count, start, &buffer[..len])
-                }
-            };
-            for item in items.split_off(..count).unwrap_or_default() {
+        let mut visit_within = |items: &[T], start: u64, bytes: &[u8]| {
+            items.iter().try_for_each(|item| {
                 let range = range_of(item);
-                visit(item, &bytes[(range.start - base) as usize..(range.end - base) as usize])?;
+                visit(item, &bytes[(range.start - start) as usize..(range.end - start) as usize])
+            })
+        };
+        let file = match self {
+            Self::Memory(bytes) => return visit_within(items, 0, bytes),
+            Self::Disk(file) => file,
+        };
+        let (mut reads, mut counts) = (Vec::<Range<u64>>::new(), Vec::new());
+        for next in items.iter().map(&range_of) {
+            let is_near = |read: &Range<u64>| {
+                (read.start..=read.end + MAX_GAP).contains(&next.start)
+                    && next.end <= read.start + MAX_READ
+            };
+            match reads.last_mut().zip(counts.last_mut()).filter(|(read, _)| is_near(read)) {
+                Some((read, count)) => (read.end, *count) = (read.end.max(next.end), *count + 1),
+                None => {
+                    reads.push(next);
+                    counts.push(1);
+                }
             }
+        }
+        file.prefetch(&reads);
+        let mut buffer = Vec::new();
+        for (read, count) in reads.into_iter().zip(counts) {
+            let len = (read.end - read.start) as usize;
+            buffer.resize(buffer.len().max(len), 0);
+            file.read_at(read.start, &mut buffer[..len]).map_err(Error::from_io)?;
+            visit_within(items.split_off(..count).unwrap_or_default(), read.start, &buffer[..len])?;
         }
         Ok(())
     }
