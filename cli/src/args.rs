@@ -173,8 +173,9 @@ fn key_cache() -> Result<KeyCache> {
         variable("XDG_CACHE_HOME").map_or_else(in_home, PathBuf::from).join("calve")
     });
     let size = variable("CALVE_KEY_CACHE_SIZE").unwrap_or_else(|| "32GiB".into());
-    let size = size.to_string_lossy().parse::<bytesize::ByteSize>();
-    let size = size.map_err(|why| Error::invalid(why).at("CALVE_KEY_CACHE_SIZE"))?;
+    let size = size.to_string_lossy().parse::<bytesize::ByteSize>().map_err(|_| {
+        Error::invalid(format!("CALVE_KEY_CACHE_SIZE is {size:?}, not a size such as 10GiB"))
+    })?;
     Ok(KeyCache::new(folder, size.as_u64()))
 }
 

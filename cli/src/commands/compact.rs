@@ -104,7 +104,7 @@ impl Compact {
                         "results left out, because their files have changed since the plan: {count}"
                     ),
                 )
-                .with_hint("The others are committed. Plan again for the rest.")
+                .with_hint("Any other results are committed. Plan again for the rest.")
                 .into()),
             };
         }

@@ -37,7 +37,7 @@ pub struct Report {
     pub rows: u64,
     /// The deletes of a key that the input asked for, whether or not the table had that key.
     pub deletes: u64,
-    /// What upserts did to the table's rows, unless they wrote equality deletes.
+    /// What upserts did to the table's rows, unless any of them wrote equality deletes.
     pub upserted: Option<UpsertCounts>,
     /// The number of data files and delete files that were written.
     pub files: u64,
@@ -61,14 +61,37 @@ impl Report {
     }
 
     pub(crate) fn add(&mut self, later: &Self) {
+        match (&mut self.upserted, later.upserted) {
+            _ if later.rows + later.deletes == 0 => {}
+            _ if self.rows + self.deletes == 0 => self.upserted = later.upserted,
+            (Some(total), Some(counts)) => *total += counts,
+            _ => self.upserted = None,
+        }
         self.rows += later.rows;
         self.deletes += later.deletes;
-        if let Some(counts) = later.upserted {
-            *self.upserted.get_or_insert_default() += counts;
-        }
         self.files += later.files;
         self.bytes += later.bytes;
         self.dead_letters += later.dead_letters;
         self.snapshot.clone_from(&later.snapshot);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_total_has_upsert_counts_only_if_they_cover_every_change() {
+        let counted =
+            Report { rows: 2, upserted: Some(UpsertCounts::new(2, 1, 1)), ..Report::default() };
+        let (uncounted, empty) = (Report { deletes: 1, ..Report::default() }, Report::default());
+        let total = |reports: [&Report; 3]| {
+            let mut total = Report::default();
+            reports.into_iter().for_each(|report| total.add(report));
+            total.upserted.map(|counts| (counts.inserted, counts.updated))
+        };
+        assert_eq!(total([&counted, &empty, &counted]), Some((2, 2)));
+        assert_eq!(total([&counted, &uncounted, &counted]), None);
+        assert_eq!(total([&uncounted, &empty, &counted]), None);
     }
 }

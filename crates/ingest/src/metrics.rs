@@ -1,6 +1,7 @@
 //! The metrics of a running job.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use calve_table::Table;
@@ -26,7 +27,7 @@ pub struct Metrics {
     pub(crate) fences: Counter,
     /// The retries of the source. Each table counts its own.
     pub(crate) source_retries: Counter,
-    tables: Mutex<Vec<Table>>,
+    table_retries: Mutex<Vec<Arc<AtomicU64>>>,
 }
 
 impl Default for Metrics {
@@ -44,7 +45,7 @@ impl Default for Metrics {
             lag: Gauge::default(),
             fences: Counter::default(),
             source_retries: Counter::default(),
-            tables: Mutex::default(),
+            table_retries: Mutex::default(),
         }
     }
 }
@@ -55,7 +56,7 @@ impl Metrics {
 
     /// Counts the retries of `table` and its clones, even while a commit is still retrying.
     pub(crate) fn watch_retries(&self, table: &Table) {
-        self.tables.lock().unwrap_or_else(PoisonError::into_inner).push(table.clone());
+        self.table_retries.lock().unwrap_or_else(PoisonError::into_inner).push(table.retries());
     }
 
     pub(crate) fn record_commit(&self, report: &Report, duration: Duration) {
@@ -86,8 +87,9 @@ impl Metrics {
         ] {
             registry.register(name, help, counter.clone());
         }
-        let tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner);
-        let retries = self.source_retries.get() + tables.iter().map(Table::retries).sum::<u64>();
+        let tables = self.table_retries.lock().unwrap_or_else(PoisonError::into_inner);
+        let of_tables: u64 = tables.iter().map(|count| count.load(Ordering::Relaxed)).sum();
+        let retries = self.source_retries.get() + of_tables;
         let help = "Attempts repeated after a conflict or an outage";
         registry.register("retries", help, ConstCounter::new(retries));
         let help = "Offsets of this process's partitions not yet in the table";

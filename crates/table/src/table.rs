@@ -72,7 +72,7 @@ pub(crate) struct SharedState {
     pub has_checked_for_forks: AtomicBool,
     pub batches: AtomicU64,
     receipts: Mutex<Receipts>,
-    retries: AtomicU64,
+    retries: Arc<AtomicU64>,
 }
 
 pub(crate) const MAX_OUTAGE_WAIT: Duration = Duration::from_secs(5);
@@ -322,10 +322,10 @@ impl Table {
         }
     }
 
-    /// How many retries this handle and its clones have made.
+    /// The count of the retries of this handle and its clones. It keeps none of their caches alive.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
-    pub(crate) fn retries(&self) -> u64 {
-        self.shared.retries.load(Ordering::Relaxed)
+    pub(crate) fn retries(&self) -> Arc<AtomicU64> {
+        self.shared.retries.clone()
     }
 
     pub(crate) fn is_maintained(&self) -> Result<bool> {

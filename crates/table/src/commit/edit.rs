@@ -88,6 +88,11 @@ impl Edit {
         let rows = found.map(|(_, task, rows)| (task, rows)).filter(|(task, _)| stays(&task.file));
         let removed = self.delete_rows(table, rows.collect(), written).await?;
         self.counts = Some(replacement.counts(removed));
+        // What followers make of an upsert must not depend on which keys share its commit.
+        if live.data().next().is_some() {
+            let adds_rows = self.added.iter().any(|entry| entry.file.content == Content::Data);
+            self.operation = Some(if adds_rows { Operation::Overwrite } else { Operation::Delete });
+        }
         Ok(())
     }
 

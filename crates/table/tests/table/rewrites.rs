@@ -1,5 +1,7 @@
 //! Compactions that other writers overtake.
 
+use std::sync::atomic::Ordering;
+
 use calve_core::iceberg::spec::FormatVersion;
 use calve_core::manifest::Content;
 use calve_core::syntax::{parse_filter, parse_schema};
@@ -242,6 +244,7 @@ fn a_streams_copy_on_write_outlasts_a_failed_put() {
         let mut table = folder.with_faults(faults.map(|fault| (".parquet", fault))).load().await;
         table.set_patient();
         delete_ids(&mut table, &[2]).await;
-        assert_eq!((folder.ids().await, table.retries()), (vec![1, 3], 1));
+        let retries = table.retries().load(Ordering::Relaxed);
+        assert_eq!((folder.ids().await, retries), (vec![1, 3], 1));
     });
 }
