@@ -171,6 +171,9 @@ def test_metrics_count_what_was_sent(calve, start):
     assert found == {
         "rows_total": 2,
         "deletes_total": 0,
+        "inserted_rows_total": 0,
+        "updated_rows_total": 0,
+        "deleted_rows_total": 0,
         "read_bytes_total": len(sent),
         "written_bytes_total": file["file_size_in_bytes"],
         "dead_letters_total": 1,
