@@ -25,7 +25,6 @@ use std::sync::Arc;
 
 pub(crate) use apply::{Change, Landed, Progress};
 pub(crate) use attempt::Attempt;
-use bytes::Bytes;
 use calve_core::iceberg::spec::Snapshot;
 use calve_core::manifest::{Content, DataFile};
 use calve_core::positions::{Advance, Delivered};
@@ -151,8 +150,7 @@ impl Table {
         let batch = Batch::new(self, commit);
         let number = batch.number();
         let (outcome, contents) = futures::join!(self.commit_batch(batch), try_join_all(reads));
-        let contents: Vec<Bytes> = contents.unwrap_or_default();
-        self.receipts().keep_key_files(number, contents);
+        self.receipts().keep_key_files(number, &contents.unwrap_or_default());
         self.discard(keys).await;
         outcome
     }

@@ -74,7 +74,8 @@ impl Receipt {
         let keys = self.key_files.iter().map(Bytes::len).sum::<usize>() / KEY_BYTES_PER_WEIGHT;
         // A rewrite names every file that it searched, and the rows that were read may be as many.
         let is_heavy = commit.rewrite.is_some() || !commit.rows_read.is_empty();
-        1 + commit.files.len() + positions + keys + if is_heavy { MAX_WEIGHT } else { 0 }
+        let files = commit.files.len() + commit.keys.len();
+        1 + files + positions + keys + if is_heavy { MAX_WEIGHT } else { 0 }
     }
 
     /// Whether `table`, which lacks this commit's snapshot, provably does not descend from that
@@ -113,9 +114,10 @@ impl Receipts {
     }
 
     /// Adds the contents of its key files to the receipt of batch `number`, if it has one.
-    pub(super) fn keep_key_files(&mut self, number: u64, contents: Vec<Bytes>) {
+    pub(super) fn keep_key_files(&mut self, number: u64, contents: &[Bytes]) {
         if let Some(receipt) = self.kept.iter_mut().rfind(|kept| kept.number == number) {
-            receipt.key_files = contents;
+            // A store may return a slice of a far larger buffer, all of which it would keep alive.
+            receipt.key_files = contents.iter().map(|file| Bytes::copy_from_slice(file)).collect();
             self.evict();
         }
     }
@@ -149,5 +151,45 @@ impl Receipts {
         let first = absent + later.position(|r| r.is_lost || r.is_disproved_by(table))?;
         self.kept.range_mut(first..).for_each(|receipt| receipt.is_lost = true);
         Some(self.kept[first].clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use calve_core::manifest::DataFile;
+
+    use super::*;
+
+    fn upsert(number: u64, key_files: usize) -> Receipt {
+        let commit = Commit { keys: vec![DataFile::default(); key_files], ..Commit::default() };
+        Receipt {
+            number,
+            sequence_number: 0,
+            version: None,
+            branch: "main".to_owned(),
+            evolution: None,
+            commit: Some(Arc::new(commit)),
+            key_files: Vec::new(),
+            has_positions: false,
+            is_lost: false,
+        }
+    }
+
+    #[test]
+    fn key_files_count_towards_the_files_that_receipts_hold() {
+        let mut receipts = Receipts::default();
+        (0..100).for_each(|number| receipts.keep(upsert(number, 100)));
+        let commits = receipts.kept.iter().filter_map(|receipt| receipt.commit.as_ref());
+        assert_eq!(commits.count(), MAX_WEIGHT / 101);
+    }
+
+    #[test]
+    fn a_receipt_does_not_keep_the_buffer_that_its_keys_were_read_into() {
+        let buffer = Bytes::from(vec![7; 1 << 20]);
+        let mut receipts = Receipts::default();
+        receipts.keep(upsert(1, 1));
+        receipts.keep_key_files(1, &[buffer.slice(..3)]);
+        assert_eq!(receipts.kept[0].key_files, [&[7, 7, 7][..]]);
+        assert!(buffer.is_unique());
     }
 }
