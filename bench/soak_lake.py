@@ -5,10 +5,11 @@ import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import fastavro
 import psycopg2
 from fsspec.implementations.arrow import ArrowFSWrapper
 from pyarrow.fs import FileSelector, S3FileSystem
-from soak_model import Row, Snapshot
+from soak_model import POSITIONS, Row, Snapshot
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from support.engines import start_duckdb
@@ -72,8 +73,14 @@ class Lake:
         """Notes the table's snapshots. Call it often enough that none expires unseen."""
         with self.files.open_input_stream(self.location().removeprefix("s3://")) as file:
             snapshots = json.loads(file.read()).get("snapshots", [])
-        self.kept = sorted(snapshots, key=lambda snapshot: snapshot["sequence-number"])
-        self.seen.update((snapshot["snapshot-id"], snapshot) for snapshot in self.kept)
+        snapshots.sort(key=lambda snapshot: snapshot["sequence-number"])
+        for snapshot in snapshots:
+            if snapshot["snapshot-id"] not in self.seen:
+                path = snapshot["manifest-list"].removeprefix("s3://")
+                with self.files.open_input_stream(path) as file:
+                    positions = fastavro.reader(file).metadata.get(POSITIONS)
+                self.seen[snapshot["snapshot-id"]] = snapshot | {POSITIONS: positions}
+        self.kept = [self.seen[snapshot["snapshot-id"]] for snapshot in snapshots]
 
     def history(self) -> list[Snapshot]:
         """All snapshots ever seen, oldest first."""

@@ -18,7 +18,8 @@ BATCH_ROWS = 20
 # In the summary of the other engine's snapshots.
 BATCH_MARK = "soak.batch"
 
-# A snapshot as the table's metadata file has it.
+# A snapshot as the table's metadata file has it, with this entry of its manifest list's header.
+POSITIONS = "calve.positions"
 Snapshot = dict[str, Any]
 
 
@@ -47,10 +48,8 @@ def batch(number: int) -> list[Row]:
 
 def offsets(snapshot: Snapshot) -> list[int] | None:
     """The job's next offset in each partition, if Calve wrote the snapshot."""
-    if "calve.positions" not in snapshot["summary"]:
-        return None
-    job = json.loads(snapshot["summary"]["calve.positions"])["jobs"][TOPIC]
-    return [int(job[f"{TOPIC}/{partition}"]) for partition in range(PARTITIONS)]
+    positions = snapshot.get(POSITIONS)
+    return list(json.loads(positions)["jobs"][TOPIC][f"{TOPIC}/"]) if positions else None
 
 
 class Model:

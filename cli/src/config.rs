@@ -67,6 +67,10 @@ fn insert_config_flags(
         match (flag, value) {
             (None, _) if has_positionals => {}
             (None, value) => positionals.extend(flag_values(&value)),
+            // Its sections are named by globs, so they cannot be flattened into dotted keys.
+            (Some(flag), value) if key == "route" => {
+                flags.push(format!("{flag}={}", serde_json::json!(value)))
+            }
             (Some(_), value) if is_overridden(arg) && !value.is_table() => {}
             (Some(flag), Value::Boolean(is_on)) if !arg.get_action().takes_values() => {
                 let name = format!("no-{key}");
@@ -97,7 +101,7 @@ fn insert_config_flags(
 }
 
 /// Returns the values of a flag: each item of an array, or each `KEY=VALUE` of a table.
-fn flag_values(value: &Value) -> Vec<String> {
+pub fn flag_values(value: &Value) -> Vec<String> {
     match value {
         Value::String(text) => vec![text.clone()],
         Value::Integer(number) => vec![number.to_string()],

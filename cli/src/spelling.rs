@@ -6,6 +6,7 @@ use calve_core::{Remedy, Setting};
 pub fn as_flag(remedy: &Remedy) -> Option<String> {
     let command = |words: String| Some(format!("`calve {words}`"));
     match remedy {
+        Remedy::Set(Setting::Table, Some(placeholders)) => Some(placeholders.clone()),
         Remedy::Set(setting, None) => flag(*setting).map(str::to_owned),
         Remedy::Set(setting, Some(value)) => {
             Some(format!("{} {}", flag(*setting)?, argument(*setting, value)))
@@ -90,6 +91,10 @@ fn flag(setting: Setting) -> Option<&'static str> {
         Setting::Changes => "--changes",
         Setting::AppendsOnly => "--appends-only",
         Setting::Columns => "--columns",
+        Setting::MaxTables => "--max-tables",
+        Setting::MergeSources => "--merge-sources",
+        Setting::IncludeRolledBack => "--include-rolled-back",
+        Setting::EventTime => "--event-time",
         _ => return None,
     })
 }

@@ -86,6 +86,7 @@ need_servers() {
             need_seaweed
             need_postgres
             need_azurite
+            need_prometheus
             need_java
             ;;
         *) die "there is no server called $1. Try s3, rest, postgres, azure, hdfs, hive or kafka." ;;
@@ -97,6 +98,12 @@ need_seaweed() {
     [[ $(weed version 2>/dev/null) == *' 4.18 '* ]] && return
     conda_install seaweedfs "SeaweedFS 4.18" seaweedfs=4.18
     PATH=$CALVE_CACHE/tools/seaweedfs/bin:$PATH
+}
+
+need_prometheus() {
+    have prometheus && return
+    conda_install prometheus Prometheus prometheus
+    PATH=$CALVE_CACHE/tools/prometheus/bin:$PATH
 }
 
 # Debian keeps the server's programs off PATH.

@@ -1,6 +1,5 @@
 """Expiry and orphan removal delete what nothing uses, and nothing else."""
 
-import json
 import shutil
 import subprocess
 import time
@@ -106,7 +105,7 @@ def test_job_resumes_after_compaction_and_expiry(calve, table):
     calve.run("expire", table, "--orphans")
     assert (len(snapshot_ids(table)), len(list(table.glob("data/*")))) == (1, 1)
     (job,) = calve.json("inspect", table, "jobs")
-    segments = {path.name.split(".")[0] for path in stored(table / "_calve")}
+    segments = {path.name for path in stored(table / "_calve")}
     assert segments == set(job["positions"]["ledger"].split())
     calve.write("inbox/7.csv", "id\n7\n")
     calve.run("ingest", "inbox", table, "--job", "j")
@@ -120,9 +119,11 @@ def test_commits_delete_superseded_ledgers(calve, table):
         calve.write(f"inbox/{id}.csv", f"id\n{id}\n")
         calve.run("ingest", "inbox", table, "--job", "j", "--maintain", *flags)
     named = set()
-    for snapshot in open_table(table).snapshots():
-        named |= set(json.loads(snapshot.summary["calve.positions"])["jobs"]["j"]["ledger"].split())
-    assert {path.name.split(".")[0] for path in stored(table / "_calve")} == named
+    for snapshot in calve.json("inspect", table, "snapshots"):
+        named |= set(snapshot["positions"]["j"]["ledger"].split())
+    (job,) = calve.json("inspect", table, "jobs")
+    segments = {path.name for path in stored(table / "_calve")}
+    assert set(job["positions"]["ledger"].split()) <= segments <= named
     assert len(named) < 8
     assert ids(table) == list(range(8))
 

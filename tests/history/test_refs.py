@@ -105,7 +105,7 @@ def test_job_and_rollback_take_a_branch(calve, table):
     first = load(calve, table, [1])
     load(calve, table, [2], "--branch", "b")
     calve.run("job", table, "--branch", "b", "set", "j", "x/0=7")
-    expected = [{"job": "j", "positions": {"x/0": "7"}}]
+    expected = [{"job": "j", "positions": {"x/0": "7"}, "complete_through": None}]
     assert calve.json("inspect", table, "jobs", "--ref", "b") == expected
     assert calve.json("inspect", table, "jobs") == []
     calve.run("rollback", table, "--branch", "b", "--snapshot", first, "--keep-positions")

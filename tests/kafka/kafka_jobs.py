@@ -80,7 +80,9 @@ class Job:
             return response.status, response.read().decode()
 
     def metric(self, name):
-        return float(re.search(rf"^calve_{name} (\S+)$", self.get("/metrics")[1], re.M)[1])
+        """It is None while the job does not know it."""
+        found = re.search(rf"^calve_{re.escape(name)} (\S+)$", self.get("/metrics")[1], re.M)
+        return found and float(found[1])
 
     def reads(self, ids):
         """Waits until it has read as many bytes as the records with these ids have."""

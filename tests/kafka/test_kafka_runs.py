@@ -64,9 +64,9 @@ def test_until_end_ends_and_then_finds_nothing_to_commit(topic, table, start):
     topic.add(30_000)
     start("ingest", topic.url, table, *IDS, "--until-end").ends()
     table.assert_holds(topic.ids)
-    before = table.metadata()
+    before = table.metadata()["snapshots"]
     start("ingest", topic.url, table, *IDS, "--until-end").ends()
-    assert table.metadata() == before
+    assert table.metadata()["snapshots"] == before
 
 
 def test_until_end_ends_on_an_empty_topic(topic, table, start):

@@ -1,5 +1,6 @@
 """The commands of the released table's jobs, which later releases must go on taking."""
 
+import json
 import os
 from pathlib import Path
 
@@ -45,18 +46,39 @@ def set_times(inbox):
         os.utime(file, ns=(DELIVERED_NS, DELIVERED_NS))
 
 
+def edit_puffin(body, change):
+    """The Puffin file `body`, with its one blob changed."""
+    footer_start = len(body) - 12 - int.from_bytes(body[-12:-8], "little")
+    footer, blob = json.loads(body[footer_start:-12]), change(body[4 : footer_start - 4])
+    footer["blobs"][0]["length"] = len(blob)
+    text = json.dumps(footer).encode()
+    return b"".join([body[:4], blob, body[:4], text, len(text).to_bytes(4, "little"), body[-8:]])
+
+
 def edit(bucket, part, old, new):
     """Replaces text in the objects whose keys hold `part`."""
-    found = 0
+    found = []
+
+    def plain(body):
+        found.append(old.encode() in body)
+        return body.replace(old.encode(), new.encode())
+
+    def packed(body):
+        return zstandard.compress(plain(zstandard.decompress(body)))
+
+    changes = {".zst": packed, ".puffin": lambda body: edit_puffin(body, packed)}
     for key in [key for key in bucket.objects if part in key]:
-        body, is_packed = bucket.objects[key][0], key.endswith(".zst")
-        body = zstandard.decompress(body) if is_packed else body
-        found += body.count(old.encode())
-        body = body.replace(old.encode(), new.encode())
-        bucket.put(key, zstandard.compress(body) if is_packed else body)
-    assert found, f"{old} is not in {part}"
+        bucket.put(key, changes.get(Path(key).suffix, plain)(bucket.objects[key][0]))
+    assert any(found), f"{old} is not in {part}"
 
 
 def move_inbox(bucket, old, new):
     """This is the one change that is made to what a release wrote."""
     edit(bucket, "_calve/ledgers/", f'"{old}/', f'"{new}/')
+    for key in [key for key in bucket.objects if key.endswith(".metadata.json")]:
+        metadata = json.loads(bucket.objects[key][0] or "{}")
+        for pin in metadata.get("statistics", []):
+            body, *_ = bucket.objects[pin["statistics-path"].removeprefix("s3://lake/")]
+            pin["file-size-in-bytes"] = len(body)
+            pin["file-footer-size-in-bytes"] = 16 + int.from_bytes(body[-12:-8], "little")
+            bucket.put(key, json.dumps(metadata, separators=(",", ":")).encode())

@@ -1,8 +1,8 @@
-"""Keeps a table that the binary in CALVE_BIN has written, in a folder named after its version.
+"""Keeps a table that the binary in CALVE_BIN has written, in a new folder.
 
-Run it once for a release that changes what is stored, and never change the folder afterwards:
+Run it once for each version of what is stored, and never change the folder afterwards:
 
-    PYTHONPATH=tests scripts/dev python -m released.make
+    PYTHONPATH=tests scripts/dev python -m released.make format-2
 
 The table is in the bucket `lake` of the tests' own server, so its locations hold anywhere. The
 broker's data is kept with it, since offsets belong to the ids of one cluster and one topic.
@@ -10,6 +10,7 @@ broker's data is kept with it, since offsets belong to the ids of one cluster an
 
 import os
 import shutil
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
@@ -65,7 +66,7 @@ def anonymous(member):
 def main():
     with tempfile.TemporaryDirectory() as scratch, Bucket() as bucket:
         calve = Calve(Path(os.environ["CALVE_BIN"]).resolve(), Path(scratch).resolve())
-        kept = Path(__file__).with_name(calve.run("--version").stdout.decode().split()[1])
+        kept = Path(__file__).with_name(sys.argv[1])
         assert not kept.exists(), f"{kept} is what that release wrote, and must stay"
         os.environ |= jobs.environment(bucket)
         with Broker(calve.folder / "kafka", settings={"num.partitions": "2"}) as broker:

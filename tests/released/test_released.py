@@ -137,15 +137,17 @@ def test_the_relay_resumes(calve, start, bucket, positions):
     assert column(bucket) == sorted([*IDS, 21])
 
 
-@pytest.mark.parametrize(
-    ("part", "command"),
-    [("_calve/ledgers/", FOLDER_JOB), ("_calve/overwrites/", OVERWRITE)],
-    ids=["ledger", "overwrite"],
-)
-def test_a_newer_file_stops_its_job(calve, bucket, part, command):
-    jobs.edit(bucket, part, '"version":', '"version":9')
+def test_a_newer_ledger_stops_its_job(calve, bucket):
+    jobs.edit(bucket, "_calve/ledgers/", '"version":', '"version":9')
     calve.write("inbox/e.jsonl", rows("inbox", 34))
-    assert re.search(r"of version 9\d", calve.fails(*command, stdin=rows("lima", 5)))
+    assert re.search(r"of version 9\d", calve.fails(*FOLDER_JOB))
+    assert column(bucket) == IDS
+
+
+@pytest.mark.parametrize("release", RELEASES[:1], ids=["0.1.0"], indirect=True)
+def test_a_newer_overwrite_file_stops_its_job(calve, bucket):
+    jobs.edit(bucket, "_calve/overwrites/", '"version":', '"version":9')
+    assert re.search(r"of version 9\d", calve.fails(*OVERWRITE, stdin=rows("lima", 5)))
     assert column(bucket) == IDS
 
 

@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 from places import IMPATIENT, Place, s3_properties, through
-from support.fakes.rest import Rest
+from support.fakes.rest import Rest, error
 from support.live import FAST, numbered, until
 from support.proxy import http_reply, round_trips
 
@@ -139,6 +139,26 @@ def test_a_redirected_commit_is_no_success(place, rest):
 
     rest.answer = redirect
     assert "301" in table.append([2], code=1)
+
+
+@pytest.mark.parametrize("refuses_pins", [False, True])
+def test_a_folder_job_commits_whether_or_not_its_ledger_can_be_pinned(place, rest, refuses_pins):
+    """Lakekeeper's statistics files have a foreign key to the snapshots."""
+    table, commit = place("oauth-rest"), rest.commit
+
+    def refuse(name, request):
+        if any(update.action == "set-statistics" for update in request.updates):
+            return error(500, "InternalServerError", "violates foreign key constraint")
+        return commit(name, request)
+
+    rest.commit = refuse if refuses_pins else commit
+    for id in 1, 2, 3:
+        table.calve.write(f"in/{id}.csv", f"id\n{id}\n")
+        log = table.calve.run("ingest", "in", table.table, *table.flags, "--job=j").stderr
+        assert ("does not list the job's ledger" in log) == refuses_pins
+    assert table.ids() == [1, 2, 3]
+    ((metadata, _),) = rest.tables.values()
+    assert bool(metadata.statistics) != refuses_pins
 
 
 def test_a_purge_spares_the_table_that_took_its_folder(place, calve):

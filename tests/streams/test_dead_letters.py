@@ -1,5 +1,6 @@
 """--dead-letter: each bad record is kept once, and its neighbours are loaded."""
 
+import json
 import shutil
 from datetime import UTC, datetime
 
@@ -41,7 +42,13 @@ def test_letter_has_the_bytes_the_place_and_the_reason(calve, table):
     (letter,) = letters(calve)
     assert letter.pop("rejected_at") >= began
     assert 'a.csv line 3, column "id": "n/a" is not an int' in letter.pop("reason")
+    assert json.loads(letter.pop("load"))["branch"] == "main"
     assert letter == {
+        "key": None,
+        "headers": [],
+        "timestamp": None,
+        "is_tombstone": False,
+        "csv_header": '"id","name"',
         "target": metadata(table)["location"],
         "source": "a.csv",
         "position": 3,

@@ -2,6 +2,7 @@
 
 import json
 
+import fastavro
 import pyarrow as pa
 import pytest
 from support.live import expire, ids, load, metadata, numbered, publish, roll_back, snapshots
@@ -32,22 +33,29 @@ def test_stored_form_of_a_folder_job(calve, table):
     load_file(calve, 1)
     (snapshot,) = snapshots(table)
     (segment,) = table.glob("_calve/ledgers/*")
-    positions = {"files": {"ledger": segment.name.removesuffix(".json.zst")}}
+    positions = {"files": {"ledger": segment.name}}
     assert jobs(calve) == positions
-    assert json.loads(snapshot["summary"]["calve.positions"]) == {"version": 1, "jobs": positions}
+    assert json.loads(snapshot["summary"]["calve.positions"]) == {"version": 2}
+    with open(snapshot["manifest-list"].removeprefix("file://"), "rb") as manifests:
+        listed = json.loads(fastavro.reader(manifests).metadata["calve.positions"])
+    through = listed["complete"]["files"]["through"]
+    assert listed == {"version": 2, "jobs": positions, "complete": {"files": {"through": through}}}
     assert json.loads(metadata(table)["properties"]["calve.positions.main"]) == {
         "snapshot-id": str(snapshot["snapshot-id"]),
         "sequence-number": 1,
         "timestamp-ms": snapshot["timestamp-ms"],
-        "positions": {"version": 1, "jobs": positions},
+        "positions": listed,
     }
+    (pin,) = metadata(table)["statistics"]
+    assert pin["statistics-path"].endswith(str(segment.resolve())) and pin["snapshot-id"] < -1
     file = (calve.folder / "in/1.json").resolve()
     stamp = [file.stat().st_size, file.stat().st_mtime_ns // 1000]
-    with pa.input_stream(segment, compression="zstd") as ledger:
+    blob = segment.read_bytes()[len(b"PFA1") : -pin["file-footer-size-in-bytes"]]
+    with pa.input_stream(pa.py_buffer(blob), compression="zstd") as ledger:
         stored = json.loads(ledger.read())
-    loaded_at = stored["files"][str(file)][1]
-    assert stamp[1] // 1000 <= loaded_at <= snapshot["timestamp-ms"]
-    assert stored == {"version": 1, "files": {str(file): [stamp, loaded_at]}}
+    loaded_at = stored["files"][0][1][1]
+    assert stamp[1] // 1000 <= through <= loaded_at <= snapshot["timestamp-ms"]
+    assert stored == {"version": 2, "files": [[str(file), [stamp, loaded_at]]], "absorbed": {}}
 
 
 def test_table_with_no_job_stores_no_positions(calve, table):

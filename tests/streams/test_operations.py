@@ -161,12 +161,12 @@ def test_metrics_count_what_was_sent(calve, start):
     job = start(*STREAM, *METRICS, "--dead-letter", "bad", *FAST)
     assert get(job, "/health") == (200, "ok\n")
     assert get(job, "/")[0] == 404
-    assert set(figures(job).values()) == {0}
+    assert {name for name, value in figures(job).items() if value} == {"ready", "source_up"}
     sent = numbered([1, "x", 3])
     job.send(sent)
     job.until(lambda: figures(job)["commit_seconds_sum"] and figures(job)["read_bytes_total"])
     found = figures(job)
-    assert found.pop("commit_seconds_sum") > 0
+    assert found.pop("commit_seconds_sum") > 0 and found.pop("memory_bytes") >= 0
     (file,) = calve.json("inspect", "t", "files")
     assert found == {
         "rows_total": 2,
@@ -177,9 +177,11 @@ def test_metrics_count_what_was_sent(calve, start):
         "read_bytes_total": len(sent),
         "written_bytes_total": file["file_size_in_bytes"],
         "dead_letters_total": 1,
+        "late_rows_total": 0,
         "retries_total": 0,
         "fences_total": 0,
-        "lag_records": 0,
+        "ready": 1,
+        "source_up": 1,
         "commit_seconds_count": 1,
     }
 

@@ -86,9 +86,13 @@ impl Job {
         let not_found = |what: String| Error::new(ErrorKind::NotFound, what);
         let mut advance = Advance::forced(name);
         match &self.action {
-            Action::Set { offsets, .. } => offsets
-                .iter()
-                .try_for_each(|(key, offset)| advance.step(key, None, Some(offset.clone())))?,
+            Action::Set { offsets, .. } => {
+                for (key, offset) in offsets {
+                    advance.step(key, None, Some(offset.clone()))?;
+                }
+                let stored = positions.job(name).unwrap_or_default();
+                calve_ingest::reset_routed_tables(&stored, &mut advance)?;
+            }
             _ if positions.jobs().all(|job| job != name) => {
                 return Err(not_found(format!("the table has no job {name:?}")));
             }

@@ -17,6 +17,7 @@ mod refs;
 mod sql;
 mod verify;
 mod view;
+mod wait;
 
 use calve_core::Error;
 use tokio::runtime::Builder;
@@ -28,6 +29,8 @@ use crate::args::Args;
 pub enum Command {
     Create(create::Create),
     Ingest(Box<ingest::Ingest>),
+    Replay(Box<ingest::Replay>),
+    Wait(wait::Wait),
     Read(read::Read),
     #[cfg(feature = "sql")]
     Sql(sql::Sql),
@@ -89,6 +92,8 @@ async fn dispatch(Args { command, global }: Args) -> Result<(), Failure> {
     match command {
         Command::Create(command) => Ok(command.run(&global).await?),
         Command::Ingest(command) => Ok(command.run(&global).await?),
+        Command::Replay(command) => Ok(command.run(&global).await?),
+        Command::Wait(command) => Ok(command.run(&global).await?),
         Command::Drop(command) => Ok(command.run(&global).await?),
         Command::FixTimes(command) => Ok(command.run(&global).await?),
         Command::Job(command) => Ok(command.run(&global).await?),

@@ -71,14 +71,14 @@ impl Expiry {
 }
 
 /// Returns the snapshots that a stream expires as it commits. None is returned until more than a
-/// tenth of the minimum number to keep are due, so that most commits expire nothing.
+/// twentieth of the minimum number to keep are due, so that most commits expire nothing.
 ///
 /// Every ref stays. So does the history of a branch whose positions are stored only in that
 /// history.
 #[cfg_attr(feature = "internal", visibility::make(pub))]
 pub(crate) fn due_snapshots(table: &TableMetadata, now_ms: i64) -> Result<Vec<i64>> {
     let mut due = unretained_snapshots(table, Limits::default(), &[], now_ms)?;
-    if due.len() <= table.properties().retention()?.min_snapshots / 10 {
+    if due.len() <= table.properties().retention()?.min_snapshots / 20 {
         return Ok(Vec::new());
     }
     for (branch, _) in branches_losing_positions(table, &due)? {

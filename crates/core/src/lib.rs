@@ -55,6 +55,10 @@ pub mod parquet;
 #[cfg(not(feature = "internal"))]
 mod parquet;
 #[cfg(feature = "internal")]
+pub mod puffin;
+#[cfg(not(feature = "internal"))]
+mod puffin;
+#[cfg(feature = "internal")]
 pub mod rows;
 #[cfg(not(feature = "internal"))]
 mod rows;

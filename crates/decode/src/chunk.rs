@@ -19,6 +19,8 @@ pub struct Chunk {
     pub(crate) bytes: Arc<Vec<u8>>,
     /// The number of the first line, or of the first message.
     pub(crate) first_line: u64,
+    /// For records that were picked out of an input, the offset and the line of each one.
+    pub(crate) lines: Vec<(u32, u64)>,
     /// For records that came as separate messages, where each one ends.
     pub(crate) message_ends: Option<Vec<u32>>,
     /// The sorted indexes of the messages that are tombstones, which hold a key to delete.
@@ -128,6 +130,7 @@ impl Chunk {
             layout,
             bytes,
             first_line,
+            lines: Vec::new(),
             message_ends: None,
             tombstones: None,
             splitter_faults: Vec::new(),
@@ -157,7 +160,11 @@ impl Chunk {
         });
         let splitter_faults =
             self.splitter_faults.iter().filter(|fault| range.contains(&fault.offset()));
+        let [first, end] = [range.start + 1, range.end]
+            .map(|offset| self.lines.partition_point(|(start, _)| (*start as usize) < offset));
+        let lines = self.lines[first.min(end)..end].iter();
         Self {
+            lines: lines.map(|(start, line)| (start - range.start as u32, *line)).collect(),
             splitter_faults: splitter_faults
                 .map(|fault| fault.clone().moved_to(fault.offset() - range.start))
                 .collect(),
@@ -178,12 +185,12 @@ impl Chunk {
     }
 
     pub(crate) fn position_of(&self, offset: usize) -> u64 {
-        self.first_line
-            + if self.message_ends.is_some() {
-                self.messages_before(offset) as u64
-            } else {
-                count_lines(&self.bytes[..offset])
-            }
+        if self.message_ends.is_some() {
+            return self.first_line + self.messages_before(offset) as u64;
+        }
+        let picked = &self.lines[..self.lines.partition_point(|(at, _)| *at as usize <= offset)];
+        let (start, line) = picked.last().copied().unwrap_or((0, self.first_line));
+        line + count_lines(&self.bytes[start as usize..offset])
     }
 
     /// Returns the index of each row's message, given the offset at which each row starts. Fails if
@@ -297,7 +304,8 @@ impl Chunk {
         let error = if self.message_ends.is_some() {
             fault.into_error()
         } else {
-            fault.locate(&self.source, &self.bytes, self.first_line)
+            let line = self.position_of(fault.offset().min(self.bytes.len()));
+            fault.locate(&self.source, &[], line)
         };
         Err(BadRecord { error, position, bytes: bytes.to_vec(), schema_change, span: Some(span) })
     }

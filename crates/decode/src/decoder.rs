@@ -3,6 +3,7 @@
 mod delimited;
 mod typed;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
@@ -51,6 +52,8 @@ pub struct Decoded {
     /// The keys that the chunk's events or tombstones delete, if there are any. The key columns are
     /// the schema's identifier fields.
     pub deletes: Option<Deletes>,
+    /// The tables that the chunk's Debezium events come from, as in `server.database.schema.table`.
+    pub source_tables: BTreeSet<String>,
 }
 
 /// The arrays decoded from the input, indexed by the column's position in the table.
@@ -171,7 +174,7 @@ impl Decoder {
         let ParsedRecords { columns, starts, blank_rows } = records;
         let batch =
             self.assemble(columns, starts.len()).map_err(|error| chunk.reject_input(error))?;
-        Ok(Decoded { batch, blank_rows, messages, deletes: None })
+        Ok(Decoded { batch, blank_rows, messages, deletes: None, source_tables: BTreeSet::new() })
     }
 
     pub(crate) fn read_json(&self, text: &[u8], rules: &Rules) -> Result<ParsedRecords, Fault> {

@@ -68,7 +68,7 @@ impl Fault {
     }
 
     /// Returns the error with its line. The fault is in `text`, which starts on line `first_line`
-    /// of `source`.
+    /// of `source`, or else on that line itself if `text` is empty.
     pub fn locate(self, source: &str, text: &[u8], first_line: u64) -> Error {
         let line = first_line + count_lines(&text[..self.offset().min(text.len())]);
         self.into_error().located(ErrorPlace::Line { input: source.to_owned(), line })

@@ -33,6 +33,7 @@ mod fault;
 mod infer;
 mod isolate;
 mod json;
+mod labels;
 mod lookahead;
 mod notes;
 mod options;
@@ -44,6 +45,7 @@ pub use {
     chunk::{BadRecord, Chunk, SchemaChange},
     decoder::{Decoded, Decoder},
     infer::{Inference, Inferred, with_constants},
+    labels::{Label, LabeledRecord, Labels},
     options::{
         DecimalEncoding, DecimalSeparator, Escape, Format, Options, Quote, TimeFormat, TimeUnit,
         TimeZone,

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use calve_core::iceberg::spec::{Schema, Snapshot};
+use calve_core::positions::JobPositions;
 use calve_core::snapshot::summary_count;
 use calve_core::{Message, TableMetadata, UpsertCounts};
+use calve_table::TableName;
 
 /// Something that the user may want to see.
 #[derive(Debug)]
@@ -27,6 +29,20 @@ pub enum Event<'a> {
     },
     /// The job has made a commit.
     Committed(&'a Report),
+    /// The job has resumed from these positions, or has stored them.
+    Positions {
+        /// The job's positions in the table.
+        positions: &'a JobPositions,
+        /// The time through which the job is complete, in milliseconds since the epoch.
+        complete_through_ms: Option<i64>,
+    },
+    /// An event of one table of a routed job.
+    Table {
+        /// The table's name.
+        name: &'a TableName,
+        /// What has happened there.
+        event: &'a Event<'a>,
+    },
 }
 
 /// What a job, or one of its commits, has done to the table.
@@ -45,6 +61,8 @@ pub struct Report {
     pub bytes: u64,
     /// The rejected records that went to the dead-letter table.
     pub dead_letters: u64,
+    /// The rows whose event time the job had already published as complete. They are loaded too.
+    pub late_rows: u64,
     /// The last snapshot committed, if any was.
     pub snapshot: Option<Arc<Snapshot>>,
 }
@@ -60,7 +78,8 @@ impl Report {
         self.snapshot = Some(snapshot);
     }
 
-    pub(crate) fn add(&mut self, later: &Self) {
+    /// Adds what a `later` commit has done.
+    pub fn add(&mut self, later: &Self) {
         match (&mut self.upserted, later.upserted) {
             _ if later.rows + later.deletes == 0 => {}
             _ if self.rows + self.deletes == 0 => self.upserted = later.upserted,
@@ -72,7 +91,8 @@ impl Report {
         self.files += later.files;
         self.bytes += later.bytes;
         self.dead_letters += later.dead_letters;
-        self.snapshot.clone_from(&later.snapshot);
+        self.late_rows += later.late_rows;
+        self.snapshot = later.snapshot.clone().or(self.snapshot.take());
     }
 }
 

@@ -63,8 +63,12 @@ pub(crate) struct Sample {
 }
 
 /// Looks at the start of `source`, and puts back what it has taken. A stream is given half a commit
-/// interval from its first record to show more.
-pub(crate) async fn sample(source: &mut SourceStream, bad: OnBadRecord) -> Result<Sample> {
+/// interval from its first record to show more. If the start shows no columns, they are `known`.
+pub(crate) async fn sample(
+    source: &mut SourceStream,
+    bad: OnBadRecord,
+    known: Option<Schema>,
+) -> Result<Sample> {
     let link = source.link.clone();
     let mut sampler = Sampler::new(&link, bad);
     let mut taken = Vec::new();
@@ -96,7 +100,8 @@ pub(crate) async fn sample(source: &mut SourceStream, bad: OnBadRecord) -> Resul
         }
     }
     source.put_back(taken);
-    sampler.finish()
+    let known = known.map(|it| Sample { columns: SourceColumns::Declared(it), key_fields: None });
+    sampler.finish().or_else(|error| known.ok_or(error))
 }
 
 struct Sampler<'a> {

@@ -9,6 +9,7 @@ use calve_decode::{Format, Options};
 use calve_table::Context;
 
 use crate::batch::MetadataColumns;
+use crate::event_time::EventColumn;
 use crate::format::Decoders;
 use crate::source::PayloadKind;
 use crate::{
@@ -19,13 +20,14 @@ use crate::{
 const DEFAULT_COMMIT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A source with all that is needed to read and decode it. It knows no table.
+#[derive(Clone)]
 pub(crate) struct Input {
     pub source: Arc<dyn Source>,
     pub capabilities: Capabilities,
     /// The columns that are filled from each message's metadata.
     pub metadata: MetadataColumns,
     pub format: FormatSpec,
-    pub decoders: Decoders,
+    pub decoders: Arc<Decoders>,
     pub encoding: Option<Encoding>,
     /// The decoders' options, before any table has added to them.
     pub options: Options,
@@ -35,6 +37,9 @@ pub(crate) struct Input {
     pub job_name: Option<String>,
     /// How often the job commits, if it is a stream.
     pub commit_interval: Option<Duration>,
+    /// Whether each message's key, headers and time are needed, even where they fill no column.
+    pub keeps_envelopes: bool,
+    pub event_column: Option<Arc<EventColumn>>,
     pub context: Context,
     pub metrics: Arc<Metrics>,
 }
@@ -83,7 +88,9 @@ impl Input {
         ])?;
         Ok(Self {
             metadata: MetadataColumns::new(source.metadata_columns()),
-            decoders: Decoders::new(format)?,
+            decoders: Arc::new(Decoders::new(format)?),
+            keeps_envelopes: false,
+            event_column: None,
             format: format.clone(),
             encoding: records.encoding,
             options,
@@ -92,7 +99,7 @@ impl Input {
             commit_interval: (capabilities.extent != Extent::Bounded)
                 .then_some(DEFAULT_COMMIT_INTERVAL),
             context: context.clone(),
-            metrics: Arc::default(),
+            metrics: Arc::new(Metrics::new(context)),
             capabilities,
             source,
         })

@@ -1,15 +1,18 @@
 //! A job as it runs: its checked spec, and its links to the caller. Nothing here changes in a run.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use calve_core::{Error, ErrorKind, Message, Result, Setting, message};
 use calve_decode::{Inference, Options};
 use calve_table::Context;
 use tokio_util::sync::CancellationToken;
 
+use crate::event_time::{EventColumn, EventTimes};
 use crate::format::OnBadRecord;
 use crate::inference::infer_from_all;
 use crate::input::{Input, check_rules};
+use crate::metrics::TableMetrics;
+use crate::routing::Lane;
 use crate::{Event, InputFile, JobSpec, Mode, SinkSpec, SourceSpec};
 
 pub(crate) type Listener = dyn Fn(&Event<'_>) + Send + Sync;
@@ -18,16 +21,31 @@ pub(crate) struct Job {
     pub spec: JobSpec,
     pub input: Arc<Input>,
     pub stop: CancellationToken,
-    pub listener: Box<Listener>,
+    pub listener: Arc<Listener>,
+    /// The metrics of the job's table, or of a routed job's job table.
+    pub metrics: Arc<TableMetrics>,
+    /// The event times of the records that were taken since they were last asked for.
+    pub event_times: Arc<Mutex<EventTimes>>,
+    /// It is set in the job that writes one of a routed job's tables.
+    pub lane: Option<Arc<Lane>>,
 }
 
 /// Checks `spec`, and returns its reading half.
 pub(crate) fn check(spec: &JobSpec, context: &Context) -> Result<Input> {
-    let mut input = Input::new(&spec.source, &spec.format, &spec.records, context)?;
+    let mut source = spec.source.clone();
+    if let SourceSpec::DeadLetters(replay) = &mut source {
+        replay.has_query = spec.transform.is_some();
+    }
+    let mut input = Input::new(&source, &spec.format, &spec.records, context)?;
     input.job_name = spec.name.clone().or(input.job_name);
     input.commit_interval = spec.commit_every.or(input.commit_interval);
 
-    let SinkSpec::Table(table) = &spec.sink;
+    let table = spec.sink.table();
+    input.keeps_envelopes = table.dead_letters.is_some();
+    input.event_column = spec.event_time.as_ref().map(|column| Arc::new(EventColumn::new(column)));
+    if let SinkSpec::Routed(routed) = &spec.sink {
+        crate::routing::check(spec, routed, &mut input)?;
+    }
     let can_replay = input.capabilities.can_replay;
     let overwrites = table.mode.and_then(Mode::overwrite_scope).is_some();
     let has_stored_files =
@@ -46,6 +64,21 @@ pub(crate) fn check(spec: &JobSpec, context: &Context) -> Result<Input> {
                 "this source needs ",
                 Setting::JobName,
                 ", the name under which the table keeps its positions"
+            ],
+        ),
+        (
+            spec.event_time.is_some() && !can_replay,
+            message![Setting::EventTime, " is for Kafka, and for files with ", Setting::JobName],
+        ),
+        (
+            spec.merge_sources
+                && !spec.format.has_changes()
+                && matches!(spec.sink, SinkSpec::Table(_)),
+            message![
+                Setting::MergeSources,
+                " is for ",
+                Setting::Format.to("debezium"),
+                ", or a table's name with placeholders"
             ],
         ),
         (spec.name.as_deref() == Some(""), message![Setting::JobName, " needs a name"]),
@@ -115,10 +148,14 @@ impl Job {
         self.emit(&Event::Note(&note.into()));
     }
 
+    /// Whether a rejected record is set aside, and does not end the job.
+    pub fn continues_after_rejection(&self) -> bool {
+        self.spec.sink.table().dead_letters.is_some() || self.input.capabilities.is_replay
+    }
+
     /// What inference does with a bad record. With dead letters, one must not end the job.
     pub fn on_bad_record(&self) -> OnBadRecord {
-        let SinkSpec::Table(table) = &self.spec.sink;
-        if table.dead_letters.is_some() { OnBadRecord::Skip } else { OnBadRecord::Fail }
+        if self.continues_after_rejection() { OnBadRecord::Skip } else { OnBadRecord::Fail }
     }
 
     /// What every record of a source that [can restart](Input::can_restart) shows of its columns.

@@ -36,11 +36,13 @@ mod batch;
 mod columns;
 mod driver;
 mod event;
+mod event_time;
 mod format;
 mod inference;
 mod input;
 mod job;
 mod metrics;
+mod routing;
 mod rows;
 mod sink;
 mod source;
@@ -50,23 +52,35 @@ mod transform;
 pub use async_trait::async_trait;
 #[doc(hidden)]
 pub use batch::RowMarks;
-pub use batch::{LogMessage, MessageBatchBuilder, MessageField, Partition, RawBatch};
+pub use batch::{Header, LogMessage, MessageBatchBuilder, MessageField, Partition, RawBatch};
 pub use calve_decode::{
     DecimalEncoding, DecimalSeparator, Escape, Quote, TimeFormat, TimeUnit, TimeZone,
 };
 pub use driver::Driver;
 pub use event::{Event, Report};
 pub use metrics::Metrics;
+pub use routing::TableTemplate;
+#[doc(hidden)]
+pub use routing::{job_table_of, reset_routed_tables, routed_complete_through, routed_tables};
 pub use rows::SourceRows;
+#[doc(hidden)]
+pub use sink::publishes_time;
 pub use source::files::{InputFile, StoredObject};
 pub use source::folder::{FolderFiles, FolderSpec, OnChanged};
 pub use source::kafka::{KafkaSpec, StartAt};
+pub use source::replay::{ReplaySpec, ReplayTally};
 pub use source::socket::SocketSpec;
 pub use source::table::FollowSpec;
-pub use source::{Capabilities, Checkpoint, Extent, Source, SourceSender};
+pub use source::{Capabilities, Checkpoint, Extent, ReadMark, Source, SourceSender};
 pub use spec::{
-    CsvOptions, DeadLetterSpec, DebeziumOptions, Encoding, FormatSpec, JobSpec, Mode,
-    RecordOptions, RegistrySpec, SinkSpec, SourceSpec, TableSpec, UnknownColumns,
+    CsvOptions, DeadLetterSpec, DebeziumOptions, Encoding, EventTime, FormatSpec, JobSpec, Mode,
+    RecordOptions, RegistrySpec, RoutedSpec, SinkSpec, SourceSpec, TableSettings, TableSpec,
+    UnknownColumns,
 };
 pub use tokio_util::sync::CancellationToken;
 pub use transform::{BoundTransform, Transform};
+
+/// Locks `mutex`. What a panic leaves behind is only ever a count or a cache.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -100,7 +100,7 @@ async fn discover_columns(input: &Arc<Input>) -> Result<SourceColumns> {
     let (options, stop) = (&input.options, CancellationToken::new());
     let request = Arc::new(ReadRequest::new(Purpose::Sample, options));
     let mut source = SourceStream::start(input, request, &stop);
-    match inference::sample(&mut source, OnBadRecord::Fail).await {
+    match inference::sample(&mut source, OnBadRecord::Fail, None).await {
         Ok(Sample { columns: declared @ SourceColumns::Declared(_), .. }) => Ok(declared),
         _ => {
             drop(source);

@@ -11,7 +11,7 @@ use calve_core::{Error, ErrorKind, Result};
 use crate::{Commit, Table};
 
 /// The name of the job that delivers dead letters is this prefix and the main table's UUID.
-pub(crate) const JOB_PREFIX: &str = "dead letters of ";
+pub const JOB_PREFIX: &str = "dead letters of ";
 
 impl Table {
     /// Whether this is a dead-letter table. Only its columns show that before the first delivery.

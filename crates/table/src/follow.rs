@@ -40,6 +40,8 @@ pub struct Increment {
     pub snapshot_id: i64,
     /// A scan of the step's rows, in the table's current schema. It can be narrowed like any scan.
     pub scan: Scan,
+    /// When the snapshot was committed, in milliseconds since the epoch.
+    pub committed_ms: i64,
 }
 
 /// Follows one branch of a table.
@@ -162,7 +164,7 @@ impl Follower {
 
     fn take_appended(&mut self, snapshot: Arc<Snapshot>) -> Result<Increment> {
         let snapshot_id = snapshot.snapshot_id();
-        let scan = self.table.scan();
+        let (scan, committed_ms) = (self.table.scan(), snapshot.timestamp_ms());
         let scan = match &snapshot.summary().operation {
             _ if self.is_whole() => scan.with_snapshot(Some(snapshot), false),
             Operation::Append => scan.with_snapshot(Some(snapshot), true),
@@ -183,7 +185,7 @@ impl Follower {
             }
         };
         self.pass(snapshot_id);
-        Ok(Increment { snapshot_id, scan })
+        Ok(Increment { snapshot_id, scan, committed_ms })
     }
 
     fn take_changes(&mut self, snapshot: Arc<Snapshot>) -> Changes {
@@ -194,6 +196,7 @@ impl Follower {
 
     async fn wait(&mut self) -> Result<Arc<Snapshot>> {
         self.table.set_patient();
+        self.table.health().outlast_refusals();
         loop {
             if let Some(snapshot) = self.peek()? {
                 return Ok(snapshot);

@@ -44,6 +44,7 @@ mod deleted;
 mod disk_cache;
 mod expire;
 mod follow;
+mod health;
 mod host;
 #[cfg(feature = "internal")]
 pub mod inspect;
@@ -58,6 +59,7 @@ pub mod metadata_file;
 mod metadata_file;
 mod recover;
 mod refs;
+mod removals;
 mod row_change;
 mod scan;
 mod storage;
@@ -94,6 +96,8 @@ pub use {
     calve_core::deletes::ScanTask,
     commit::{DeadLetters, OVERWRITE_KEY},
     compact::{CompactionPlan, RewriteResult, RewriteTask},
+    dead_letters::JOB_PREFIX as DEAD_LETTER_JOB_PREFIX,
+    health::Health,
     row_change::{RowChange, RowsChanged},
     scan::{FileSpill, PruningDecision, ScanExplanation},
     write::{Prepared, Preparer},

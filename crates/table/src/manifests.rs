@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use calve_core::iceberg::spec::Snapshot;
 use calve_core::manifest::{ManifestEntry, ManifestFile, read_manifest_list, read_manifest_part};
 use calve_core::snapshot::{is_written_by_calve, summary_count};
@@ -18,6 +19,19 @@ pub(crate) const CONCURRENCY: usize = 32;
 const PART_BYTES: usize = 256 << 10;
 
 impl Table {
+    /// The bytes of the manifest list of `snapshot`.
+    pub(crate) async fn manifest_list(&self, snapshot: &Snapshot) -> Result<Bytes> {
+        if snapshot.encryption_key_id().is_some() {
+            return Err(Error::unsupported("the table is encrypted"));
+        }
+        let list = snapshot.manifest_list();
+        let cached = self.shared.last_list.lock().ok().and_then(|last| last.clone());
+        match cached.filter(|(location, _)| location == list) {
+            Some((_, bytes)) => Ok(bytes),
+            None => self.with_retries(|| self.files().get(list)).await,
+        }
+    }
+
     /// The manifests of `snapshot`, newest first.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
     pub(crate) async fn manifests(&self, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
@@ -30,14 +44,7 @@ impl Table {
             }
             return Ok(manifests);
         }
-        if snapshot.encryption_key_id().is_some() {
-            return Err(Error::unsupported("the table is encrypted"));
-        }
-        let cached = self.shared.last_list.lock().ok().and_then(|last| last.clone());
-        let bytes = match cached.filter(|(location, _)| location == list) {
-            Some((_, bytes)) => bytes,
-            None => self.with_retries(|| self.files().get(list)).await?,
-        };
+        let bytes = self.manifest_list(snapshot).await?;
         let manifests = read_manifest_list(&bytes).map_err(|error| error.at(list))?;
         // A manifest list that is truncated at the end of a block is still valid Avro. To detect
         // that, only the summary counts that Calve wrote are trusted. For other writers, only an

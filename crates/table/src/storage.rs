@@ -124,8 +124,11 @@ pub(crate) fn store_error(location: &str, error: &object_store::Error) -> Error 
         }
         (E::NotSupported { source }, _) => Error::unsupported(source).at(location),
         (_, Some(cause)) => {
-            Error::from_io(std::io::Error::from_raw_os_error(cause.raw_os_error().unwrap_or(0)))
-                .at(location)
+            use std::io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
+            let cause = std::io::Error::from_raw_os_error(cause.raw_os_error().unwrap_or(0));
+            let is_denied = matches!(cause.kind(), PermissionDenied | ReadOnlyFilesystem);
+            let error = Error::from_io(cause).at(location);
+            if is_denied { error.refusal() } else { error }
         }
         (E::Generic { source, .. }, None) => Error::io(source).at(location),
         (_, None) => Error::io(error).at(location),

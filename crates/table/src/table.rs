@@ -1,6 +1,6 @@
 //! A handle on one table, at one version.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -70,9 +70,10 @@ pub(crate) struct SharedState {
     pub is_sole_writer: AtomicBool,
     pub has_warned_of_clock: AtomicBool,
     pub has_checked_for_forks: AtomicBool,
+    pub has_warned_of_pins: AtomicBool,
     pub batches: AtomicU64,
     receipts: Mutex<Receipts>,
-    retries: Arc<AtomicU64>,
+    pub health: Arc<crate::health::Health>,
 }
 
 pub(crate) const MAX_OUTAGE_WAIT: Duration = Duration::from_secs(5);
@@ -290,7 +291,7 @@ impl Table {
     }
 
     /// From now on, retries forever during any outage of the store or the catalog, as a stream
-    /// must. A commit then no longer waits to see whether another writer overwrites it. The next
+    /// must. A [refusal](Error::is_refusal) is an outage only after the first commit. A commit then no longer waits to see whether another writer overwrites it. The next
     /// commit checks for that, and so does [`confirm_commits`](Self::confirm_commits).
     pub fn set_patient(&mut self) {
         self.retries_forever = true;
@@ -304,32 +305,25 @@ impl Table {
         operation: impl Fn() -> F,
     ) -> Result<T> {
         let mut waits = backoff(Duration::from_millis(100), MAX_OUTAGE_WAIT).build();
+        let mut _outage;
         loop {
-            let outage = match operation().await {
-                Err(error) if self.retries_forever && error.kind() == ErrorKind::Io => error,
+            let error = match operation().await {
+                Err(error) if self.outlasts(&error) => error,
                 other => return other,
             };
-            self.note_retry(&outage);
-            let wait = waits.next().max(outage.retry_after()).unwrap_or_default();
+            _outage = self.note_retry(&error);
+            let wait = waits.next().max(error.retry_after()).unwrap_or_default();
             self.context.host().sleep(wait).await;
         }
     }
 
-    pub(crate) fn note_retry(&self, error: &Error) {
-        self.shared.retries.fetch_add(1, Ordering::Relaxed);
-        if error.kind() != ErrorKind::Conflict {
-            tracing::warn!("trying again: {error}");
-        }
-    }
-
-    /// The count of the retries of this handle and its clones. It keeps none of their caches alive.
-    #[cfg_attr(feature = "internal", visibility::make(pub))]
-    pub(crate) fn retries(&self) -> Arc<AtomicU64> {
-        self.shared.retries.clone()
-    }
-
     pub(crate) fn is_maintained(&self) -> Result<bool> {
         self.metadata().properties().is_maintained()
+    }
+
+    /// The table's name in its catalog. It has no levels if the table was addressed by its path.
+    pub fn name(&self) -> &TableName {
+        &self.name
     }
 
     /// The location of the loaded metadata file, or `None` while the table is only staged.

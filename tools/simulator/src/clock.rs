@@ -56,6 +56,11 @@ impl Clock {
         })))
     }
 
+    /// The true time, which a machine's own clock may be ahead of or behind.
+    pub fn now_ms(&self) -> i64 {
+        self.state().now_ms
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap()
     }
@@ -99,7 +104,8 @@ impl Clock {
     fn tick(&self) -> bool {
         let mut state = self.state();
         let Some(((at_ms, _), event)) = state.events.pop_first() else { return false };
-        assert!(at_ms < state.end_ms, "the run makes no progress");
+        let last = &state.trace[state.trace.len().saturating_sub(30)..];
+        assert!(at_ms < state.end_ms, "the run makes no progress after {last:?}");
         state.now_ms = at_ms;
         drop(state);
         event();
@@ -130,7 +136,7 @@ pub struct Machine {
 
 impl Host for Machine {
     fn now_ms(&self) -> i64 {
-        self.clock.state().now_ms + self.skew_ms
+        self.clock.now_ms() + self.skew_ms
     }
 
     fn random(&self) -> u128 {

@@ -127,7 +127,9 @@ impl Session {
             MetadataQuestion::Snapshot(at) => {
                 let id = table.resolve(&point(&table, at)?)?.0.map(|found| found.snapshot_id());
                 let mut all = timeline.commits.iter().map(|commit| &commit.snapshot);
-                to_answer(&all.find(|snapshot| Some(snapshot.snapshot_id.0) == id))
+                let mut found = all.find(|snapshot| Some(snapshot.snapshot_id.0) == id).cloned();
+                inspect::read_positions(&table, found.as_mut_slice()).await?;
+                to_answer(&found)
             }
             MetadataQuestion::Columns => {
                 let readable =

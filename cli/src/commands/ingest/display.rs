@@ -22,13 +22,14 @@ pub fn summary(report: &Report, time: Option<Duration>) -> String {
         .map_or("no new snapshot".to_owned(), |s| format!("snapshot {}", s.snapshot_id()));
     let (deletes, letters) =
         (if_any(report.deletes, "delete"), if_any(report.dead_letters, "dead letter"));
+    let late = if_any(report.late_rows, "late row");
     let rows = format!("{} row{}", report.rows, if report.rows == 1 { "" } else { "s" });
     let effects = report.upserted.map_or(String::new(), |counts| {
         let UpsertCounts { inserted, updated, deleted, .. } = counts;
         format!(" ({inserted} inserted, {updated} updated, {deleted} deleted)")
     });
     format!(
-        "{rows}{deletes}{effects}{letters}, {}, {}{time}, {snapshot}",
+        "{rows}{deletes}{effects}{letters}{late}, {}, {}{time}, {snapshot}",
         counted(report.files, "file"),
         HumanBytes(report.bytes)
     )
@@ -55,6 +56,10 @@ impl Display {
     }
 
     pub fn show(&self, event: &Event<'_>) {
+        let (table, event) = match event {
+            Event::Table { name, event } => (format!("{name}: "), *event),
+            _ => (String::new(), event),
+        };
         let line = match event {
             Event::Progress { rows, bytes, total_bytes } => {
                 return self.progress(*rows, *bytes, *total_bytes);
@@ -65,14 +70,14 @@ impl Display {
             Event::Committed(report) => {
                 self.committed_rows.fetch_add(report.rows, Ordering::Relaxed);
                 self.committed_deletes.fetch_add(report.deletes, Ordering::Relaxed);
-                if !self.is_stream {
+                if !self.is_stream && table.is_empty() {
                     return;
                 }
                 format!("committed {}", summary(report, None))
             }
             _ => return,
         };
-        self.bar.suspend(|| terminal::say(&line));
+        self.bar.suspend(|| terminal::say(&(table + &line)));
     }
 
     fn progress(&self, rows: u64, bytes: u64, total_bytes: Option<u64>) {

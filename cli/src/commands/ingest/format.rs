@@ -3,7 +3,7 @@
 use calve_core::{Error, Result};
 use calve_ingest::{
     CsvOptions, DebeziumOptions, DecimalEncoding, DecimalSeparator, Encoding, Escape, FormatSpec,
-    Quote, RecordOptions, SourceSpec, TimeFormat, TimeUnit, TimeZone, UnknownColumns,
+    Quote, RecordOptions, RegistrySpec, SourceSpec, TimeFormat, TimeUnit, TimeZone, UnknownColumns,
 };
 
 use super::check_flags;
@@ -139,15 +139,15 @@ fn decimal_separator(text: &str) -> Result<DecimalSeparator, &'static str> {
 }
 
 impl FormatFlags {
-    /// The format of `source`, whose schemas may be in the registry at `registry_url`.
-    pub fn spec(&self, source: &SourceSpec, registry_url: Option<&str>) -> Result<FormatSpec> {
+    /// The format of `source`, whose schemas may be in `registry`.
+    pub fn spec(&self, source: &SourceSpec, registry: Option<RegistrySpec>) -> Result<FormatSpec> {
         use FormatName::{Avro, Csv, Debezium, Json, Parquet, Text, Tsv};
         let (csv, values) = (&self.csv, &self.values);
-        let (registry, default) = match (source, registry_url) {
-            (SourceSpec::Kafka(kafka), Some(url)) => (Some(kafka.registry(url)), Some(Avro)),
-            (SourceSpec::Kafka(_), None) => (None, Some(Json)),
-            (SourceSpec::Socket(_), _) => (None, Some(Text)),
-            _ => (None, None),
+        let default = match source {
+            _ if registry.is_some() => Some(Avro),
+            SourceSpec::Kafka(_) => Some(Json),
+            SourceSpec::Socket(_) => Some(Text),
+            _ => None,
         };
         let name = self.format.or(default);
         let has_dialect = csv.quote.is_some() || csv.escape.is_some() || csv.comment.is_some();

@@ -3,18 +3,25 @@
 mod display;
 mod format;
 mod metrics;
+mod replay;
+mod report;
+mod routing;
 mod source;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use calve_connect::TableAddress;
 use calve_core::{Error, Result};
-use calve_ingest::{CancellationToken, DeadLetterSpec, Driver, JobSpec, Mode, TableSpec};
+use calve_ingest::{
+    CancellationToken, DeadLetterSpec, Driver, EventTime, JobSpec, Mode, TableSpec, Transform,
+};
 use calve_table::Context;
 pub use display::Display;
 use display::summary;
 use format::FormatFlags;
+pub use replay::Replay;
+use report::{JobReport, ReportFormat};
+use routing::{Destination, RoutingFlags};
 use source::SourceFlags;
 
 use crate::args::{Global, TableOptions};
@@ -23,7 +30,8 @@ use crate::{signals, spelling, terminal};
 const EXAMPLES: &str = "Examples:
   calve ingest events.csv warehouse/db/events --partition-by loc
   tail -f app.jsonl | calve ingest - warehouse/db/log --format json --commit-every 2s
-  calve ingest kafka://localhost:9092/people warehouse/db/people --format json";
+  calve ingest kafka://localhost:9092/people warehouse/db/people --format json
+  calve ingest 'kafka://localhost:9092/shop.*' 'warehouse/{schema}/{table}' --format debezium --evolve";
 
 /// Load files, stdin, a socket or Kafka into a table, and create the table if it is missing
 #[derive(clap::Args)]
@@ -33,7 +41,8 @@ pub struct Ingest {
     /// tcp://HOST:PORT; or kafka://BROKERS/TOPICS
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<String>,
-    /// The table to write to
+    /// The table to write to. With {topic}, {schema}, {table}, {field:NAME} or {header:NAME} in the
+    /// name, each record goes to the table that it names
     table: String,
     #[command(flatten)]
     writing: WriteFlags,
@@ -45,6 +54,8 @@ pub struct Ingest {
     job: JobFlags,
     #[command(flatten)]
     source: SourceFlags,
+    #[command(flatten)]
+    routing: RoutingFlags,
 }
 
 #[derive(clap::Args)]
@@ -90,7 +101,16 @@ struct JobFlags {
     /// Commit this often [default: 5s for Kafka, sockets and --watch; otherwise once, at the end]
     #[arg(long, value_name = "INTERVAL", value_parser = interval)]
     commit_every: Option<Duration>,
-    /// Serve /metrics for Prometheus, and /health, at an address such as 127.0.0.1:9464
+    /// Have the time through which the job is complete follow this column, instead of the clock
+    #[arg(long, value_name = "COLUMN")]
+    event_time: Option<String>,
+    /// How far a row's event time may be behind the newest [default: 0s]
+    #[arg(long, value_name = "AGE", requires = "event_time", value_parser = humantime::parse_duration)]
+    lateness: Option<Duration>,
+    /// At the end, print to stdout what the job has done to each table
+    #[arg(long, value_name = "FORMAT")]
+    report: Option<ReportFormat>,
+    /// Serve /metrics for Prometheus, /health and /ready at an address such as 127.0.0.1:9464
     #[arg(long, value_name = "ADDRESS")]
     metrics: Option<String>,
 }
@@ -128,13 +148,48 @@ fn check_flags<const N: usize>(rules: [(bool, &str); N]) -> Result<()> {
     broken.map_or(Ok(()), |(_, rule)| Err(Error::invalid(rule)))
 }
 
+/// The transform of `--select`.
+fn select(sql: &str) -> Result<Arc<dyn Transform>> {
+    #[cfg(feature = "sql")]
+    return Ok(Arc::new(calve_sql::Select::new(sql).map_err(|error| error.at("--select"))?));
+    #[cfg(not(feature = "sql"))]
+    Err(Error::invalid(format!("this build has no SQL, so it cannot run {sql:?}")))
+}
+
+impl From<ModeName> for Mode {
+    fn from(name: ModeName) -> Self {
+        match name {
+            ModeName::Append => Self::Append,
+            ModeName::Overwrite => Self::Overwrite,
+            ModeName::OverwritePartitions => Self::OverwritePartitions,
+            ModeName::Upsert => Self::Upsert,
+        }
+    }
+}
+
 impl Ingest {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let started = Instant::now();
         let context = global.context()?;
-        let address = global.address(&self.table, &context)?;
+        let destination = Destination::parse(&self.table, &global.connector(&context));
+        let name = destination.as_ref().map_or(&self.table, |destination| &destination.name);
+        let report =
+            self.job.report.map(|ReportFormat::Json| Arc::new(JobReport::new(name.clone())));
+        let result =
+            async { self.run_job(&destination?, report.clone(), global, &context).await }.await;
+        let error = result.as_ref().err().map(|error| error.spelled(spelling::as_flag));
+        result.and(report.map_or(Ok(()), |report| report.print(error.as_ref())))
+    }
+
+    async fn run_job(
+        self,
+        destination: &Destination,
+        report: Option<Arc<JobReport>>,
+        global: &Global,
+        context: &Context,
+    ) -> Result<()> {
+        let started = Instant::now();
         let metrics_address = self.job.metrics.clone();
-        let driver = Driver::new(self.into_spec(&address, global, &context).await?, &context)?;
+        let driver = Driver::new(self.into_spec(destination, global, context).await?, context)?;
         if let Some(address) = metrics_address {
             metrics::serve(&address, driver.metrics())?;
         }
@@ -142,38 +197,42 @@ impl Ingest {
         signals::cancel_on_signal(&stop)?;
         let display = Arc::new(Display::new(driver.is_stream(), spelling::as_flag));
         let listener = display.clone();
+        let driver = driver.on_event(move |event| {
+            listener.show(event);
+            report.iter().for_each(|report| report.add(event));
+        });
 
-        let result = driver.on_event(move |event| listener.show(event)).run(&stop).await;
+        let result = driver.run(&stop).await;
         display.finish();
-        let report = result.map_err(|error| {
-            address.remove_empty_folders();
+        let total = result.map_err(|error| {
+            destination.address.remove_empty_folders();
             display.with_outcome(&error)
         })?;
-        terminal::say(&summary(&report, Some(started.elapsed())));
+        let mut line = summary(&total, Some(started.elapsed()));
+        if destination.is_routed() {
+            // Each table has its own snapshot.
+            line.truncate(line.rfind(", ").unwrap_or(line.len()));
+        }
+        terminal::say(&line);
         Ok(())
     }
 
     async fn into_spec(
         self,
-        address: &TableAddress,
+        destination: &Destination,
         global: &Global,
         context: &Context,
     ) -> Result<JobSpec> {
         let connector = global.connector(context);
         let source = self.source.spec(&self.sources, self.job.job.is_some(), &connector).await?;
-        let format = self.format.spec(&source, self.source.schema_registry())?;
+        let format = self.format.spec(&source, self.source.schema_registry(&source))?;
         let mut records = self.format.record_options()?;
         records.schema = self.definition.schema()?;
 
-        let writing = self.writing;
+        let (writing, address) = (self.writing, &destination.address);
         let mut table = TableSpec::new(address.catalog.clone(), address.name.clone());
         table.definition = self.definition.definition()?;
-        table.mode = writing.mode.map(|name| match name {
-            ModeName::Append => Mode::Append,
-            ModeName::Overwrite => Mode::Overwrite,
-            ModeName::OverwritePartitions => Mode::OverwritePartitions,
-            ModeName::Upsert => Mode::Upsert,
-        });
+        table.mode = writing.mode.map(Mode::from);
         table.allow_empty = writing.allow_empty;
         table.branch = writing.branch;
         table.maintain = (writing.maintain || writing.no_maintain).then_some(writing.maintain);
@@ -185,15 +244,19 @@ impl Ingest {
             spec.max_rejected_share = share.unwrap_or(spec.max_rejected_share);
         }
 
-        let mut spec = JobSpec::new(source, table);
+        let mut spec = JobSpec::new(source, self.routing.sink(destination, table)?);
         spec.format = format;
         spec.records = records;
         spec.name = self.job.job;
         spec.commit_every = self.job.commit_every;
+        spec.merge_sources = self.routing.merge_sources;
+        spec.event_time = self.job.event_time.map(EventTime::new);
+        spec.event_time
+            .iter_mut()
+            .for_each(|it| it.lateness = self.job.lateness.unwrap_or_default());
         #[cfg(feature = "sql")]
-        if let Some(sql) = &writing.select {
-            let select = calve_sql::Select::new(sql).map_err(|error| error.at("--select"))?;
-            spec.transform = Some(Arc::new(select));
+        {
+            spec.transform = writing.select.as_deref().map(select).transpose()?;
         }
         Ok(spec)
     }

@@ -1,12 +1,13 @@
 //! The flags of `calve ingest` that choose and configure the source.
 
 use std::collections::HashSet;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use calve_connect::{Connector, absolute_location};
 use calve_core::{Error, Result};
 use calve_ingest::{
-    FolderFiles, FolderSpec, InputFile, KafkaSpec, OnChanged, SocketSpec, SourceSpec, StartAt,
+    FolderFiles, FolderSpec, InputFile, KafkaSpec, OnChanged, RegistrySpec, SocketSpec, SourceSpec,
+    StartAt,
 };
 
 use super::check_flags;
@@ -75,7 +76,7 @@ fn start(text: &str) -> Result<StartAt, String> {
 }
 
 /// This is parsed here and not by clap, whose errors would show a secret.
-fn kafka_property(text: &str) -> Result<(String, String)> {
+pub fn kafka_property(text: &str) -> Result<(String, String)> {
     let (key, value) =
         text.split_once('=').ok_or_else(|| Error::invalid("write each -X as KEY=VALUE"))?;
     let value = match value.split_once(':') {
@@ -90,8 +91,9 @@ fn kafka_property(text: &str) -> Result<(String, String)> {
 }
 
 impl SourceFlags {
-    pub fn schema_registry(&self) -> Option<&str> {
-        self.kafka.schema_registry.as_deref()
+    pub fn schema_registry(&self, source: &SourceSpec) -> Option<RegistrySpec> {
+        let SourceSpec::Kafka(kafka) = source else { return None };
+        self.kafka.schema_registry.as_ref().map(|url| kafka.registry(url))
     }
 
     /// The source that `patterns` stand for. A job that `is_named` loads each file only once.
@@ -136,18 +138,23 @@ impl SourceFlags {
         }
         if self.watch {
             let settle = self.settle.unwrap_or(FolderSpec::DEFAULT_SETTLE);
-            return Ok(self.folder(FolderFiles::Watched { patterns: patterns.to_vec(), settle }));
+            return Ok(
+                self.folder(FolderFiles::Watched { patterns: patterns.to_vec(), settle }, None)
+            );
         }
+        let listed_at_ms =
+            SystemTime::UNIX_EPOCH.elapsed().ok().map(|since| since.as_millis() as i64);
         let files = files(patterns, is_named, connector).await?;
         if is_named && files.iter().all(|file| file.size().is_some()) {
             let paths = files.into_iter().filter_map(InputFile::into_path);
-            return Ok(self.folder(FolderFiles::Listed(paths.collect())));
+            return Ok(self.folder(FolderFiles::Listed(paths.collect()), listed_at_ms));
         }
         Ok(SourceSpec::Files(files))
     }
 
-    fn folder(&self, files: FolderFiles) -> SourceSpec {
+    fn folder(&self, files: FolderFiles, listed_at_ms: Option<i64>) -> SourceSpec {
         let mut spec = FolderSpec::new(files);
+        spec.listed_at_ms = listed_at_ms;
         spec.on_changed = match self.on_changed {
             OnChangedName::Fail => OnChanged::Fail,
             OnChangedName::Skip => OnChanged::Skip,

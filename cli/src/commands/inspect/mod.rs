@@ -3,14 +3,15 @@
 mod file;
 
 use calve_core::Error;
-use calve_core::text::Cell;
-use calve_table::At;
+use calve_core::text::{Cell, format_millis};
 use calve_table::inspect::{
     self, FileInfo, Finding, JobInfo, ManifestContent, ManifestInfo, Overview, PartitionInfo,
     RefInfo, SchemaInfo, SnapshotInfo, format_partition,
 };
+use calve_table::{At, Table};
 
 use crate::args::{Global, TimeTravel};
+use crate::complete::complete_through;
 use crate::output::{ListFormat, write_list};
 use crate::{Failure, terminal};
 
@@ -59,6 +60,15 @@ enum View {
 }
 
 impl Inspect {
+    async fn jobs(&self, table: &Table, global: &Global) -> Result<Vec<JobInfo>, Error> {
+        let (mut jobs, context) = (inspect::jobs(table)?, global.context()?);
+        for job in jobs.iter_mut().filter(|job| job.complete_through.is_none()) {
+            let time = complete_through(table, &self.table, &job.job, global, &context).await?;
+            job.complete_through = time.map(format_millis);
+        }
+        Ok(jobs)
+    }
+
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
         let mut table = global.load_table(&self.table).await?;
         match (self.view, &self.path) {
@@ -73,12 +83,18 @@ impl Inspect {
                 print_files(self.format, &inspect::files(&table, &at).await?)
             }
             (Some(View::Snapshots), At::Current) => {
-                print_snapshots(self.format, &inspect::snapshots(&table))
+                let mut snapshots = inspect::snapshots(&table);
+                if matches!(self.format, ListFormat::Json) {
+                    inspect::read_positions(&table, &mut snapshots).await?;
+                }
+                print_snapshots(self.format, &snapshots)
             }
-            (Some(View::Jobs), At::Current) => print_jobs(self.format, &inspect::jobs(&table)?),
+            (Some(View::Jobs), At::Current) => {
+                print_jobs(self.format, &self.jobs(&table, global).await?)
+            }
             (Some(View::Jobs), At::Ref(branch)) => {
                 super::refs::use_branch(&mut table, &branch)?;
-                print_jobs(self.format, &inspect::jobs(&table)?)
+                print_jobs(self.format, &self.jobs(&table, global).await?)
             }
             (Some(View::Manifests), at) => {
                 print_manifests(self.format, &inspect::manifests(&table, &at).await?)
@@ -202,12 +218,12 @@ fn print_files(format: ListFormat, files: &[FileInfo]) -> Result<(), Failure> {
 }
 
 fn print_jobs(format: ListFormat, jobs: &[JobInfo]) -> Result<(), Failure> {
-    write_list(format, jobs, ["job", "positions"], |job| {
+    write_list(format, jobs, ["job", "positions", "complete_through"], |job| {
         let pairs = job.positions.as_ref().map(|positions| {
             Vec::from_iter(positions.iter().map(|(key, position)| format!("{key}={position}")))
                 .join(" ")
         });
-        [Some(job.job.clone()), pairs]
+        [Some(job.job.clone()), pairs, job.complete_through.clone()]
     })
 }
 

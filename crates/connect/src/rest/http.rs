@@ -237,6 +237,7 @@ impl Http {
         );
         let error = Error::new(kind, message.trim_end_matches([' ', '.']));
         match reply.status.as_u16() {
+            401 | 403 => error.refusal(),
             408 | 429 | 500 | 502..=504 => error.transient(reply.retry_after),
             _ => error,
         }

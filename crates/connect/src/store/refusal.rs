@@ -60,7 +60,7 @@ impl ErrorMapper {
         ) || matches!(status, Some("401 Unauthorized" | "403 Forbidden"));
         to_store_error(match error {
             _ if matches!(code, Some("NoSuchBucket" | "ContainerNotFound")) => {
-                Error::io(format!("there is no bucket {name}"))
+                Error::io(format!("there is no bucket {name}")).refusal()
             }
             StoreError::NotFound { path, .. } => {
                 return StoreError::NotFound { path, source: answer.into() };
@@ -74,9 +74,10 @@ impl ErrorMapper {
             StoreError::NotImplemented { .. } | StoreError::NotSupported { .. } => return error,
             _ if is_denied || is_expired => {
                 self.vended.as_ref().inspect(|vended| vended.invalidate());
-                Error::io(format!(
+                let error = Error::io(format!(
                     "the store refused the credentials, or they lack the right ({answer})"
-                ))
+                ));
+                if is_expired { error } else { error.refusal() }
             }
             _ if message.contains("redirect without LOCATION")
                 || code == Some("AuthorizationHeaderMalformed") =>
@@ -90,12 +91,13 @@ impl ErrorMapper {
             _ if status.is_some() => Error::io(format!("the store answered {answer}")),
             // A name node's refusal comes with its stack trace.
             _ if self.bucket.service == Service::Hdfs && message.contains("Exception") => {
-                Error::io(format!(
+                let error = Error::io(format!(
                     "HDFS refused: {}",
                     between(&message, "Exception", "\n")
                         .unwrap_or_default()
                         .trim_start_matches([':', ' '])
-                ))
+                ));
+                if message.contains("AccessControlException") { error.refusal() } else { error }
             }
             _ if self.bucket.service == Service::Hdfs || message.contains("HTTP error") => {
                 let host = between(&message, "://", "/").unwrap_or(name);

@@ -6,9 +6,8 @@ use serde_json::json;
 use super::Positions;
 use crate::avro::crc;
 use crate::manifest::{DataFile, FileFormat};
-use crate::{Error, Result};
+use crate::{Error, Result, puffin};
 
-const PUFFIN_MAGIC: &[u8] = b"PFA1";
 const VECTOR_MAGIC: &[u8] = &[0xd1, 0xd3, 0x39, 0x64];
 /// The reserved field `_pos`, which Java names as the field of every vector.
 const ROW_POSITION_ID: i32 = 2_147_483_645;
@@ -31,33 +30,22 @@ pub fn read_vector(blob: &[u8], count: u64) -> Result<Positions> {
 /// Vectors could share a file, but are replaced one by one. Java's incremental snapshot expiry deletes
 /// the file of a replaced vector, whatever else that file holds.
 pub fn write_vector(entry: &mut DataFile, positions: &Positions) -> Result<Bytes> {
-    let mut out = PUFFIN_MAGIC.to_vec();
-    let offset = out.len();
     let mut body = VECTOR_MAGIC.to_vec();
     positions.serialize_into(&mut body).map_err(Error::internal)?;
-    out.extend(u32::try_from(body.len()).map_err(Error::internal)?.to_be_bytes());
-    out.extend(&body);
-    out.extend(crc(&body));
-    let blob = json!({
+    let length = u32::try_from(body.len()).map_err(Error::internal)?.to_be_bytes();
+    let blob = [&length, &body[..], &crc(&body)].concat();
+    let description = json!({
         "type": "deletion-vector-v1",
         "fields": [ROW_POSITION_ID],
-        "snapshot-id": -1,
-        "sequence-number": -1,
-        "offset": offset,
-        "length": out.len() - offset,
         "properties": {
             "referenced-data-file": entry.referenced_data_file,
             "cardinality": positions.len().to_string(),
         },
     });
+    let file = puffin::write(&blob, description);
     (entry.format, entry.record_count) = (FileFormat::Puffin, positions.len());
-    entry.content_offset = Some(offset as i64);
-    entry.content_size = Some((out.len() - offset) as i64);
-    let writer = format!("calve {}", env!("CARGO_PKG_VERSION"));
-    let footer = json!({"blobs": [blob], "properties": {"created-by": writer}}).to_string();
-    let length = (footer.len() as u32).to_le_bytes();
-    let flags = [0; 4];
-    out.extend([PUFFIN_MAGIC, footer.as_bytes(), &length, &flags, PUFFIN_MAGIC].concat());
-    entry.size = out.len() as u64;
-    Ok(out.into())
+    entry.content_offset = Some(puffin::BLOB_OFFSET as i64);
+    entry.content_size = Some(blob.len() as i64);
+    entry.size = file.len() as u64;
+    Ok(file)
 }

@@ -63,6 +63,7 @@ struct Details {
     /// The text of all of `advice`.
     hint: String,
     retry_after: Option<Duration>,
+    is_refusal: bool,
 }
 
 impl Error {
@@ -81,6 +82,7 @@ impl Error {
             advice: Vec::new(),
             hint: String::new(),
             retry_after: None,
+            is_refusal: false,
         }))
     }
 
@@ -160,6 +162,18 @@ impl Error {
         let longest = Duration::from_secs(u32::MAX.into());
         self.0.retry_after = Some(retry_after.unwrap_or_default().min(longest));
         self
+    }
+
+    /// Marks a failure that lasts until someone grants a right.
+    #[must_use]
+    pub fn refusal(mut self) -> Self {
+        self.0.is_refusal = true;
+        self
+    }
+
+    /// Whether a store or a catalog has denied the request.
+    pub fn is_refusal(&self) -> bool {
+        self.0.is_refusal
     }
 
     /// Puts the name of what failed, such as a file, in front of the message.

@@ -103,6 +103,16 @@ pub enum Setting {
     AppendsOnly,
     /// The columns to read.
     Columns,
+    /// The table to write to, whose name may have placeholders.
+    Table,
+    /// The number of tables that a routed job may write to.
+    MaxTables,
+    /// Lets the records of several source tables meet in one table.
+    MergeSources,
+    /// The column that a job's complete time follows.
+    EventTime,
+    /// Lets a replay take the dead letters of loads that were undone.
+    IncludeRolledBack,
 }
 
 impl Setting {
@@ -163,6 +173,11 @@ impl fmt::Display for Setting {
             Self::Changes => "Follower::next_changes",
             Self::AppendsOnly => "Follower::skipping_changes",
             Self::Columns => "Scan::select",
+            Self::Table => "RoutedSpec::new",
+            Self::MaxTables => "max_tables",
+            Self::MergeSources => "merge_sources",
+            Self::EventTime => "event_time",
+            Self::IncludeRolledBack => "includes_rolled_back",
         })
     }
 }

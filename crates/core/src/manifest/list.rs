@@ -192,10 +192,12 @@ fn read_summary(decoder: &mut Decoder<'_>, record: &Shape) -> Option<FieldSummar
 }
 
 /// Encodes the manifest list of `snapshot`. New manifests take the snapshot's sequence number.
+/// `extra` has more entries for the file's header.
 pub fn write_manifest_list(
     table: &TableMetadata,
     snapshot: &Snapshot,
     manifests: &[ManifestFile],
+    extra: impl IntoIterator<Item = (&'static str, String)>,
 ) -> Result<Bytes> {
     let version = table.format_version();
     let parent = snapshot.parent_snapshot_id().map_or("null".to_owned(), |id| id.to_string());
@@ -207,6 +209,7 @@ pub fn write_manifest_list(
     if version >= FormatVersion::V2 {
         header.push(("sequence-number", snapshot.sequence_number().to_string()));
     }
+    header.extend(extra);
     let avro_schema = schema::manifest_list(version).to_string();
     let codec = Codec::for_manifests(table.properties())?;
     let mut writer = ContainerWriter::new(snapshot.manifest_list(), &avro_schema, &header, codec);

@@ -139,6 +139,7 @@ impl TableMetadata {
             refs,
             other: doc.0,
             recovered_positions: BTreeMap::new(),
+            listed_positions: BTreeMap::new(),
         };
         metadata.raise_counters();
         match metadata.refs.keys().find(|name| metadata.head(name).is_none()) {

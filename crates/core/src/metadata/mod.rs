@@ -53,6 +53,9 @@ pub struct TableMetadata {
     /// The positions that a search of a branch's expired ancestors found, if any, keyed by the id
     /// of the branch's oldest retained snapshot. This map is not part of the metadata document.
     pub(crate) recovered_positions: BTreeMap<i64, Option<Positions>>,
+    /// The positions that were read from manifest lists, by the id of the snapshot. This map is not
+    /// part of the document either.
+    pub(crate) listed_positions: BTreeMap<i64, Result<Positions>>,
 }
 
 /// A part of the document, with the JSON that it came from.

@@ -96,6 +96,7 @@ impl TableMetadata {
             metadata_log: Vec::new(),
             other: BTreeMap::new(),
             recovered_positions: BTreeMap::new(),
+            listed_positions: BTreeMap::new(),
         };
         let table = nothing.updated(updates, None, now_ms)?;
         if table.schemas.all.is_empty()
@@ -163,6 +164,10 @@ impl TableMetadata {
             U::AddSnapshot { snapshot } => self.add_snapshot(snapshot)?,
             U::SetSnapshotRef { ref_name, reference } => self.set_ref(ref_name, reference, base)?,
             U::RemoveSnapshotRef { ref_name } => drop(self.refs.remove(ref_name)),
+            U::SetStatistics { statistics } => {
+                self.set_statistics(statistics.snapshot_id, Some(statistics))?;
+            }
+            U::RemoveStatistics { snapshot_id } => self.set_statistics(*snapshot_id, None)?,
             other => {
                 let action = json!(other)["action"].to_string();
                 return Err(Error::unsupported(format!("the update {action} is not supported")));

@@ -12,12 +12,15 @@ use iceberg::spec::{MetadataLog, Snapshot};
 
 use super::Positions;
 use super::copy::PropertyCopy;
+use super::listed::Stored;
 use crate::snapshot::{is_first, is_written_by_calve};
 use crate::{MAX_CLOCK_SKEW_MS, Result, TableMetadata};
 
 /// The result of searching a run of ancestors for a branch's positions.
 pub(super) enum Trace<'a> {
     Found(Positions),
+    /// The positions are in the manifest list of this snapshot, which has not been read.
+    Unread(&'a Arc<Snapshot>),
     /// The run ends at this snapshot, so the positions depend on the snapshot's own ancestors.
     Ends(&'a Arc<Snapshot>),
 }
@@ -32,15 +35,14 @@ pub(super) fn trace<'a>(
     let mut oldest = None;
     let mut passed = BTreeSet::new();
     for snapshot in ancestors {
-        if let Some(positions) = Positions::in_summary(snapshot)? {
-            return Ok(Trace::Found(positions));
-        }
-        // Calve leaves positions out of a summary only if the branch has none.
-        if is_written_by_calve(snapshot) {
-            return none();
-        }
         passed.insert(snapshot.snapshot_id());
-        oldest = Some(snapshot);
+        match Stored::of(snapshot)? {
+            Stored::InSummary(positions) => return Ok(Trace::Found(positions)),
+            Stored::InManifestList => return listed(table, branch, snapshot, &passed),
+            // Calve leaves positions out of a snapshot only if the branch has none.
+            Stored::Nowhere if is_written_by_calve(snapshot) => return none(),
+            Stored::Nowhere => oldest = Some(snapshot),
+        }
     }
     // History that reaches back to the first snapshot is complete, and shows that there are no
     // positions. With no sequence numbers, a snapshot that refilled an emptied table looks like the
@@ -64,6 +66,24 @@ pub(super) fn trace<'a>(
     } else {
         Ok(Trace::Ends(oldest))
     }
+}
+
+/// The positions in the manifest list of `snapshot`, if they are at hand. The snapshots `passed`
+/// all have those positions.
+fn listed<'a>(
+    table: &TableMetadata,
+    branch: &str,
+    snapshot: &'a Arc<Snapshot>,
+    passed: &BTreeSet<i64>,
+) -> Result<Trace<'a>> {
+    // The copy of another branch will not do, since a commit to that branch replaces it.
+    if let Ok(Some(copy)) = PropertyCopy::for_branch(table, branch)
+        && copy.snapshot_id.parse().is_ok_and(|id| passed.contains(&id))
+    {
+        return Ok(Trace::Found(copy.positions));
+    }
+    let read = table.listed_positions.get(&snapshot.snapshot_id());
+    read.map_or(Ok(Trace::Unread(snapshot)), |positions| positions.clone().map(Trace::Found))
 }
 
 /// A search of a table's earlier metadata files for the expired ancestors of one branch.
@@ -135,6 +155,12 @@ impl<'a> AncestrySearch<'a> {
         }
         match trace(self.table, self.branch, version.ancestors(start))? {
             Trace::Found(positions) => self.found = Some(positions),
+            // The manifest list has expired, but the version that added it has a copy.
+            Trace::Unread(snapshot) => {
+                self.found = Positions::copied(version, snapshot.snapshot_id());
+                self.oldest = snapshot.clone();
+                return Ok(self.is_done() || snapshot.snapshot_id() != known.0);
+            }
             // PyIceberg erases the parent of the oldest snapshot that it keeps.
             Trace::Ends(oldest) => match (oldest.snapshot_id(), oldest.parent_snapshot_id()) {
                 (id, parent) if id == known.0 && (parent.is_none() || parent == known.1) => {

@@ -58,7 +58,7 @@ impl PropertyCopy {
         serde_json::from_str(json).map_err(damaged)
     }
 
-    fn for_branch(table: &TableMetadata, branch: &str) -> Result<Option<Self>> {
+    pub(super) fn for_branch(table: &TableMetadata, branch: &str) -> Result<Option<Self>> {
         table.properties().get(&property_name(branch)).map(Self::parse).transpose()
     }
 
@@ -92,14 +92,20 @@ impl Positions {
         Self::resolve(table, branch, table.head(branch))
     }
 
-    /// The positions at any snapshot of the table.
+    /// The branch whose history has `snapshot`, or else main.
     #[cfg_attr(feature = "internal", visibility::make(pub))]
-    pub(crate) fn at(table: &TableMetadata, snapshot: &Arc<Snapshot>) -> Result<Self> {
+    pub(crate) fn branch_of<'a>(table: &'a TableMetadata, snapshot: &Snapshot) -> &'a str {
         let branches = table.refs().iter().filter(|(_, head)| head.is_branch());
         let mut names = [MAIN_BRANCH].into_iter().chain(branches.map(|(name, _)| name.as_str()));
         let id = snapshot.snapshot_id();
         let has_it = |name: &&str| table.ancestors(table.head(name)).any(|s| s.snapshot_id() == id);
-        Self::resolve(table, names.find(has_it).unwrap_or(MAIN_BRANCH), Some(snapshot))
+        names.find(has_it).unwrap_or(MAIN_BRANCH)
+    }
+
+    /// The positions at any snapshot of the table, once no manifest list is [unread](Self::unread).
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn at(table: &TableMetadata, snapshot: &Arc<Snapshot>) -> Result<Self> {
+        Self::resolve(table, Self::branch_of(table, snapshot), Some(snapshot))
     }
 
     /// The positions in the copies of all branches.
@@ -111,9 +117,16 @@ impl Positions {
     fn resolve(table: &TableMetadata, branch: &str, head: Option<&Arc<Snapshot>>) -> Result<Self> {
         let mut positions = Self::in_history(table, branch, head)?;
         match PropertyCopy::for_branch(table, branch) {
-            // Dead letters stay pending when their snapshot is rolled back, also by another engine.
-            Ok(Some(copy)) if copy.adopts_letters || copy.positions.jobs != positions.jobs => {
-                positions.adopt_dead_letters(&copy.positions);
+            Ok(Some(copy)) => {
+                // Dead letters stay pending when their snapshot is rolled back, also by another
+                // engine.
+                if copy.adopts_letters || copy.positions.jobs != positions.jobs {
+                    positions.adopt_dead_letters(&copy.positions);
+                }
+                // A quiet job moves its time in the copy alone.
+                if copy.snapshot_id.parse().ok() == head.map(|head| head.snapshot_id()) {
+                    positions.complete = copy.positions.complete;
+                }
             }
             // A damaged copy is ignored and later replaced. A copy from a newer Calve may hold what
             // the history does not, so it is an error.
@@ -131,6 +144,11 @@ impl Positions {
         let oldest = match trace(table, branch, table.ancestors(head))? {
             Trace::Found(positions) => return Ok(positions),
             Trace::Ends(oldest) => oldest,
+            Trace::Unread(snapshot) => {
+                let id = snapshot.snapshot_id();
+                let why = format!("the positions of snapshot {id} are not read until a refresh");
+                return Err(Error::new(ErrorKind::Conflict, why));
+            }
         };
         if let Some(Some(positions)) = table.recovered_positions.get(&oldest.snapshot_id()) {
             return Ok(positions.clone());

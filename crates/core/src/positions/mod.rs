@@ -1,11 +1,16 @@
 //! How far each job has read its source. The table is the checkpoint.
 //!
-//! Every snapshot that Calve writes carries the positions of all jobs in its summary, and the
-//! branch's history is the truth. A table property holds a copy, for when another engine has
-//! expired every such snapshot.
+//! Every snapshot that Calve writes carries the positions of all jobs, and the branch's history is
+//! the truth. A table property holds a copy, which saves reading them from the newest snapshot, and
+//! outlasts another engine's expiry of every such snapshot.
 
 mod ancestry;
+mod complete;
 mod copy;
+mod listed;
+mod packed;
+#[cfg(feature = "internal")]
+pub mod pins;
 mod rollbacks;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,19 +19,23 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use ancestry::AncestrySearch;
 #[cfg(not(feature = "internal"))]
 pub(crate) use ancestry::AncestrySearch;
-use iceberg::spec::Snapshot;
+use complete::Completeness;
+#[cfg(not(feature = "internal"))]
+use complete::Watermarks;
+#[cfg(feature = "internal")]
+pub use complete::{EventProgress, NewestEvent, Watermark, Watermarks};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::manifest::DataFile;
-use crate::{Error, ErrorKind, Remedy, Result, TableMetadata, message};
+use crate::{Error, ErrorKind, Remedy, Result, message};
 
-/// The key of the positions in a snapshot summary. The table property that copies them is named by
-/// this key, a dot and the branch's name.
+/// The key of the positions in a snapshot's summary and in the header of its manifest list. The
+/// table property that copies them is named by this key, a dot and the branch's name.
 #[cfg_attr(feature = "internal", visibility::make(pub))]
 pub(crate) const POSITIONS_KEY: &str = "calve.positions";
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// The positions of one job, such as the next offset of each Kafka partition.
 pub type JobPositions = BTreeMap<String, String>;
@@ -36,6 +45,7 @@ pub type JobPositions = BTreeMap<String, String>;
 #[serde(default, rename_all = "kebab-case")]
 pub struct Positions {
     version: u32,
+    #[serde(with = "packed")]
     jobs: BTreeMap<String, JobPositions>,
     /// Jobs whose positions were lost with the table's history. For such a job, `jobs` holds the
     /// last positions that it committed, which may have been rolled back.
@@ -43,6 +53,8 @@ pub struct Positions {
     unclear: BTreeSet<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     dead_letters: Vec<PendingDeadLetters>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    complete: BTreeMap<String, Completeness>,
 }
 
 /// Files of bad records that are written, and may not be in the dead-letter table yet.
@@ -78,12 +90,21 @@ pub struct Advance {
     /// For each key, the expected current position and the new position.
     moves: BTreeMap<String, (Option<String>, Option<String>)>,
     is_forced: bool,
+    /// Whether what was known of the job's completeness no longer holds.
+    forgets_completeness: bool,
+    watermarks: Option<Box<Watermarks>>,
 }
 
 impl Advance {
     /// Creates an advance for `job` that moves no position yet.
     pub fn new(job: impl Into<String>) -> Self {
-        Self { job: job.into(), moves: BTreeMap::new(), is_forced: false }
+        Self {
+            job: job.into(),
+            moves: BTreeMap::new(),
+            is_forced: false,
+            forgets_completeness: false,
+            watermarks: None,
+        }
     }
 
     /// Creates an advance that applies whatever the current positions are. It is for a person who
@@ -103,6 +124,18 @@ impl Advance {
             None => drop(self.moves.insert(key.to_owned(), (from, to))),
         }
         Ok(())
+    }
+
+    /// Also moves the time through which the job is complete.
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn set_watermarks(&mut self, watermarks: Option<Watermarks>) {
+        self.watermarks = watermarks.map(Box::new);
+    }
+
+    /// Makes the job complete through no time, as it is when it has gone back or has a new partition.
+    #[cfg_attr(feature = "internal", visibility::make(pub))]
+    pub(crate) fn forget_completeness(&mut self) {
+        self.forgets_completeness = true;
     }
 
     /// The job's name.
@@ -133,17 +166,6 @@ fn fenced(job: &str, key: &str) -> Error {
 }
 
 impl Positions {
-    /// The positions in the summary of `snapshot` itself, if it has any.
-    #[cfg_attr(feature = "internal", visibility::make(pub))]
-    pub(crate) fn in_summary(snapshot: &Snapshot) -> Result<Option<Self>> {
-        let json = snapshot.summary().additional_properties.get(POSITIONS_KEY);
-        json.map(|json| Self::parse(json)).transpose()
-    }
-
-    fn parse(json: &str) -> Result<Self> {
-        crate::stored::parse(json.as_bytes(), VERSION).map_err(|error| error.at(POSITIONS_KEY))
-    }
-
     /// The positions of `job`. They are empty if it has never committed.
     pub fn job(&self, job: &str) -> Result<JobPositions> {
         if self.unclear.contains(job) {
@@ -156,8 +178,13 @@ impl Positions {
 
     /// The names of all jobs.
     pub fn jobs(&self) -> impl Iterator<Item = &str> {
-        let others = self.unclear.iter().filter(|job| !self.jobs.contains_key(*job));
-        self.jobs.keys().chain(others).map(String::as_str)
+        let all = self.jobs.keys().chain(&self.unclear).chain(self.complete.keys());
+        BTreeSet::from_iter(all.map(String::as_str)).into_iter()
+    }
+
+    /// The time through which `job` is complete, in milliseconds since the epoch, if that is known.
+    pub fn complete_through(&self, job: &str) -> Option<i64> {
+        self.complete.get(job).filter(|_| !self.unclear.contains(job))?.through
     }
 
     /// The last positions that `job` committed, if it is not known whether they still hold.
@@ -182,6 +209,12 @@ impl Positions {
                 Some(to) => stored.insert(key.clone(), to.clone()),
                 None => stored.remove(key),
             };
+        }
+        if advance.is_forced || advance.forgets_completeness {
+            self.complete.remove(&advance.job);
+        }
+        if let Some(marks) = &advance.watermarks {
+            self.complete.entry(advance.job.clone()).or_default().advance(marks, &stored);
         }
         self.jobs.insert(advance.job.clone(), stored);
         self.jobs.retain(|_, positions| !positions.is_empty());
@@ -245,21 +278,6 @@ impl Positions {
                 files: files.to_vec(),
             });
         }
-    }
-
-    /// The text for a new snapshot's summary, or `None` in a table that never had a job.
-    #[cfg_attr(feature = "internal", visibility::make(pub))]
-    pub(crate) fn for_summary(
-        &self,
-        table: &TableMetadata,
-        branch: &str,
-    ) -> Result<Option<String>> {
-        let is_needed = *self != Self::default()
-            || copy::PropertyCopy::for_branch_or_main(table, branch)?.is_some();
-        is_needed
-            .then(|| serde_json::to_string(&self.with_current_version()))
-            .transpose()
-            .map_err(Error::internal)
     }
 
     fn with_current_version(&self) -> Self {

@@ -78,13 +78,13 @@ impl Chunk {
     }
 
     /// Returns the index and the byte range of each message. The range includes the line feed.
-    pub(super) fn messages(&self) -> impl Iterator<Item = (u32, Range<usize>)> {
+    pub(crate) fn messages(&self) -> impl Iterator<Item = (u32, Range<usize>)> {
         let ends = self.message_ends.iter().flatten().map(|end| *end as usize);
         let spans = ends.scan(0, |start, end| Some(std::mem::replace(start, end)..end));
         (self.first_line as u32..).zip(spans)
     }
 
-    pub(super) fn is_tombstone(&self, message: u32) -> bool {
+    pub(crate) fn is_tombstone(&self, message: u32) -> bool {
         self.tombstones.as_ref().is_some_and(|all| all.binary_search(&message).is_ok())
     }
 

@@ -10,7 +10,7 @@ use calve_core::{Setting, message};
 
 use super::envelope::Encoding;
 use crate::Chunk;
-use crate::cell::Form;
+use crate::cell::{Cell, Form};
 use crate::chunk::Layout;
 use crate::fault::{Fault, excerpt};
 use crate::json::Lexer;
@@ -19,15 +19,50 @@ use crate::json::Lexer;
 const MAX_CACHED_SCHEMAS: usize = 16;
 
 /// One change event. Its positions are offsets in the chunk's text.
-pub(super) struct Event {
+pub(crate) struct Event {
     pub start: usize,
+    pub end: usize,
+    pub source: SourceTable,
     /// The index of the event's message, if the chunk holds messages.
     pub message: Option<u32>,
-    pub schema: Option<Rc<Encoding>>,
+    pub(super) schema: Option<Rc<Encoding>>,
     pub change: Change,
 }
 
-pub(super) enum Change {
+/// Where a Debezium event comes from. Not every connector has every part.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct SourceTable {
+    pub server: Option<Cell>,
+    pub database: Option<Cell>,
+    pub schema: Option<Cell>,
+    pub table: Option<Cell>,
+}
+
+impl SourceTable {
+    /// Reads the object that the lexer is at.
+    fn read(lexer: &mut Lexer<'_>, depth: usize) -> Result<Self, Fault> {
+        let mut source = Self::default();
+        lexer.items(b'}', |lexer| {
+            let (key, value) = (lexer.key()?.raw(lexer.text), lexer.value(depth + 1)?);
+            let part = match key {
+                b"name" => &mut source.server,
+                b"db" => &mut source.database,
+                b"schema" | b"keyspace" => &mut source.schema,
+                b"table" | b"collection" => &mut source.table,
+                _ => return Ok(()),
+            };
+            *part = Some(value).filter(|value| value.len() > 0);
+            Ok(())
+        })?;
+        Ok(source)
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = Cell> + use<> {
+        [self.server, self.database, self.schema, self.table].into_iter().flatten()
+    }
+}
+
+pub(crate) enum Change {
     Upsert {
         before: Option<usize>,
         after: usize,
@@ -43,7 +78,7 @@ pub(super) enum Change {
 
 impl Event {
     /// The encoding of the table's rows, if the event came with a schema.
-    pub fn row_encoding(&self) -> Option<&Encoding> {
+    pub(super) fn row_encoding(&self) -> Option<&Encoding> {
         let schema = self.schema.as_deref()?;
         match self.change {
             Change::Tombstone(_) | Change::BareTombstone(_) => Some(schema),
@@ -55,6 +90,7 @@ impl Event {
 /// The keys that have been seen in a record, from which the kind of record follows.
 #[derive(Default)]
 struct SeenKeys {
+    source: SourceTable,
     schema: Option<Rc<Encoding>>,
     op: Option<Range<usize>>,
     before: Option<usize>,
@@ -117,6 +153,10 @@ impl<'a> EventParser<'a> {
                     return self.read_schema(lexer).map(|s| seen.schema = s);
                 }
                 (b"payload", b'{', 0) => return self.read_object(lexer, seen, 1),
+                (b"source", b'{', _) => {
+                    (seen.has_source, seen.has_content, seen.is_null) = (true, true, false);
+                    return SourceTable::read(lexer, depth).map(|source| seen.source = source);
+                }
                 _ => {}
             }
             let value = lexer.value(depth)?;
@@ -152,7 +192,7 @@ impl<'a> EventParser<'a> {
         self.read_object(lexer, &mut seen, 0)?;
         let changes_no_row =
             seen.is_null || seen.is_transaction_marker() || seen.is_schema_change();
-        let SeenKeys { schema, op, before, after, .. } = seen;
+        let SeenKeys { source, schema, op, before, after, .. } = seen;
         let reject = |why: &str| Err(Fault::new(start, why));
         let change = match (op.map(|op| &lexer.text[op]), after) {
             (Some(b"m"), _) => return Ok(None),
@@ -190,20 +230,21 @@ impl<'a> EventParser<'a> {
         if [before, after].into_iter().flatten().any(|at| lexer.text[at] != b'{') {
             return reject("\"before\" and \"after\" must be objects or null");
         }
-        Ok(Some(Event { start, message: None, schema, change }))
+        Ok(Some(Event { start, end: lexer.at, source, message: None, schema, change }))
     }
 
     /// Reads the key at `span`: a JSON object or string, any value in an envelope, or else bare
     /// text.
     fn read_tombstone(&mut self, text: &'a [u8], span: Range<usize>) -> Result<Event, Fault> {
-        let start = span.start;
+        let (start, end, source) = (span.start, span.end, SourceTable::default());
         let text = &text[..span.end];
         let mut lexer = Lexer { text, at: start };
         let first = lexer.peek();
         let mut at = lexer.at;
         let mut schema = None;
         if !(matches!(first, b'{' | b'"') && lexer.value(0).is_ok() && lexer.is_done()) {
-            return Ok(Event { start, message: None, schema, change: Change::BareTombstone(span) });
+            let change = Change::BareTombstone(span);
+            return Ok(Event { start, end, source, message: None, schema, change });
         }
         let (mut parts, mut has_others) = ([None; 2], false);
         if first == b'{' {
@@ -219,13 +260,13 @@ impl<'a> EventParser<'a> {
         if let ([Some(stated), Some(payload)], false) = (parts, has_others) {
             (schema, at) = (self.read_schema(&mut Lexer { text, at: stated })?, payload);
         }
-        Ok(Event { start, message: None, schema, change: Change::Tombstone(at) })
+        Ok(Event { start, end, source, message: None, schema, change: Change::Tombstone(at) })
     }
 }
 
 /// Calls `visit` with each change in `text`, which is all of `chunk` or a prefix of it. In a format
 /// other than Debezium, the only changes are tombstones.
-pub(super) fn for_each(
+pub(crate) fn for_each(
     chunk: &Chunk,
     text: &[u8],
     mut visit: impl FnMut(Event) -> Result<(), Fault>,

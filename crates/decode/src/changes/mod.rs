@@ -5,10 +5,11 @@
 
 mod chunks;
 mod envelope;
-mod events;
+pub(crate) mod events;
 mod rewrite;
 mod values;
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::OnceLock;
 
@@ -18,7 +19,7 @@ use calve_core::evolve::union;
 use calve_core::iceberg::spec::{NestedFieldRef, Schema};
 use calve_core::{Error, Result, Setting, message};
 pub(crate) use chunks::for_each_schemaless_row;
-use events::{Change, Event};
+use events::{Change, Event, SourceTable};
 use rewrite::{KeyPart, KeyValue, Rewriter, find_key};
 
 use crate::cell::Syntax;
@@ -87,6 +88,8 @@ struct Changes<'a> {
     new_key: Vec<Option<KeyPart>>,
     /// The last event schema that was found to need no change to the table.
     checked_schema: Option<Rc<envelope::Encoding>>,
+    last_source: SourceTable,
+    source_tables: BTreeSet<String>,
 }
 
 impl Decoder {
@@ -95,6 +98,7 @@ impl Decoder {
         let is_debezium = matches!(*chunk.layout, Layout::Debezium);
         let rules = self.rules.for_chunk(chunk);
         let key_rules = key.rules.for_chunk(chunk);
+        let mut source_tables = BTreeSet::new();
         let (rows, keys, row_messages, key_messages, is_delete) = chunk.read(|text| {
             let rewriter = || Rewriter::new(text, &self.rules.options, is_debezium);
             let mut changes = Changes {
@@ -108,9 +112,12 @@ impl Decoder {
                 old_key: Vec::new(),
                 new_key: Vec::new(),
                 checked_schema: None,
+                last_source: SourceTable::default(),
+                source_tables: BTreeSet::new(),
             };
             let found = events::for_each(chunk, text, |event| changes.add_event(&event));
             let Changes { rows, keys, is_delete, .. } = changes;
+            source_tables = changes.source_tables;
             // A bad value in an earlier event must be reported first, so the events before a fault
             // are converted anyway.
             let read = [
@@ -125,7 +132,7 @@ impl Decoder {
         let mut deletes = Deletes { keys, is_delete, messages: key_messages };
         let mut decoded = if is_debezium {
             let batch = self.assemble(rows.columns, rows.starts.len()).map_err(reject)?;
-            Decoded { batch, blank_rows: 0, messages: row_messages, deletes: None }
+            Decoded { batch, blank_rows: 0, messages: row_messages, deletes: None, source_tables }
         } else {
             let (mut decoded, kept) = chunk.without_tombstones(|live| self.decode(live))?;
             decoded.messages.iter_mut().for_each(|message| *message = kept[*message as usize]);
@@ -143,6 +150,13 @@ impl Changes<'_> {
     fn add_event(&mut self, event: &Event) -> Result<(), Fault> {
         let text = self.text;
         let columns = &self.key.columns;
+        let names = |source: &SourceTable| source.parts().map(|part| part.raw(text));
+        if event.source.table.is_some() && !names(&event.source).eq(names(&self.last_source)) {
+            let parts = event.source.parts().map(|part| part.text(text, Syntax::Json));
+            let name = parts.collect::<Result<Vec<_>, _>>()?.join(&b'.');
+            self.source_tables.insert(String::from_utf8_lossy(&name).into_owned());
+            self.last_source = event.source;
+        }
         match event.change {
             Change::Upsert { before, after } => {
                 self.check_evolution(event)?;
@@ -297,6 +311,7 @@ impl Decoded {
             blank_rows: parts.iter().map(|part| part.blank_rows).sum(),
             messages: parts.iter().flat_map(|part| &part.messages).copied().collect(),
             deletes: deletes.transpose()?,
+            source_tables: parts.iter().flat_map(|part| &part.source_tables).cloned().collect(),
         }))
     }
 }

@@ -19,7 +19,7 @@ use crate::chunk::{Chunk, Layout};
 use crate::convert::{Evidence, Rules};
 use crate::csv::CsvLayout;
 use crate::decoder::{TEXT_COLUMN, constant_conflict};
-use crate::fault::{Fault, count_lines};
+use crate::fault::Fault;
 use crate::json::Lexer;
 use crate::{Options, csv};
 
@@ -96,7 +96,7 @@ impl Inference {
             Ok(columns)
         })?;
         columns.locate(&|offset| {
-            let line = chunk.first_line + count_lines(&chunk.bytes[..offset]);
+            let line = chunk.position_of(offset);
             chunk.message_ends.is_none().then(|| (chunk.source.clone(), line))
         });
         Ok(Self {

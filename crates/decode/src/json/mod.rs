@@ -4,8 +4,10 @@
 
 mod build;
 mod frame;
+mod keys;
 mod lexer;
 
 pub(crate) use build::{read_embedded, read_records};
 pub(crate) use frame::{Framer, first_record_len, standalone_records_len};
+pub(crate) use keys::KnownKeys;
 pub(crate) use lexer::{Lexer, unescape};

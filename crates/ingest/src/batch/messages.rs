@@ -9,12 +9,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use calve_core::positions::JobPositions;
-use calve_core::{Error, Result};
+use calve_core::{Error, ErrorPlace, Result};
 
-use super::{CHUNK_BYTES, Payload, Position, RawBatch};
+use super::headers::{self, Header};
+use super::{CHUNK_BYTES, Envelope, Payload, Position, RawBatch, RejectedRecord};
 
 /// One partition of a topic.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Partition {
     pub(crate) topic: Arc<str>,
     pub(crate) index: i32,
@@ -30,6 +31,11 @@ impl Partition {
     pub fn position_key(&self) -> String {
         format!("{}/{}", self.topic, self.index)
     }
+}
+
+/// The topic of the partition that has the position `key`, if a partition has that key.
+pub(crate) fn topic_of(key: &str) -> Option<&str> {
+    key.split_once('/').filter(|(_, index)| index.parse::<i32>().is_ok()).map(|(topic, _)| topic)
 }
 
 impl fmt::Display for Partition {
@@ -51,23 +57,46 @@ pub struct LogMessage<'a> {
     pub key: Option<&'a [u8]>,
     /// The message's time, in milliseconds since the epoch.
     pub timestamp_ms: Option<i64>,
+    /// The message's headers, in order.
+    pub headers: &'a [Header<'a>],
 }
 
 impl<'a> LogMessage<'a> {
-    /// A message that has a value, and no key or time.
+    /// A message that has a value, and no key, time or header.
     pub fn new(offset: i64, value: &'a [u8]) -> Self {
-        Self { offset, value: Some(value), key: None, timestamp_ms: None }
+        Self { offset, value: Some(value), key: None, timestamp_ms: None, headers: &[] }
+    }
+
+    /// Rejects this message of `partition`. `headers` are the message's own, encoded.
+    pub(crate) fn rejected(
+        &self,
+        partition: &Partition,
+        headers: &[u8],
+        error: Error,
+    ) -> RejectedRecord {
+        let Self { offset, value, key, timestamp_ms, .. } = *self;
+        let topic = partition.topic.to_string();
+        let error = error.located(ErrorPlace::Offset { topic, partition: partition.index, offset });
+        let (key, headers) = (key.map(<[u8]>::to_vec), headers.to_vec());
+        let bytes = value.or(self.key).unwrap_or_default().to_vec();
+        let envelope = Envelope { key, headers, timestamp_ms, is_tombstone: value.is_none() };
+        RejectedRecord {
+            envelope: Some(envelope.into()),
+            ..RejectedRecord::new(error, partition.to_string(), offset, bytes)
+        }
     }
 }
 
 /// Where one message of a batch came from.
 pub(crate) struct Origin {
     /// The index of the message's partition among the batch's partitions.
-    partition: u32,
+    pub partition: u32,
     pub offset: i64,
     pub timestamp_ms: Option<i64>,
     /// Where the message's key lies among the batch's keys, if it has one and keys are kept.
     key: Option<Range<u32>>,
+    /// Where its headers lie among the keys.
+    headers: Range<u32>,
 }
 
 /// Consecutive offsets of one partition, whose messages follow one another in a batch.
@@ -90,7 +119,7 @@ pub(crate) struct MessageBatch {
     /// The same offsets as in `origins`, in a form that the driver's thread can check quickly.
     runs: Vec<Run>,
     /// Each partition, and the offset after all that the batch covers of it.
-    partitions: Vec<(Partition, i64)>,
+    pub partitions: Vec<(Partition, i64)>,
     keys: Vec<u8>,
 }
 
@@ -108,6 +137,30 @@ impl MessageBatch {
     pub fn key(&self, message: usize) -> Option<&[u8]> {
         let key = self.origins[message].key.as_ref()?;
         Some(&self.keys[key.start as usize..key.end as usize])
+    }
+
+    /// The message's headers, [encoded](headers::encode).
+    pub fn headers(&self, message: usize) -> &[u8] {
+        let Range { start, end } = self.origins[message].headers;
+        &self.keys[start as usize..end as usize]
+    }
+
+    /// The message, without its headers.
+    #[inline]
+    pub fn get(&self, message: usize) -> LogMessage<'_> {
+        let Origin { offset, timestamp_ms, .. } = self.origins[message];
+        let payload = Some(self.payload(message));
+        let (value, key) = match self.is_tombstone(message) {
+            true => (None, payload),
+            false => (payload, self.key(message)),
+        };
+        LogMessage { offset, value, key, timestamp_ms, headers: &[] }
+    }
+
+    pub fn rejected(&self, message: usize, error: Error) -> RejectedRecord {
+        let rejected =
+            self.get(message).rejected(self.partition(message), self.headers(message), error);
+        RejectedRecord { message, ..rejected }
     }
 
     pub fn is_tombstone(&self, message: usize) -> bool {
@@ -151,6 +204,7 @@ impl MessageBatch {
 #[derive(Clone, Copy)]
 pub(crate) struct MessagePolicy {
     pub keeps_keys: bool,
+    pub keeps_headers: bool,
     pub keeps_tombstones: bool,
     /// It is smaller for a wide table, whose nulls take memory once they are decoded.
     pub max_messages: usize,
@@ -174,9 +228,25 @@ impl MessageBatchBuilder {
         Self { policy, bytes: Vec::new(), batch, indexes: BTreeMap::new(), last_index: 0 }
     }
 
+    pub(crate) fn keeping_tombstones(mut self) -> Self {
+        self.policy.keeps_tombstones = true;
+        self
+    }
+
     /// Adds the next message of `partition`.
     #[inline]
     pub fn push(&mut self, partition: &Partition, message: LogMessage<'_>) {
+        self.push_with(partition, message, |out| headers::encode(message.headers, out));
+    }
+
+    /// As [`push`](Self::push), for a message whose headers `write_headers` appends.
+    #[inline]
+    pub(crate) fn push_with(
+        &mut self,
+        partition: &Partition,
+        message: LogMessage<'_>,
+        write_headers: impl FnOnce(&mut Vec<u8>),
+    ) {
         let index = self.advance(partition, message.offset + 1);
         let deleted_key = message.key.filter(|_| self.policy.keeps_tombstones);
         let Some(payload) = message.value.or(deleted_key) else { return };
@@ -192,7 +262,12 @@ impl MessageBatchBuilder {
             (batch.keys.len() - key.len()) as u32..batch.keys.len() as u32
         });
         let LogMessage { offset, timestamp_ms, .. } = message;
-        batch.origins.push(Origin { partition: index, offset, timestamp_ms, key });
+        let headers_start = batch.keys.len() as u32;
+        if self.policy.keeps_headers {
+            write_headers(&mut batch.keys);
+        }
+        let headers = headers_start..batch.keys.len() as u32;
+        batch.origins.push(Origin { partition: index, offset, timestamp_ms, key, headers });
         match batch.runs.last_mut() {
             Some(run) if run.partition == index && run.offset + run.len == offset => run.len += 1,
             _ => batch.runs.push(Run { partition: index, offset, len: 1 }),

@@ -30,6 +30,7 @@ pub enum MessageField {
 }
 
 /// The metadata columns of a source, by name.
+#[derive(Clone)]
 pub(crate) struct MetadataColumns(Vec<(String, MessageField)>);
 
 impl MetadataColumns {

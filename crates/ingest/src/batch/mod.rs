@@ -1,6 +1,7 @@
 //! The batches that pass through a job: raw from the source, and then decoded into changes.
 
 mod changes;
+pub(crate) mod headers;
 mod messages;
 mod metadata;
 
@@ -9,11 +10,16 @@ use calve_core::iceberg::spec::NestedFieldRef;
 use calve_core::schema::fields_for;
 use calve_core::{ErrorPlace, Result};
 use calve_decode::Chunk;
-pub(crate) use changes::{ChangeBatch, Changes, Deletes, PartialRows, RejectRow, RejectedRecord};
+pub(crate) use changes::{
+    ChangeBatch, Changes, Deletes, Envelope, PartialRows, RejectRow, RejectedRecord,
+};
+pub use headers::Header;
 pub use messages::{LogMessage, MessageBatchBuilder, Partition};
-pub(crate) use messages::{MessageBatch, MessagePolicy};
+pub(crate) use messages::{MessageBatch, MessagePolicy, topic_of};
 pub use metadata::MessageField;
 pub(crate) use metadata::MetadataColumns;
+
+use crate::source::replay::ReplayedLetters;
 
 /// The size of a batch of text. The text and the places of its values fit in one core's cache.
 pub(crate) const CHUNK_BYTES: usize = 512 << 10;
@@ -32,7 +38,9 @@ pub(crate) type Position = (String, String);
 pub struct RawBatch {
     pub(crate) payload: Payload,
     /// The positions that hold only once the whole batch is committed.
-    positions: Vec<Position>,
+    pub(crate) positions: Vec<Position>,
+    /// It is set if the records are dead letters that are being replayed.
+    pub(crate) letters: Option<Box<ReplayedLetters>>,
 }
 
 #[derive(Default)]
@@ -45,6 +53,8 @@ pub(crate) enum Payload {
     Rows(RowBatch),
     /// The columns of a typed input, which comes before its rows and may have none.
     Columns(DeclaredColumns),
+    /// Records that are known to be bad.
+    Rejected(Vec<RejectedRecord>),
 }
 
 /// Rows of a typed input.
@@ -52,8 +62,7 @@ pub(crate) struct RowBatch {
     pub rows: RecordBatch,
     /// The name of the input.
     pub input: String,
-    /// The number of the first row in the input, from 1.
-    pub first_row: u64,
+    pub numbers: RowNumbers,
     /// The rows' columns, unless the input has declared them already.
     pub columns: Option<DeclaredColumns>,
     pub marks: Option<Box<RowMarks>>,
@@ -71,16 +80,29 @@ pub struct RowMarks {
     pub old_keys: Option<RecordBatch>,
 }
 
+/// The numbers that rows have in their input, from 1.
+pub(crate) enum RowNumbers {
+    From(u64),
+    Each(Vec<u64>),
+}
+
 impl RowBatch {
+    pub fn number(&self, row: usize) -> u64 {
+        match &self.numbers {
+            RowNumbers::From(first) => first + row as u64,
+            RowNumbers::Each(numbers) => numbers.get(row).copied().unwrap_or_default(),
+        }
+    }
+
     pub fn place(&self) -> ErrorPlace {
-        let last = self.first_row + (self.rows.num_rows() as u64).saturating_sub(1);
-        ErrorPlace::Rows { input: self.input.clone(), first: self.first_row, last }
+        let (first, last) = (self.number(0), self.number(self.rows.num_rows().saturating_sub(1)));
+        ErrorPlace::Rows { input: self.input.clone(), first, last }
     }
 }
 
 impl From<Payload> for RawBatch {
     fn from(payload: Payload) -> Self {
-        Self { payload, positions: Vec::new() }
+        Self { payload, ..Self::default() }
     }
 }
 
@@ -89,8 +111,8 @@ impl RawBatch {
     /// a row by `input` and its number, which is `first_row` for the first row.
     pub fn from_rows(input: impl Into<String>, first_row: u64, rows: RecordBatch) -> Self {
         let columns = Some(fields_for(rows.schema_ref().fields(), std::iter::repeat(false)));
-        Payload::Rows(RowBatch { rows, input: input.into(), first_row, columns, marks: None })
-            .into()
+        let numbers = RowNumbers::From(first_row);
+        Payload::Rows(RowBatch { rows, input: input.into(), numbers, columns, marks: None }).into()
     }
 
     /// Makes a batch of typed rows into changes for an upsert.
@@ -137,6 +159,7 @@ impl RawBatch {
             Payload::Text(chunk) => chunk.bytes().len(),
             Payload::Messages(messages) => messages.bytes.len(),
             Payload::Rows(batch) => batch.rows.get_array_memory_size(),
+            Payload::Rejected(records) => records.iter().map(|record| record.bytes.len()).sum(),
             Payload::Empty | Payload::Columns(_) => 0,
         }
     }
@@ -147,7 +170,7 @@ impl RawBatch {
             Payload::Text(chunk) => chunk.has_records(),
             Payload::Messages(messages) => !messages.bytes.trim_ascii().is_empty(),
             Payload::Rows(batch) => batch.rows.num_rows() > 0,
-            Payload::Empty | Payload::Columns(_) => false,
+            Payload::Empty | Payload::Columns(_) | Payload::Rejected(_) => false,
         }
     }
 }

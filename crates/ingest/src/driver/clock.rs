@@ -3,16 +3,19 @@
 use std::time::Duration;
 
 use crate::input::Input;
+use crate::job::Job;
 
-pub(super) struct CommitClock<'a> {
+pub(crate) struct CommitClock<'a> {
     input: &'a Input,
     /// The time of the next commit, on the host's monotonic clock. A bounded load has none.
     due: Option<Duration>,
 }
 
 impl<'a> CommitClock<'a> {
-    pub fn start(input: &'a Input) -> Self {
-        Self { input, due: input.commit_interval.map(|interval| input.now() + interval) }
+    /// A table of a routed job commits when its lane says so, and never on a clock of its own.
+    pub fn start(job: &'a Job) -> Self {
+        let interval = job.input.commit_interval.filter(|_| job.lane.is_none());
+        Self { input: &job.input, due: interval.map(|interval| job.input.now() + interval) }
     }
 
     pub fn is_due(&self) -> bool {

@@ -1,15 +1,16 @@
-//! Starts the decoding of batches on the host's workers, ahead of the sinks by a bounded number of
+//! Starts the decoding of batches on the host's workers, ahead of the sink by a bounded number of
 //! bytes. When that memory is taken, the source is not read, which is the job's backpressure.
+
+use std::sync::Arc;
 
 use calve_core::{Error, Result};
 use calve_table::{Context, Reservation};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
-use super::router::{Router, SinkIndex};
 use crate::batch::CHUNK_BYTES;
-use crate::sink::PreparedBatch;
+use crate::sink::{Plan, PreparedBatch};
 use crate::source::{SourceEvent, SourceStream};
 
 /// What is reserved for the smallest batch.
@@ -21,7 +22,7 @@ const SPLIT_BATCH_BYTES: usize = 8 * CHUNK_BYTES;
 /// One step of the source, in the source's order.
 pub(super) enum Step {
     /// A batch that is being decoded, and the memory that it holds until it is written.
-    Batch(SinkIndex, BoxFuture<'static, Result<PreparedBatch>>, Reservation),
+    Batch(BoxFuture<'static, Result<PreparedBatch>>, Reservation),
     /// Any event that is not a batch.
     Event(SourceEvent),
     Failed(Error),
@@ -31,7 +32,7 @@ pub(super) enum Step {
 pub(super) async fn feed(
     context: &Context,
     source: &mut SourceStream,
-    router: Router,
+    plan: watch::Receiver<Arc<Plan>>,
     steps: mpsc::Sender<Step>,
 ) -> Option<()> {
     let memory = context.pool().share(context.memory() / 8);
@@ -43,16 +44,15 @@ pub(super) async fn feed(
                 continue;
             }
         };
-        let sink = router.route(&raw);
-        let parts = router.plan(sink).target.split(raw);
+        let parts = plan.borrow().clone().target.split(raw);
         let min_bytes = if parts.len() > 1 { SPLIT_BATCH_BYTES } else { MIN_BATCH_BYTES };
         for part in parts {
             // The raw batch and its decoded rows are held together.
             let reservation = memory.reserve((2 * part.size()).max(min_bytes) as u64).await;
             let slot = steps.reserve().await.ok()?;
-            let plan = router.plan(sink);
+            let plan = plan.borrow().clone();
             let prepared = context.run(move || Ok(plan.prepare(part)));
-            slot.send(Step::Batch(sink, prepared.boxed(), reservation));
+            slot.send(Step::Batch(prepared.boxed(), reservation));
         }
     }
     Some(())

@@ -1,13 +1,12 @@
 //! Runs a job. The driver owns the order of batches, the commit clock, backpressure, and resuming
 //! after a fence. It knows no source and no format by name.
 
-mod clock;
+pub(crate) mod clock;
 mod feed;
-mod pass;
-mod router;
+pub(crate) mod pass;
 mod source_schema;
-mod startup;
-mod tables;
+pub(crate) mod startup;
+pub(crate) mod tables;
 
 use std::sync::Arc;
 
@@ -17,26 +16,26 @@ use tokio_util::sync::CancellationToken;
 
 use crate::input::Input;
 use crate::job::{self, Job, Listener};
-use crate::{Event, Extent, JobSpec, Metrics, Report};
+use crate::{Event, Extent, JobSpec, Metrics, Report, SinkSpec};
 
 /// A job that has been checked, and is ready to run.
 pub struct Driver {
     spec: JobSpec,
     input: Arc<Input>,
-    listener: Box<Listener>,
+    listener: Arc<Listener>,
 }
 
 impl Driver {
     /// Checks `spec`. An option that does not apply is an error, so none is silently ignored.
     pub fn new(spec: JobSpec, context: &Context) -> Result<Self> {
         let input = Arc::new(job::check(&spec, context)?);
-        Ok(Self { spec, input, listener: Box::new(|_| {}) })
+        Ok(Self { spec, input, listener: Arc::new(|_| {}) })
     }
 
     /// Calls `listener` with each [`Event`]. It must not block.
     #[must_use]
     pub fn on_event(self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
-        Self { listener: Box::new(listener), ..self }
+        Self { listener: Arc::new(listener), ..self }
     }
 
     /// Whether the job commits on a clock, and not only at its end.
@@ -55,8 +54,14 @@ impl Driver {
     /// Dropping the future is like a crash: the table stays as its last commit left it.
     pub async fn run(self, stop: &CancellationToken) -> Result<Report> {
         let Self { spec, input, listener } = self;
-        let job = Job { spec, input, stop: stop.clone(), listener };
-        let report = Box::pin(startup::run(&job)).await?;
+        input.metrics.set_commit_interval(input.commit_interval);
+        let metrics = input.metrics.table(&spec.sink.table().label());
+        let (stop_clone, event_times) = (stop.clone(), Default::default());
+        let job = Job { spec, input, stop: stop_clone, listener, metrics, event_times, lane: None };
+        let report = match &job.spec.sink {
+            SinkSpec::Table(_) => Box::pin(startup::run(&job)).await?,
+            SinkSpec::Routed(routed) => Box::pin(crate::routing::run(&job, routed)).await?,
+        };
         if job.input.capabilities.extent == Extent::UntilEnd && stop.is_cancelled() {
             return Err(Error::new(
                 ErrorKind::Interrupted,

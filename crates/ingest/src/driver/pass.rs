@@ -14,7 +14,6 @@ use tokio::sync::mpsc;
 
 use super::clock::CommitClock;
 use super::feed::{Step, feed};
-use super::router::{PRIMARY_SINK, Router, SinkIndex};
 use crate::batch::CHUNK_BYTES;
 use crate::job::Job;
 use crate::sink::{Background, CommitOutcome, PreparedBatch, TableSink, Target};
@@ -27,7 +26,7 @@ const MAX_QUEUED_STREAM_STEPS: usize = 1024;
 struct Pass<'a> {
     job: &'a Job,
     source: Arc<SourceLink>,
-    sinks: Vec<TableSink<'a>>,
+    sink: TableSink<'a>,
     clock: CommitClock<'a>,
     is_in_transaction: bool,
     /// The bytes read that the job's metrics have been told of.
@@ -49,7 +48,7 @@ pub(super) async fn run(
     let (background, background_tasks) = Background::new();
     let load = Box::pin(async {
         let sink = Box::pin(TableSink::open(target, converter, &background)).await?;
-        Pass::new(job, &source, vec![sink]).run(&mut source).await
+        Pass::new(job, &source, sink).run(&mut source).await
     });
     let result = tokio::select! {
         biased;
@@ -60,17 +59,17 @@ pub(super) async fn run(
     result
 }
 
-fn open_transaction() -> Error {
+pub(crate) fn open_transaction() -> Error {
     Error::invalid("the source has left a transaction open")
 }
 
 impl<'a> Pass<'a> {
-    fn new(job: &'a Job, source: &SourceStream, sinks: Vec<TableSink<'a>>) -> Self {
+    fn new(job: &'a Job, source: &SourceStream, sink: TableSink<'a>) -> Self {
         Self {
             job,
             source: source.link.clone(),
-            sinks,
-            clock: CommitClock::start(&job.input),
+            sink,
+            clock: CommitClock::start(job),
             is_in_transaction: false,
             counted_bytes: 0,
         }
@@ -84,9 +83,9 @@ impl<'a> Pass<'a> {
             .max(1);
         let capacity = if self.job.is_stream() { MAX_QUEUED_STREAM_STEPS } else { 2 * window };
         let (sender, steps) = mpsc::channel(capacity);
-        let router = Router::new(&self.sinks);
+        let plan = self.sink.plan();
         let feed = async {
-            feed(context, source, router, sender).await;
+            feed(context, source, plan, sender).await;
             std::future::pending().await
         };
         let result = tokio::select! {
@@ -94,10 +93,7 @@ impl<'a> Pass<'a> {
             result = Box::pin(self.take_steps(steps, window)) => result,
             never = feed => never,
         };
-        let mut report = Report::default();
-        for sink in self.sinks {
-            report.add(&Box::pin(sink.close(result.is_ok())).await);
-        }
+        let report = Box::pin(self.sink.close(result.is_ok())).await;
         result.map(|()| report)
     }
 
@@ -117,10 +113,10 @@ impl<'a> Pass<'a> {
             let mut reservations = Vec::with_capacity(taken.len());
             for step in taken {
                 let failure = match step {
-                    Step::Batch(sink, prepared, reservation) => {
+                    Step::Batch(prepared, reservation) => {
                         reservations.push(reservation);
                         match prepared.await {
-                            Ok(batch) => self.take_batch(sink, batch).await?,
+                            Ok(batch) => self.take_batch(batch).await?,
                             Err(error) => Some(error),
                         }
                     }
@@ -136,9 +132,7 @@ impl<'a> Pass<'a> {
                 }
                 self.commit_if_due().await?;
             }
-            for sink in &mut self.sinks {
-                sink.flush().await?;
-            }
+            self.sink.flush().await?;
             drop(reservations);
             self.commit_if_due().await?;
             self.report_progress();
@@ -152,7 +146,16 @@ impl<'a> Pass<'a> {
                     return Err(open_transaction());
                 }
                 self.commit().await?;
-                let checkpoint = self.sinks[PRIMARY_SINK].checkpoint(resumes).await?;
+                // A routed job reads nothing again that its tables have answered for.
+                if self.job.lane.is_some() && self.job.is_stream() && !resumes {
+                    match Box::pin(self.sink.confirm_commits()).await {
+                        Err(why) if why.kind() == ErrorKind::Fenced => {
+                            self.follow(CommitOutcome::MustResume(why)).await?
+                        }
+                        other => other?,
+                    }
+                }
+                let checkpoint = self.sink.checkpoint(resumes).await?;
                 if resumes {
                     self.source.is_fenced.send_replace(false);
                 }
@@ -163,8 +166,13 @@ impl<'a> Pass<'a> {
             SourceEvent::Note(note) => self.job.note(note),
             SourceEvent::BeginTransaction => self.is_in_transaction = true,
             SourceEvent::EndTransaction => self.is_in_transaction = false,
-            SourceEvent::FileLoaded(path, version) => {
-                self.sinks[PRIMARY_SINK].add_to_ledger(path, version)
+            SourceEvent::FileLoaded(path, version) => self.sink.add_to_ledger(path, version),
+            SourceEvent::Mark(mark) => {
+                self.sink.mark(mark);
+                if self.job.is_stream() && !self.is_in_transaction {
+                    let outcome = self.sink.publish_time(false).await?;
+                    self.follow(outcome).await?;
+                }
             }
             SourceEvent::Batch(_) => return Err(Error::internal("a batch was not decoded")),
         }
@@ -172,28 +180,24 @@ impl<'a> Pass<'a> {
     }
 
     /// Returns bad input as `Ok(Some(error))`, so that the records before it can still commit.
-    async fn take_batch(
-        &mut self,
-        sink: SinkIndex,
-        mut batch: PreparedBatch,
-    ) -> Result<Option<Error>> {
+    async fn take_batch(&mut self, mut batch: PreparedBatch) -> Result<Option<Error>> {
         while !self.is_fenced() {
-            batch = match Box::pin(self.evolve_to_fit(sink, batch)).await {
+            batch = match Box::pin(self.evolve_to_fit(batch)).await {
                 Err(error) if error.kind() == ErrorKind::BadInput => return Ok(Some(error)),
                 other => other?,
             };
-            let bad_input = self.sinks[sink].write(&mut batch).await?;
-            if !(self.sinks[sink].has_uncommitted_schema() && self.isolates_schema_changes()) {
+            let bad_input = self.sink.write(&mut batch).await?;
+            if !(self.sink.has_uncommitted_schema() && self.isolates_schema_changes()) {
                 return Ok(bad_input);
             }
             // This batch cannot be read again, so it is held until its schema has landed.
-            let schema = self.sinks[sink].table().metadata().schema().clone();
+            let schema = self.sink.table().metadata().schema().clone();
             match self.commit().await {
                 Err(error)
                     if error.kind() == ErrorKind::Conflict
-                        && *self.sinks[sink].table().metadata().schema() != schema =>
+                        && *self.sink.table().metadata().schema() != schema =>
                 {
-                    self.sinks[sink].discard_uncommitted().await?;
+                    self.sink.discard_uncommitted().await?;
                 }
                 other => return other.map(|()| bad_input),
             }
@@ -208,28 +212,24 @@ impl<'a> Pass<'a> {
     }
 
     /// Evolves the table as far as `batch` asks and the job allows, and decodes the batch for it.
-    async fn evolve_to_fit(
-        &mut self,
-        index: SinkIndex,
-        mut batch: PreparedBatch,
-    ) -> Result<PreparedBatch> {
+    async fn evolve_to_fit(&mut self, mut batch: PreparedBatch) -> Result<PreparedBatch> {
         loop {
-            batch = self.sinks[index].bring_up_to_date(batch).await?;
-            let sink = &self.sinks[index];
+            batch = self.sink.bring_up_to_date(batch).await?;
+            let sink = &self.sink;
             // Files can all be read first, so that a new column's type fits every row of them.
             let whole_input = match sink.infers_columns_for(&batch) && self.job.input.can_restart()
             {
                 true => Some(self.job.infer_from_all(&self.source.request.options).await?),
                 false => None,
             };
-            let Some(schema) = self.sinks[index].evolved_schema(&batch, whole_input)? else {
-                self.sinks[index].report_decoder_notes();
+            let Some(schema) = self.sink.evolved_schema(&batch, whole_input)? else {
+                self.sink.report_decoder_notes();
                 return Ok(batch);
             };
-            if self.isolates_schema_changes() && self.sinks[index].has_uncommitted_records() {
+            if self.isolates_schema_changes() && self.sink.has_uncommitted_records() {
                 self.commit().await?;
             } else {
-                self.sinks[index].evolve(schema).await?;
+                self.sink.evolve(schema).await?;
             }
         }
     }
@@ -246,18 +246,19 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    /// Commits every sink. A fenced commit is dropped, and so is all that is queued behind it.
+    /// A fenced commit is dropped, and so is all that is queued behind it.
     async fn commit(&mut self) -> Result<()> {
-        let mut has_committed = false;
-        for index in 0..self.sinks.len() {
-            match self.sinks[index].commit().await? {
-                CommitOutcome::Committed => has_committed = true,
-                CommitOutcome::NothingToCommit => {}
-                CommitOutcome::MustResume(why) => return Box::pin(self.fence_source(&why)).await,
+        let outcome = self.sink.commit().await?;
+        self.follow(outcome).await
+    }
+
+    async fn follow(&mut self, outcome: CommitOutcome) -> Result<()> {
+        match outcome {
+            CommitOutcome::Committed if self.job.can_replay() => {
+                self.job.input.source.acknowledge(self.sink.committed_positions());
             }
-        }
-        if has_committed && self.job.can_replay() {
-            self.job.input.source.acknowledge(&self.sinks[PRIMARY_SINK].committed_positions()?);
+            CommitOutcome::Committed | CommitOutcome::NothingToCommit => {}
+            CommitOutcome::MustResume(why) => Box::pin(self.fence_source(&why)).await?,
         }
         Ok(())
     }
@@ -268,10 +269,7 @@ impl<'a> Pass<'a> {
         self.job.input.metrics.fences.inc();
         self.source.is_fenced.send_replace(true);
         self.is_in_transaction = false;
-        for sink in &mut self.sinks {
-            sink.discard_uncommitted().await?;
-        }
-        Ok(())
+        self.sink.discard_uncommitted().await
     }
 
     /// Commits for the last time, unless that would split a transaction.
@@ -280,8 +278,8 @@ impl<'a> Pass<'a> {
             self.commit().await?;
         }
         // No later commit will check that a stream's commits are still there.
-        for sink in self.sinks.iter_mut().filter(|_| self.job.is_stream()) {
-            Box::pin(sink.confirm_commits()).await?;
+        if self.job.is_stream() {
+            Box::pin(self.sink.confirm_commits()).await?;
         }
         Ok(())
     }
@@ -291,11 +289,10 @@ impl<'a> Pass<'a> {
             return Err(open_transaction());
         }
         self.commit_last().await?;
-        for sink in &mut self.sinks {
-            Box::pin(sink.create_if_staged()).await?;
-        }
-        match self.sinks.iter().map(|sink| sink.totals().blank_rows).sum() {
-            0_usize => {}
+        Box::pin(self.sink.create_if_staged()).await?;
+        self.sink.publish_time(true).await?;
+        match self.sink.totals().blank_rows {
+            0 => {}
             1 => self.job.note("skipped 1 blank row"),
             count => self.job.note(format!("skipped {count} blank rows")),
         }
@@ -303,10 +300,13 @@ impl<'a> Pass<'a> {
     }
 
     fn report_progress(&mut self) {
+        if self.job.lane.is_some() {
+            return;
+        }
         let input = &self.job.input;
         let bytes = self.source.bytes_read.load(Ordering::Relaxed);
         input.metrics.bytes_read.inc_by(bytes - std::mem::replace(&mut self.counted_bytes, bytes));
-        let rows = self.sinks.iter().map(|sink| sink.totals().rows).sum();
+        let rows = self.sink.totals().rows;
         self.job.emit(&Event::Progress { rows, bytes, total_bytes: input.capabilities.size });
     }
 }

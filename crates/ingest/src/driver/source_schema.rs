@@ -21,23 +21,30 @@ pub(super) struct SourceSchema {
     property: String,
 }
 
+/// A table of a routed stream has many runs, even if the stream has no name.
+fn property_name(job: &Job) -> Option<String> {
+    let name = job.name().or((job.lane.is_some() && job.is_stream()).then_some("routed"));
+    name.filter(|_| job.spec.transform.is_some()).map(|name| format!("calve.source-schema.{name}"))
+}
+
 impl SourceSchema {
     /// The source schema of `job`, if the job has a query and can resume. `inferred` has the columns
     /// that this run has found.
     pub fn of(job: &Job, inferred: &Schema, table: Option<&Table>) -> Result<Option<Self>> {
-        let Some(name) = job.name().filter(|_| job.spec.transform.is_some()) else {
-            return Ok(None);
-        };
-        let property = format!("calve.source-schema.{name}");
-        let stored = table.and_then(|table| table.metadata().properties().get(&property));
-        let columns = match stored {
-            Some(text) => {
-                let earlier = parse_schema(text).map_err(|error| error.at(&property))?;
-                union(&earlier, inferred.as_struct().fields(), false, 0)?
-            }
+        let Some(property) = property_name(job) else { return Ok(None) };
+        let stored = Self::stored(job, table)?;
+        let columns = match &stored {
+            Some(earlier) => union(earlier, inferred.as_struct().fields(), false, 0)?,
             None => inferred.clone(),
         };
         Ok(Some(Self { columns, is_inherited: stored.is_some(), property }))
+    }
+
+    /// The columns that earlier runs of `job` have stored in `table`.
+    pub fn stored(job: &Job, table: Option<&Table>) -> Result<Option<Schema>> {
+        let Some((property, table)) = property_name(job).zip(table) else { return Ok(None) };
+        let text = table.metadata().properties().get(&property);
+        text.map(parse_schema).transpose().map_err(|error| error.at(&property))
     }
 
     /// The name and the value of the property.

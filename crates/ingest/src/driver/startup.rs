@@ -19,11 +19,11 @@ use crate::inference::{self, Sample, SourceColumns};
 use crate::job::Job;
 use crate::sink::Target;
 use crate::source::{Purpose, ReadRequest, SourceStream};
-use crate::{Event, Mode, Report, SinkSpec};
+use crate::{Event, Mode, Report};
 
 /// Runs `job`, and creates its table if that is missing.
-pub(super) async fn run(job: &Job) -> Result<Report> {
-    let SinkSpec::Table(spec) = &job.spec.sink;
+pub(crate) async fn run(job: &Job) -> Result<Report> {
+    let spec = job.spec.sink.table();
     let existing = super::tables::load(job, spec).await?;
     if job.spec.source.has_no_files() {
         const NO_FILES: &str = "there is no file to load";
@@ -101,10 +101,20 @@ async fn run_with_inferred_columns(tables: &TableOpener<'_>) -> Result<Report> {
     let purpose = if job.can_replay() { Purpose::Sample } else { Purpose::Load };
     let applies_tombstones = purpose == Purpose::Load && tables.mode == Mode::Upsert;
     let request = ReadRequest { applies_tombstones, ..ReadRequest::new(purpose, &options) };
+    // A routed table is sampled one delivery at a time, and that may hold only deletes.
+    let existing = match job.lane.is_some() && job.spec.transform.is_some() {
+        true => super::tables::load(job, tables.spec).await?,
+        false => None,
+    };
+    let known = SourceSchema::stored(job, existing.as_ref())?;
     let mut source = SourceStream::start(&job.input, Arc::new(request), &job.stop);
-    let sample = inference::sample(&mut source, job.on_bad_record()).await;
+    let sample = inference::sample(&mut source, job.on_bad_record(), known).await;
     job.check_not_stopped()?;
-    if sample.is_err() && job.stop.is_cancelled() && !source.has_returned_input() {
+    if sample.is_err()
+        && job.stop.is_cancelled()
+        && job.lane.is_none()
+        && !source.has_returned_input()
+    {
         return Ok(Report::default());
     }
     if let Some(note) = path_columns_note(&options, &job.spec.source.file_names()) {
@@ -148,7 +158,7 @@ async fn run_restartable(
     let (first, error) = match sample {
         // With dead letters no late row fails, so none would lead to a wider type.
         Ok(Sample { columns: SourceColumns::Inferred(_), .. })
-            if tables.spec.dead_letters.is_some() =>
+            if job.continues_after_rejection() =>
         {
             (None, None)
         }
@@ -260,7 +270,7 @@ async fn run_with_columns(
             options.ignore_unknown &= !job.input.can_restart();
             // Files can be loaded again under a better schema. Anywhere else a record's fate is
             // final, so it must meet the same rules as in a later run.
-            if job.input.can_restart() && tables.spec.dead_letters.is_none() && !is_final {
+            if job.input.can_restart() && !job.continues_after_rejection() && !is_final {
                 Decoder::inferred(&inferred.clone().with_schema(Schema::clone(&schema)), &options)?
             } else {
                 Decoder::new(&schema, &options)?

@@ -1,7 +1,9 @@
 //! Loads or stages the table that a job writes to, and settles how the job writes to it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use calve_core::evolve::union;
 use calve_core::iceberg::spec::{FormatVersion, Schema};
 use calve_core::properties::UPSERT_PROPERTY;
@@ -17,6 +19,11 @@ use crate::source::PayloadKind;
 use crate::transform::{Reshape, with_current_names};
 use crate::{Mode, TableSpec, Transform};
 
+const LOAD_WAITS: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_secs(5))
+    .without_max_times();
+
 /// Opens the table of one [`TableSpec`].
 pub(super) struct TableOpener<'a> {
     pub job: &'a Job,
@@ -27,7 +34,24 @@ pub(super) struct TableOpener<'a> {
 }
 
 /// The table of `spec` on the spec's branch, if the table exists.
-pub(super) async fn load(job: &Job, spec: &TableSpec) -> Result<Option<Table>> {
+/// One of a routed stream's tables waits out an outage, since the others may be running.
+pub(crate) async fn load(job: &Job, spec: &TableSpec) -> Result<Option<Table>> {
+    let mut waits = LOAD_WAITS.build();
+    loop {
+        match try_load(job, spec).await {
+            Err(error)
+                if error.kind() == ErrorKind::Io && job.lane.is_some() && job.is_stream() =>
+            {
+                tracing::warn!("trying again: table {}: {error}", spec.name);
+                job.metrics.set_outage(Some(error.to_string()));
+                job.context().host().sleep(waits.next().unwrap_or_default()).await;
+            }
+            other => return other.inspect(|_| job.metrics.set_outage(None)),
+        }
+    }
+}
+
+pub(crate) async fn try_load(job: &Job, spec: &TableSpec) -> Result<Option<Table>> {
     let table = Table::load(spec.catalog.clone(), spec.name.clone(), job.context()).await?;
     let Some(table) = table else { return Ok(None) };
     // The commit would check this too late for an input that cannot be read again.
@@ -35,7 +59,7 @@ pub(super) async fn load(job: &Job, spec: &TableSpec) -> Result<Option<Table>> {
     on_branch(table, spec).map(Some)
 }
 
-fn on_branch(mut table: Table, spec: &TableSpec) -> Result<Table> {
+pub(crate) fn on_branch(mut table: Table, spec: &TableSpec) -> Result<Table> {
     spec.branch.iter().try_for_each(|branch| table.set_branch(branch)).map(|()| table)
 }
 
@@ -55,6 +79,14 @@ impl<'a> TableOpener<'a> {
         let chosen =
             if input.format.has_changes() { Some(Mode::Upsert) } else { spec.mode_for(metadata) };
         let mode = chosen.unwrap_or(Mode::Append);
+        if input.capabilities.is_replay && mode == Mode::Upsert && job.spec.transform.is_some() {
+            let why = message![
+                "through ",
+                Setting::Transform,
+                " it is not known whether a dead letter would replace a newer row"
+            ];
+            return Err(Error::described(ErrorKind::Unsupported, why));
+        }
         let is_keyed = metadata
             .map_or(spec.definition.key.is_some(), |t| t.schema().identifier_field_ids().len() > 0);
         if chosen.is_none() && is_keyed {

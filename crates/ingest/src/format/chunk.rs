@@ -6,10 +6,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use calve_core::{Error, ErrorPlace, Result};
-use calve_decode::{BadRecord, Chunk, Decoded, Format, Inference, MAX_RECORD_BYTES, Options};
+use calve_core::{Error, Result};
+use calve_decode::{
+    BadRecord, Chunk, Decoded, Format, Inference, Labels, MAX_RECORD_BYTES, Options,
+};
 
-use super::{Check, DecodeTarget, Observation, OnBadRecord};
+use super::{Check, DecodeTarget, Observation, OnBadRecord, VisitLabeled};
 use crate::batch::{ChangeBatch, Changes, Deletes, MessageBatch, RejectedRecord};
 use crate::source::ReadRequest;
 
@@ -134,34 +136,49 @@ impl<'a> TextBatch<'a> {
         };
         let deletes = decoded.deletes.as_ref().map(|deletes| {
             let keys = with_metadata(&deletes.keys, &deletes.messages);
-            keys.map(|keys| Deletes { keys, is_delete: deletes.is_delete.clone() })
+            keys.map(|keys| Deletes {
+                keys,
+                is_delete: deletes.is_delete.clone(),
+                messages: deletes.messages.clone(),
+            })
         });
         Ok(Changes {
             rows: with_metadata(&decoded.batch, &decoded.messages)?,
             deletes: deletes.transpose()?,
             partial: None,
             blank_rows: decoded.blank_rows,
+            messages: decoded.messages.clone(),
+            source_tables: decoded.source_tables.clone(),
         })
+    }
+
+    pub fn label(
+        &self,
+        labels: &Labels,
+        options: &Options,
+        visit: &mut VisitLabeled<'_>,
+    ) -> Result<()> {
+        let mut refusal = None;
+        labels.for_each(&self.chunk, options, |record| match record {
+            Err(bad) if bad.is_whole_input() => {
+                refusal = Some(bad.error);
+                false
+            }
+            other => visit(other.map_err(|bad| self.rejected(bad))),
+        });
+        refusal.map_or(Ok(()), Err)
     }
 
     fn rejected(&self, bad: BadRecord) -> RejectedRecord {
         let BadRecord { error, position, bytes, schema_change, .. } = bad;
-        let Some(messages) = self.messages else {
-            let (input, position) = (self.chunk.source().to_owned(), position as i64);
-            return RejectedRecord { error, input, position, bytes, message: 0, schema_change };
+        let rejected = match self.messages {
+            Some(messages) => {
+                let failure = self.failures.get(&(position as usize)).cloned();
+                messages.rejected(position as usize, failure.unwrap_or(error))
+            }
+            None => RejectedRecord::of_line(&self.chunk, position, bytes, error),
         };
-        let message = position as usize;
-        let (partition, offset) = (messages.partition(message), messages.origins[message].offset);
-        let topic = partition.topic.to_string();
-        let place = ErrorPlace::Offset { topic, partition: partition.index, offset };
-        RejectedRecord {
-            error: self.failures.get(&message).cloned().unwrap_or(error).located(place),
-            input: partition.to_string(),
-            position: offset,
-            bytes: messages.payload(message).to_vec(),
-            message,
-            schema_change,
-        }
+        RejectedRecord { schema_change, ..rejected }
     }
 }
 

@@ -14,12 +14,13 @@ mod text;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use calve_core::Result;
 use calve_core::iceberg::spec::{NestedFieldRef, Schema};
-use calve_decode::{Decoder, Format, Inference};
+use calve_core::{Error, Result};
+use calve_decode::{Decoder, Format, Inference, LabeledRecord, Labels};
 pub(crate) use framing::{ByteInput, Framer, path_columns_note};
+pub(crate) use rows::reject_row;
 
-use crate::batch::{ChangeBatch, Changes, DeclaredColumns, Payload};
+use crate::batch::{ChangeBatch, Changes, DeclaredColumns, Payload, RejectedRecord};
 use crate::input::Input;
 use crate::source::{ReadRequest, SourceLink};
 use crate::{FormatSpec, RawBatch};
@@ -54,6 +55,18 @@ pub(crate) trait RecordDecoder: Send + Sync {
         bad: OnBadRecord,
     ) -> Result<Observation>;
 
+    /// Calls `visit` with each record of `batch` and the values that choose its table, until `visit`
+    /// returns false. A message comes as it was sent, whatever was made of it to find the values.
+    fn label(
+        &self,
+        _batch: &RawBatch,
+        _request: &ReadRequest,
+        _labels: &Labels,
+        _visit: &mut VisitLabeled<'_>,
+    ) -> Result<()> {
+        Err(Error::internal("the batch has no records in bytes"))
+    }
+
     /// The changes that `batch` makes. A record for which `check` fails is rejected too. Fails if
     /// no record of the input can be read, as when a header has an unknown column.
     fn decode(
@@ -66,6 +79,9 @@ pub(crate) trait RecordDecoder: Send + Sync {
 
 /// A test that some changes can be written. It may see a record more than once.
 pub(crate) type Check<'a> = dyn Fn(&Changes) -> Result<()> + 'a;
+
+pub(crate) type VisitLabeled<'a> =
+    dyn FnMut(Result<LabeledRecord<'_>, RejectedRecord>) -> bool + 'a;
 
 /// What inference does with a record that cannot be parsed.
 #[derive(Clone, Copy, PartialEq)]
@@ -109,7 +125,7 @@ impl Decoders {
             #[cfg(feature = "kafka")]
             Some(registry) => Box::new(avro::AvroDecoder::new(registry, format.has_changes())?),
             #[cfg(not(feature = "kafka"))]
-            Some(_) => return Err(calve_core::Error::invalid("this build has no Avro support")),
+            Some(_) => return Err(Error::invalid("this build has no Avro support")),
             None => Box::new(text::TextDecoder::new(format.text_format().unwrap_or(Format::Json))),
         };
         Ok(Self { bytes })
@@ -123,7 +139,9 @@ impl Decoders {
     pub fn of(&self, batch: &RawBatch) -> &dyn RecordDecoder {
         match batch.payload {
             Payload::Text(_) | Payload::Messages(_) => &*self.bytes,
-            Payload::Rows(_) | Payload::Columns(_) | Payload::Empty => &rows::RowDecoder,
+            Payload::Rows(_) | Payload::Columns(_) | Payload::Rejected(_) | Payload::Empty => {
+                &rows::RowDecoder
+            }
         }
     }
 }
@@ -138,7 +156,7 @@ impl DecodeTarget {
     /// table grow a thousandfold when their nulls are filled in.
     pub fn split(&self, batch: RawBatch) -> Vec<RawBatch> {
         match batch.payload {
-            Payload::Text(chunk) => {
+            Payload::Text(chunk) if batch.letters.is_none() => {
                 let parts = self.converter.split_chunk(chunk).into_iter();
                 parts.map(|part| Payload::Text(part).into()).collect()
             }

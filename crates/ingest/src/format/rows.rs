@@ -39,7 +39,13 @@ impl RecordDecoder for RowDecoder {
         target: &DecodeTarget,
         check: Option<&Check<'_>>,
     ) -> Result<ChangeBatch> {
-        let Payload::Rows(batch) = &batch.payload else { return Ok(ChangeBatch::default()) };
+        let batch = match &batch.payload {
+            Payload::Rows(batch) => batch,
+            Payload::Rejected(records) => {
+                return Ok(ChangeBatch { changes: None, rejected: records.clone() });
+            }
+            _ => return Ok(ChangeBatch::default()),
+        };
         let rows = target.converter.conform(&batch.rows).map_err(|e| e.located(batch.place()))?;
         if let Some(marks) = &batch.marks {
             let changes = Some(marked_changes(&rows, batch, marks, target)?);
@@ -48,21 +54,16 @@ impl RecordDecoder for RowDecoder {
         let Some(check) = check else {
             return Ok(ChangeBatch { changes: Some(Changes::inserts(rows)), rejected: Vec::new() });
         };
-        let mut bisection = Bisection {
-            input: &batch.input,
-            target,
-            check,
-            good: Vec::new(),
-            rejected: Vec::new(),
-        };
-        bisection.visit(rows.clone(), batch.first_row)?;
+        let mut bisection =
+            Bisection { batch, target, check, good: Vec::new(), rejected: Vec::new() };
+        bisection.visit(rows.clone(), 0)?;
         let good = concat_batches(rows.schema_ref(), &bisection.good).map_err(Error::internal)?;
         Ok(ChangeBatch { changes: Some(Changes::inserts(good)), rejected: bisection.rejected })
     }
 }
 
 /// Rejects `row`, which has this `number` in `input`.
-fn reject(
+pub(crate) fn reject_row(
     row: &RecordBatch,
     schema: &Schema,
     input: &str,
@@ -70,14 +71,8 @@ fn reject(
     error: Error,
 ) -> Result<RejectedRecord> {
     let place = ErrorPlace::Rows { input: input.to_owned(), first: number, last: number };
-    Ok(RejectedRecord {
-        error: error.located(place),
-        input: input.to_owned(),
-        position: number as i64,
-        bytes: json_rows(row, schema.as_struct())?.concat().into(),
-        message: 0,
-        schema_change: None,
-    })
+    let bytes = json_rows(row, schema.as_struct())?.concat().into();
+    Ok(RejectedRecord::new(error.located(place), input.to_owned(), number as i64, bytes))
 }
 
 /// The changes that `marks` make of `all`, which are the rows of `batch` in the target's columns.
@@ -108,20 +103,21 @@ fn marked_changes(
     columns.retain(|(_, marks)| marks.true_count() > 0);
     let old_keys = marks.old_keys.as_ref().map(|keys| keep(keys, &is_row)).transpose()?;
     let partial = (!columns.is_empty() || old_keys.is_some()).then(|| {
-        let numbers = (batch.first_row..).zip(&is_delete).filter(|(_, is_delete)| !**is_delete);
-        let numbers = Vec::from_iter(numbers.map(|(number, _)| number));
+        let kept = (0..is_delete.len()).filter(|row| !is_delete[*row]);
+        let numbers = Vec::from_iter(kept.map(|row| batch.number(row)));
         let (rows, schema, input) = (rows.clone(), target.schema.clone(), batch.input.clone());
         let reject =
-            move |at, error| reject(&rows.slice(at, 1), &schema, &input, numbers[at], error);
+            move |at, error| reject_row(&rows.slice(at, 1), &schema, &input, numbers[at], error);
         PartialRows { unchanged: Unchanged { columns, old_keys }, reject: Box::new(reject) }
     });
-    let deletes = (keys.num_rows() > 0).then_some(Deletes { keys, is_delete });
-    Ok(Changes { rows, deletes, partial, blank_rows: 0 })
+    let deletes =
+        (keys.num_rows() > 0).then_some(Deletes { keys, is_delete, messages: Vec::new() });
+    Ok(Changes { deletes, partial, ..Changes::inserts(rows) })
 }
 
 /// Halves the rows that fail a check, until each row that fails stands alone.
 struct Bisection<'a> {
-    input: &'a str,
+    batch: &'a RowBatch,
     target: &'a DecodeTarget,
     check: &'a Check<'a>,
     good: Vec<RecordBatch>,
@@ -129,7 +125,7 @@ struct Bisection<'a> {
 }
 
 impl Bisection<'_> {
-    fn visit(&mut self, rows: RecordBatch, first_row: u64) -> Result<()> {
+    fn visit(&mut self, rows: RecordBatch, first_row: usize) -> Result<()> {
         if !self.rejected.is_empty() && !self.target.continues_after_rejection {
             return Ok(());
         }
@@ -137,13 +133,13 @@ impl Bisection<'_> {
             (Ok(()), _) => self.good.push(rows),
             (Err(error), 0) => return Err(error),
             (Err(error), 1) => {
-                let schema = &self.target.schema;
-                self.rejected.push(reject(&rows, schema, self.input, first_row, error)?);
+                let (schema, number) = (&self.target.schema, self.batch.number(first_row));
+                self.rejected.push(reject_row(&rows, schema, &self.batch.input, number, error)?);
             }
             (Err(_), count) => {
                 let half = count / 2;
                 self.visit(rows.slice(0, half), first_row)?;
-                self.visit(rows.slice(half, count - half), first_row + half as u64)?;
+                self.visit(rows.slice(half, count - half), first_row + half)?;
             }
         }
         Ok(())

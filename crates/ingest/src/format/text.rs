@@ -1,10 +1,10 @@
 //! CSV, JSON, lines of text and Debezium's JSON events, from files, connections or messages.
 
 use calve_core::{Error, Result};
-use calve_decode::Format;
+use calve_decode::{Format, Labels};
 
 use super::chunk::{Conversion, TextBatch, key_fields};
-use super::{Check, DecodeTarget, Observation, OnBadRecord, RecordDecoder};
+use super::{Check, DecodeTarget, Observation, OnBadRecord, RecordDecoder, VisitLabeled};
 use crate::RawBatch;
 use crate::batch::{ChangeBatch, Payload};
 use crate::source::ReadRequest;
@@ -45,6 +45,16 @@ impl RecordDecoder for TextDecoder {
             _ => None,
         };
         Ok(Observation { key_fields, ..text.observe(&request.options, bad)? })
+    }
+
+    fn label(
+        &self,
+        batch: &RawBatch,
+        request: &ReadRequest,
+        labels: &Labels,
+        visit: &mut VisitLabeled<'_>,
+    ) -> Result<()> {
+        self.text(batch, request)?.label(labels, &request.options, visit)
     }
 
     fn decode(

@@ -3,9 +3,10 @@
 use calve_core::positions::JobPositions;
 use calve_core::{Error, ErrorKind, Remedy, Result, Setting, message};
 use calve_table::{Commit, OVERWRITE_KEY, Overwrite};
+use futures::future::OptionFuture;
 
-use super::{HeldChanges, Ledger, LoadedFiles, TableSink, Uncommitted};
-use crate::{Checkpoint, Event, Mode, Report};
+use super::{HeldChanges, TableSink, Uncommitted};
+use crate::{Checkpoint, Event, Mode, Report, lock};
 
 /// How an attempt to commit has ended.
 pub(crate) enum CommitOutcome {
@@ -46,7 +47,7 @@ impl TableSink<'_> {
         let started = self.job.input.now();
         self.release_held().await?;
         // A job that has found nothing new has nothing to replace the table with, and leaves it.
-        let has_progress = self.ledger.has_grown() || !self.uncommitted.advance.is_empty();
+        let has_progress = self.progress.has_moved();
         let replaces =
             self.target.is_bounded_overwrite() && (has_progress || !self.job.can_replay());
         if replaces && self.uncommitted.rows == 0 && !self.target.spec.allow_empty {
@@ -63,11 +64,14 @@ impl TableSink<'_> {
             if let Some(dead_letters) = &mut self.dead_letters {
                 dead_letters.table.confirm_commits_if_due().await?;
             }
+            self.end_waiting();
             self.target.table.confirm_commits_if_due().await?;
             return Ok(CommitOutcome::NothingToCommit);
         }
         let table = &mut self.target.table;
-        if let Err(stopped) = self.job.check_not_stopped() {
+        let turn =
+            OptionFuture::from(self.job.lane.as_ref().map(|lane| lane.wait_for_all_tables()));
+        if let Err(stopped) = turn.await.unwrap_or(Ok(())).and(self.job.check_not_stopped()) {
             table.discard(commit.files).await;
             return Err(stopped);
         }
@@ -78,13 +82,16 @@ impl TableSink<'_> {
             self.job.emit(&Event::Created(table.metadata()));
         }
         self.totals.committed.add(&report);
-        self.job.input.metrics.record_commit(&report, self.job.input.now().saturating_sub(started));
+        let duration = self.job.input.now().saturating_sub(started);
+        self.job.input.metrics.record_commit(&self.job.metrics, &report, duration);
         self.job.emit(&Event::Committed(&report));
+        self.progress.landed(table)?;
 
         self.maintenance.start_if_due(table, self.job.context().memory() / 4);
         if let Some(dead_letters) = &mut self.dead_letters {
             dead_letters.deliver(table).await?;
         }
+        self.end_waiting();
         if self.job.is_stream() {
             self.follow_table().await?;
         }
@@ -95,15 +102,15 @@ impl TableSink<'_> {
     async fn close_files(&mut self) -> Result<(Commit, Report)> {
         self.flush().await?;
         let changes_schema = self.uncommitted.changes_schema;
-        let next = Uncommitted { changes_schema, ..Uncommitted::new(self.job) };
-        let Uncommitted { mut advance, rows, deletes, .. } =
+        let next = Uncommitted { changes_schema, ..Uncommitted::default() };
+        let Uncommitted { mut source_table, rows, deletes, late_rows, read_at, .. } =
             std::mem::replace(&mut self.uncommitted, next);
-        self.ledger.store(&self.target.table, self.job.context(), &mut advance).await?;
-
         let mut commit = Commit::default();
-        commit.overwrite = self.overwrite.clone();
+        self.progress.fill(&mut commit, &self.target.table).await?;
+        source_table.fill(&mut commit, self.job.spec.merge_sources);
+        (commit.overwrite, commit.read_at) = (self.overwrite.clone(), read_at);
+        commit.deletes_keys = deletes > 0;
         self.held.iter_mut().for_each(|held| held.backfill.finish(&mut commit));
-        commit.advance = (!advance.is_empty()).then_some(advance);
         if let Some(dead_letters) = &mut self.dead_letters {
             commit.dead_letters = dead_letters.close_files().await?;
         }
@@ -111,7 +118,11 @@ impl TableSink<'_> {
         commit.expire = self.target.is_maintained()?;
         let dead_letter_files = commit.dead_letters.iter().flat_map(|pending| &pending.files);
         let dead_letters = dead_letter_files.map(|file| file.record_count).sum();
-        Ok((commit, Report { rows, deletes, dead_letters, ..Report::default() }))
+        // After a rollback, another process may have set the same records aside already. And the
+        // positions of a routed table may jump, so they alone do not show what a rollback has undone.
+        let minds_rollbacks = dead_letters > 0 || self.job.lane.is_some();
+        commit.rollback_count = minds_rollbacks.then_some(self.progress.rollback_count());
+        Ok((commit, Report { rows, deletes, dead_letters, late_rows, ..Report::default() }))
     }
 
     /// Checks that the catalog has not lost a commit. A stream does this with its next commit, so it
@@ -131,9 +142,11 @@ impl TableSink<'_> {
     /// Drops all that was taken since the last commit, and any change of schema.
     pub async fn discard_uncommitted(&mut self) -> Result<()> {
         self.target.table.abandon_evolution();
-        self.uncommitted = Uncommitted::new(self.job);
+        self.uncommitted = Uncommitted::default();
+        self.end_waiting();
+        lock(&self.job.event_times).clear();
         self.held = HeldChanges::for_job(self.job);
-        self.ledger = Ledger::default();
+        self.progress.discard();
         std::mem::replace(&mut self.writer, self.target.writer()?).abort().await;
         if let Some(dead_letters) = &mut self.dead_letters {
             dead_letters.discard_uncommitted().await?;
@@ -141,42 +154,42 @@ impl TableSink<'_> {
         self.replan()
     }
 
-    /// The job's positions in the version of the table that is in hand.
-    pub fn committed_positions(&self) -> Result<JobPositions> {
-        let mut positions = self.table().positions()?.job(self.job.name().unwrap_or_default())?;
-        positions.remove(OVERWRITE_KEY);
-        Ok(positions)
+    /// The job's positions after its last commit.
+    pub fn committed_positions(&self) -> &JobPositions {
+        self.progress.committed()
     }
 
     /// The job's positions in the newest version of the table. If the source `resumes` from them,
     /// the next commit is fenced unless they are still the table's. Nothing may be uncommitted.
     pub async fn checkpoint(&mut self, resumes: bool) -> Result<Checkpoint> {
         self.target.table.refresh().await?;
-        let positions = self.committed_positions()?;
-        let files = if resumes { self.resume(&positions).await? } else { LoadedFiles::new() };
-        let uuid = self.table().metadata().uuid().unwrap_or_default();
-        let job_id =
-            format!("{uuid}-{}-{}", self.table().branch(), self.job.name().unwrap_or_default());
-        Ok(Checkpoint { positions, job_id, files })
+        let checkpoint = self.progress.checkpoint(&self.target.table, resumes).await?;
+        if resumes {
+            let may_repeat = self.progress.rollback_count() > 0
+                || self.job.lane.as_ref().is_some_and(|lane| lane.may_repeat());
+            self.dead_letters
+                .iter_mut()
+                .for_each(|dead_letters| dead_letters.resume(may_repeat, &checkpoint));
+            self.follow_table().await?;
+        }
+        Ok(checkpoint)
     }
 
-    async fn resume(&mut self, positions: &JobPositions) -> Result<LoadedFiles> {
-        let (table, name) = (&self.target.table, self.job.name().unwrap_or_default());
-        let all = table.positions()?;
-        let was_rolled_back = all.rolled_back(table.metadata(), table.branch()).contains(name);
-        if was_rolled_back && !std::mem::replace(&mut self.has_reported_rollback, true) {
-            self.job.note(format!(
-                "the table was rolled back, so job {name:?} loads the rolled-back records again"
-            ));
+    /// Publishes the complete time of a quiet job, if that is due or the job `is_ending`.
+    pub async fn publish_time(&mut self, is_ending: bool) -> Result<CommitOutcome> {
+        if !is_ending && !self.progress.is_publishing_due() {
+            return Ok(CommitOutcome::NothingToCommit);
         }
-        if let Some(dead_letters) = &mut self.dead_letters {
-            dead_letters.resume(all.rollback_count(table.metadata(), table.branch(), name)?);
+        match Box::pin(self.progress.publish(&mut self.target.table)).await {
+            Err(error) if error.kind() == ErrorKind::Fenced => Ok(CommitOutcome::MustResume(error)),
+            other => other.map(|()| CommitOutcome::NothingToCommit),
         }
-        let (ledger, files) = Ledger::load(table, positions).await?;
-        self.ledger = ledger;
-        self.positions.clone_from(positions);
-        self.follow_table().await?;
-        Ok(files)
+    }
+
+    fn end_waiting(&self) {
+        if self.job.lane.is_none() {
+            self.job.metrics.end_waiting(usize::MAX);
+        }
     }
 
     pub(super) fn report_earlier_overwrite(&self) -> Result<()> {

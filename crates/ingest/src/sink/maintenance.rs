@@ -1,5 +1,6 @@
 //! Compacts a table in the background, between and during the commits of a stream.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use calve_table::{Context, Table};
@@ -7,6 +8,8 @@ use futures::channel::{mpsc, oneshot};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use tokio_util::sync::CancellationToken;
+
+use crate::metrics::TableMetrics;
 
 /// A process must have made this many commits before it can know which others are running.
 const MIN_COMMITS_TO_LEAD: usize = 3;
@@ -29,10 +32,16 @@ impl Background {
         let (sender, tasks) = mpsc::unbounded();
         (Self(sender), tasks.for_each_concurrent(None, |task| task))
     }
+
+    /// Runs `task` until it ends, or the driver does.
+    pub fn spawn(&self, context: &Context, task: impl Future<Output = ()> + Send + 'static) {
+        let _ = self.0.unbounded_send(context.host().run_in_background(task.boxed()));
+    }
 }
 
 /// The maintenance of one table, which has at most one round at a time.
-pub(super) struct Maintenance {
+pub(crate) struct Maintenance {
+    metrics: Arc<TableMetrics>,
     context: Context,
     background: Background,
     /// The running round. It returns the time from which the next may start. Dropping this cancels
@@ -42,27 +51,37 @@ pub(super) struct Maintenance {
 }
 
 /// Returns the time from which the next round may start.
-async fn run_round(mut table: Table, context: Context) -> Duration {
+async fn run_round(mut table: Table, context: Context, metrics: Arc<TableMetrics>) -> Duration {
     let started = context.host().monotonic();
     let result = Box::pin(table.maintain()).await;
     let now = context.host().monotonic();
     match result {
         Ok(report) if report.snapshot.is_none() => now + IDLE_FACTOR * now.saturating_sub(started),
         Ok(report) => {
-            tracing::debug!("compacted {} files into {}", report.removed_files, report.added_files);
+            metrics.compacted_files.inc_by(report.removed_files);
             now
         }
         Err(error) => {
-            tracing::warn!("could not compact the table, and will try again: {error}");
+            let location = table.metadata().location();
+            tracing::warn!(
+                "could not compact the table at {location}, and will try again: {error}"
+            );
+            metrics.compaction_failures.inc();
             now + REST_AFTER_FAILURE
         }
     }
 }
 
 impl Maintenance {
-    pub fn new(context: &Context, background: &Background) -> Self {
+    pub fn new(context: &Context, background: &Background, metrics: &Arc<TableMetrics>) -> Self {
         let (context, background) = (context.clone(), background.clone());
-        Self { context, background, round: None, rests_until: Duration::ZERO }
+        Self {
+            metrics: metrics.clone(),
+            context,
+            background,
+            round: None,
+            rests_until: Duration::ZERO,
+        }
     }
 
     /// Starts a round within `memory` bytes if one is due. Call it after a commit to `table`.
@@ -76,7 +95,8 @@ impl Maintenance {
         if self.rests_until <= host.monotonic() && table.is_maintenance_leader(MIN_COMMITS_TO_LEAD)
         {
             let (mut reply, round) = oneshot::channel();
-            let work = run_round(table.with_share(memory), self.context.clone());
+            let work =
+                run_round(table.with_share(memory), self.context.clone(), self.metrics.clone());
             let task = async move {
                 tokio::select! {
                     biased;
@@ -84,7 +104,7 @@ impl Maintenance {
                     next_round = work => drop(reply.send(next_round)),
                 }
             };
-            let _ = self.background.0.unbounded_send(host.run_in_background(task.boxed()));
+            self.background.spawn(&self.context, task);
             self.round = Some(round);
         }
     }
@@ -101,7 +121,7 @@ impl Maintenance {
                 && table.is_maintenance_leader(1)
                 && table.refresh().await.is_ok()
             {
-                run_round(table, self.context.clone()).await;
+                run_round(table, self.context.clone(), self.metrics.clone()).await;
             }
         };
         let cut_off = async {

@@ -6,33 +6,40 @@ mod dead_letters;
 mod duplicates;
 mod evolve;
 mod ledger;
+mod letter_table;
+mod load;
 mod maintenance;
 mod plan;
+mod progress;
+mod source_table;
 mod target;
 mod unchanged;
 
 use std::sync::Arc;
 
 use calve_core::evolve::field_count;
-use calve_core::positions::{Advance, JobPositions};
-use calve_core::{Error, Result, Setting, message};
+use calve_core::{Error, Result};
 use calve_decode::Decoder;
-use calve_table::{OVERWRITE_KEY, Overwrite, Prepared, Table, Writer};
+use calve_table::{Overwrite, Prepared, Table, Writer};
 pub(crate) use commit::CommitOutcome;
-use dead_letters::DeadLetterSink;
+pub(crate) use dead_letters::{DeadLetterSink, ShareWindow};
 use evolve::Layout;
-use ledger::Ledger;
-pub(crate) use ledger::{FileVersion, LoadedFiles};
+pub(crate) use ledger::{FileVersion, KEY as LEDGER_KEY, Ledger, LoadedFiles};
+pub(crate) use letter_table::check_dead_letter_table;
+pub(crate) use load::Load;
 pub(crate) use maintenance::Background;
 use maintenance::Maintenance;
 pub(crate) use plan::{Plan, PreparedBatch};
+pub use progress::publishes_time;
+pub(crate) use progress::{JobProgress, epoch};
+use source_table::SourceTableClaim;
 pub(crate) use target::Target;
 use tokio::sync::watch;
 use unchanged::HeldChanges;
 
-use crate::Report;
 use crate::batch::{Payload, RejectedRecord};
 use crate::job::Job;
+use crate::{ReadMark, Report, event_time, lock};
 
 pub(crate) struct TableSink<'a> {
     job: &'a Job,
@@ -46,21 +53,22 @@ pub(crate) struct TableSink<'a> {
     overwrite: Option<Overwrite>,
     uncommitted: Uncommitted,
     held: Option<HeldChanges>,
-    /// The job's positions as they will be after the next commit.
-    positions: JobPositions,
-    ledger: Ledger,
+    progress: JobProgress<'a>,
     maintenance: Maintenance,
     /// How many fields the table had when the run began.
     initial_field_count: usize,
-    has_reported_rollback: bool,
     totals: Totals,
 }
 
 /// What the sink has taken since its last commit.
+#[derive(Default)]
 struct Uncommitted {
     /// Rows that the writer has not been given yet.
     buffered: Vec<Prepared>,
-    advance: Advance,
+    source_table: SourceTableClaim,
+    late_rows: u64,
+    /// See [`Commit::read_at`](calve_table::Commit::read_at).
+    read_at: Option<Option<i64>>,
     rows: u64,
     deletes: u64,
     /// Whether there is any row, delete or dead letter.
@@ -80,26 +88,6 @@ pub(crate) struct Totals {
     pub blank_rows: usize,
 }
 
-impl Uncommitted {
-    fn new(job: &Job) -> Self {
-        Self {
-            buffered: Vec::new(),
-            advance: Advance::new(job.name().unwrap_or_default()),
-            rows: 0,
-            deletes: 0,
-            has_records: false,
-            lacks_position: false,
-            changes_schema: false,
-        }
-    }
-}
-
-/// The error with which a `record` stops a job that has no dead-letter table.
-fn bad_input(record: &RejectedRecord) -> Error {
-    let set_aside = Setting::DeadLetters.to("TABLE");
-    record.error.clone().with_advice(message!["Pass ", set_aside, " to set such records aside."])
-}
-
 impl<'a> TableSink<'a> {
     /// Opens the dead-letter table, if there is one. `converter` is for the target's columns.
     pub async fn open(
@@ -111,10 +99,25 @@ impl<'a> TableSink<'a> {
         if job.is_stream() {
             target.table.set_patient();
         }
-        job.input.metrics.watch_retries(&target.table);
+        if let Some(lane) = &job.lane {
+            if job.input.format.has_changes() {
+                lane.check_key(&target.table)?;
+            }
+            target.table.health().outlast_refusals();
+        }
+        job.metrics.watch(&target.table);
         let writer = target.writer()?;
         let dead_letters = match &target.spec.dead_letters {
-            Some(spec) => Some(DeadLetterSink::open(job, spec, &target.table, background).await?),
+            Some(spec) => Some(
+                DeadLetterSink::open(
+                    job,
+                    spec,
+                    &target.table,
+                    target.is_bounded_overwrite(),
+                    background,
+                )
+                .await?,
+            ),
             None => None,
         };
         let sink = Self {
@@ -124,13 +127,11 @@ impl<'a> TableSink<'a> {
             writer,
             dead_letters,
             overwrite: target.overwrite(),
-            uncommitted: Uncommitted::new(job),
+            uncommitted: Uncommitted::default(),
             held: HeldChanges::for_job(job),
-            positions: JobPositions::new(),
-            ledger: Ledger::default(),
-            maintenance: Maintenance::new(job.context(), background),
+            progress: JobProgress::new(job),
+            maintenance: Maintenance::new(job.context(), background, &job.metrics),
             initial_field_count: field_count(target.table.schema()),
-            has_reported_rollback: false,
             totals: Totals::default(),
             target,
         };
@@ -163,28 +164,54 @@ impl<'a> TableSink<'a> {
     ///
     /// Returns bad input as `Ok(Some(error))`, so that the records before it can still commit.
     pub async fn write(&mut self, batch: &mut PreparedBatch) -> Result<Option<Error>> {
+        if let Some(letters) = &batch.raw.letters {
+            let rejected = batch.changes.as_ref().map(|changes| &changes.rejected[..]);
+            for id in letters.settle(rejected) {
+                self.progress.add_file(id.to_owned(), (0, 0).into());
+            }
+            self.uncommitted.read_at = letters.read_at;
+        }
+        let is_replay = batch.raw.letters.is_some();
         let changes = match &mut batch.changes {
+            Err(_) if is_replay => return Ok(None),
             Ok(changes) => changes,
             Err(refusal) => return Ok(Some(refusal.clone())),
         };
+        let (sources, merges) = (&changes.source_tables, self.job.spec.merge_sources);
+        if let Err(error) = self.uncommitted.source_table.check(sources, &self.target.table, merges)
+        {
+            return Ok(Some(error));
+        }
         let mut first_rejected = None;
         match &mut self.dead_letters {
             Some(sink) => match sink.check_share(changes.records, &changes.rejected) {
                 Ok(()) => sink.write(&changes.rejected, &self.target.table).await?,
                 Err(too_many) => return Ok(Some(too_many)),
             },
-            None => first_rejected = changes.rejected.first(),
+            None => first_rejected = changes.rejected.first().filter(|_| !is_replay),
         }
-        let bad_input = first_rejected.map(bad_input);
+        let bad_input = first_rejected.map(RejectedRecord::to_bad_input);
         // Rows must not commit without the positions that follow them.
         let Some(positions) = batch.raw.positions(first_rejected) else { return Ok(bad_input) };
-        if self.job.can_replay() {
+        if self.job.can_replay() && !is_replay {
             let is_set_aside = self.dead_letters.is_some() && !changes.rejected.is_empty();
             self.uncommitted.lacks_position |= changes.records > 0 || is_set_aside;
             if let Payload::Messages(messages) = &batch.raw.payload {
-                messages.check_follows(&self.positions)?;
+                messages.check_follows(self.progress.positions())?;
             }
-            positions.into_iter().try_for_each(|(key, value)| self.advance(key, value))?;
+            for (key, value) in positions {
+                self.uncommitted.lacks_position &= !self.progress.set(key, value)?;
+            }
+        }
+        event_time::merge(
+            &mut lock(&self.job.event_times),
+            std::mem::take(&mut changes.event_times),
+        );
+        self.uncommitted.late_rows += changes.late_rows;
+        // A routed job counts the records that wait for a table from when it reads them.
+        let records = (changes.records + changes.rejected.len()) as u64;
+        if records > 0 && self.job.lane.is_none() {
+            self.job.metrics.add_waiting(records, batch.raw.size() as u64, false);
         }
         let count = changes.rows.as_ref().map_or(0, Prepared::rows);
         self.uncommitted.has_records |= count > 0 || !changes.rejected.is_empty();
@@ -202,23 +229,16 @@ impl<'a> TableSink<'a> {
         self.uncommitted.buffered.push(changes);
     }
 
-    /// Sets one of the job's positions in the next commit.
-    fn advance(&mut self, key: String, value: String) -> Result<()> {
-        if [ledger::KEY, OVERWRITE_KEY].contains(&key.as_str()) {
-            return Err(Error::invalid(format!("a source cannot name a position {key:?}")));
-        }
-        let before = self.positions.insert(key.clone(), value.clone());
-        if before.as_ref() != Some(&value) {
-            self.uncommitted.advance.step(&key, before, Some(value))?;
-            self.uncommitted.lacks_position = false;
-        }
-        Ok(())
-    }
-
     /// Adds a file to the ledger in the next commit.
     pub fn add_to_ledger(&mut self, path: String, version: FileVersion) {
         self.uncommitted.lacks_position = false;
-        self.ledger.add(path, version);
+        self.progress.add_file(path, version);
+    }
+
+    /// Takes a mark that follows all the batches so far.
+    pub fn mark(&mut self, mark: ReadMark) {
+        self.progress.observe(std::mem::take(&mut lock(&self.job.event_times)));
+        self.progress.mark(mark);
     }
 
     /// Gives the buffered rows to the writer, which encodes them on all cores.
@@ -232,7 +252,7 @@ impl<'a> TableSink<'a> {
         if let Some(dead_letters) = self.dead_letters {
             dead_letters.close(&self.job.stop).await;
         }
-        if has_succeeded {
+        if has_succeeded && self.job.lane.as_ref().is_none_or(|lane| lane.ends_with_maintenance()) {
             self.maintenance.finish(&self.target.table, &self.job.stop).await;
         }
         self.totals.committed

@@ -1,6 +1,7 @@
 //! The work that is done on a batch before the sink takes it: decoding, the transform, and finding
 //! each row's partition. It runs on the host's workers, in any order.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use calve_core::Result;
@@ -11,6 +12,7 @@ use super::Target;
 use crate::RawBatch;
 use crate::batch::{ChangeBatch, Changes, PartialRows, RejectedRecord};
 use crate::columns::ColumnMapping;
+use crate::event_time::EventTimes;
 use crate::format::DecodeTarget;
 
 /// How batches become rows of the table as it is now. A change of schema makes a new plan.
@@ -38,6 +40,9 @@ pub(super) struct PreparedChanges {
     pub partial: Option<PartialRows>,
     pub blank_rows: usize,
     pub rejected: Vec<RejectedRecord>,
+    pub source_tables: BTreeSet<String>,
+    pub event_times: EventTimes,
+    pub late_rows: u64,
 }
 
 impl Plan {
@@ -51,19 +56,22 @@ impl Plan {
             schema: target.mapping.source_schema(&target.table).clone(),
             request: Arc::new(target.read_request()?),
             input: target.job.input.clone(),
-            continues_after_rejection: target.spec.dead_letters.is_some(),
+            continues_after_rejection: target.job.continues_after_rejection(),
         };
+        if let Some(column) = &target.job.input.event_column {
+            column.check(&decode_target.schema)?;
+        }
         let mapping = target.mapping.clone();
         Ok(Arc::new(Self { target: decode_target, mapping, preparer: writer.preparer() }))
     }
 
     pub fn prepare(self: Arc<Self>, raw: RawBatch) -> PreparedBatch {
         let changes = self.target.decode(&raw, None).and_then(|decoded| {
-            match (self.prepare_changes(decoded), &self.mapping) {
+            match (self.prepare_changes(decoded, &raw), &self.mapping) {
                 // The transform has failed on some record, so each record is put to the test.
                 (Err(_), ColumnMapping::Transformed(_)) => {
                     let check = |changes: &Changes| self.prepare_rows(changes).map(drop);
-                    self.prepare_changes(self.target.decode(&raw, Some(&check))?)
+                    self.prepare_changes(self.target.decode(&raw, Some(&check))?, &raw)
                 }
                 (prepared, _) => prepared,
             }
@@ -71,17 +79,23 @@ impl Plan {
         PreparedBatch { raw, plan: self, changes }
     }
 
-    fn prepare_changes(&self, batch: ChangeBatch) -> Result<PreparedChanges> {
+    fn prepare_changes(&self, batch: ChangeBatch, raw: &RawBatch) -> Result<PreparedChanges> {
         let ChangeBatch { changes, rejected } = batch;
         let Some(changes) = changes else {
             return Ok(PreparedChanges { rejected, ..PreparedChanges::default() });
         };
+        let column = self.target.input.event_column.as_ref();
+        let measured = column.map(|column| column.measure(&changes, raw)).transpose()?;
+        let (event_times, late_rows) = measured.unwrap_or_default();
         Ok(PreparedChanges {
             rows: Some(self.prepare_rows(&changes)?),
             records: changes.rows.num_rows() + changes.delete_count(),
             partial: changes.partial,
             blank_rows: changes.blank_rows,
             rejected,
+            source_tables: changes.source_tables,
+            event_times,
+            late_rows,
         })
     }
 

@@ -45,6 +45,7 @@ impl Target<'_> {
             schema: Some(input.payload_schema(source)?),
             options: self.decode_options(),
             applies_tombstones: self.mode == Mode::Upsert,
+            decodes_keys: None,
             required_key_column: input.metadata.key_column().filter(is_required).map(str::to_owned),
             is_replacement: self.is_bounded_overwrite(),
         })
@@ -112,7 +113,7 @@ impl Target<'_> {
 
 /// Creates a staged `table` with no rows. Returns false if the table exists, or if another writer
 /// has just created it.
-pub(super) async fn create_if_staged(table: &mut Table) -> Result<bool> {
+pub(crate) async fn create_if_staged(table: &mut Table) -> Result<bool> {
     let is_staged = table.metadata_location().is_none();
     match table.create().await {
         Err(error)

@@ -3,8 +3,8 @@
 use calve_core::{Error, Result};
 use calve_table::{Backfill, Prepared};
 
-use super::{TableSink, bad_input};
-use crate::batch::{PartialRows, RejectRow};
+use super::TableSink;
+use crate::batch::{PartialRows, RejectRow, RejectedRecord};
 use crate::job::Job;
 
 /// The backfill of a sink, and how to reject a row of each batch that it holds.
@@ -97,7 +97,7 @@ impl TableSink<'_> {
                     let share = sink.check_held_share(completed.changes.rows(), &rejected);
                     failure = failure.or(share.err());
                 }
-                None => failure = rejected.first().map(bad_input),
+                None => failure = rejected.first().map(RejectedRecord::to_bad_input),
             }
             self.buffer(completed.changes);
             self.flush().await?;

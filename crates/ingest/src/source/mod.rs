@@ -5,6 +5,8 @@ mod drain;
 pub(crate) mod files;
 pub(crate) mod folder;
 pub(crate) mod kafka;
+mod mark;
+pub(crate) mod replay;
 mod sender;
 pub(crate) mod socket;
 mod stream;
@@ -16,6 +18,7 @@ pub(crate) use blocking::BlockingSender;
 pub(crate) use blocking::run_on_thread;
 use calve_core::Result;
 use calve_core::positions::JobPositions;
+pub use mark::ReadMark;
 pub use sender::SourceSender;
 pub(crate) use sender::{Purpose, ReadRequest, SourceEvent, SourceLink, interrupted};
 pub(crate) use stream::SourceStream;
@@ -87,6 +90,8 @@ pub struct Capabilities {
     pub marks_unchanged: bool,
     /// Whether the source commits its starting positions before it reads, which creates the table.
     pub(crate) commits_start: bool,
+    /// Whether the records are dead letters, of which those that are rejected again stay as they are.
+    pub(crate) is_replay: bool,
     /// Whether `read` notices a stop or a fence by itself. Otherwise the driver drops its future.
     pub(crate) winds_down: bool,
 }
@@ -131,6 +136,7 @@ impl Capabilities {
             size: None,
             marks_unchanged: false,
             commits_start: false,
+            is_replay: false,
             winds_down: false,
         }
     }
@@ -157,4 +163,12 @@ pub struct Checkpoint {
     pub job_id: String,
     /// The files that a folder job has loaded.
     pub(crate) files: LoadedFiles,
+    /// It changes whenever the table is replaced, or a rollback moves the job back.
+    pub(crate) epoch: String,
+    /// How many rollbacks have moved the job back.
+    pub(crate) rollback_count: u64,
+    /// How many snapshots the table keeps, which is what a handle's memory depends on.
+    pub(crate) snapshot_count: usize,
+    /// For a new job that has not been given a name, and in a routed table, the table's other jobs.
+    pub(crate) other_jobs: Vec<(String, JobPositions)>,
 }

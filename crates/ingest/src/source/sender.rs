@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::batch::{MessagePolicy, Payload};
 use crate::input::Input;
 use crate::sink::FileVersion;
-use crate::{Checkpoint, MessageBatchBuilder, RawBatch};
+use crate::{Checkpoint, MessageBatchBuilder, RawBatch, ReadMark};
 
 /// What a source tells the driver. The driver takes events strictly in order.
 pub(crate) enum SourceEvent {
@@ -25,6 +25,7 @@ pub(crate) enum SourceEvent {
     EndTransaction,
     /// Adds a file, by its absolute path, to the job's ledger.
     FileLoaded(String, FileVersion),
+    Mark(ReadMark),
     /// Asks for a commit of all earlier events, and then for the table's positions.
     Commit {
         /// Whether the source will go on from exactly those positions, which lifts a fence.
@@ -52,6 +53,8 @@ pub(crate) struct ReadRequest {
     pub options: Options,
     /// Whether a tombstone deletes its key, and is not skipped.
     pub applies_tombstones: bool,
+    /// Whether a tombstone's key must be decoded, where `schema` does not decide that.
+    pub decodes_keys: Option<bool>,
     /// The name of the required column that each message's key fills, if there is one.
     pub required_key_column: Option<String>,
     /// Whether the records are one delivery that replaces earlier ones in a single commit.
@@ -66,6 +69,7 @@ impl ReadRequest {
             schema: None,
             options: options.clone(),
             applies_tombstones: false,
+            decodes_keys: None,
             required_key_column: None,
             is_replacement: false,
         }
@@ -74,7 +78,8 @@ impl ReadRequest {
     /// Whether a tombstone's key must be decoded. If the table's key is the metadata column for
     /// message keys, any bytes will do.
     pub fn decodes_keys(&self) -> bool {
-        self.schema.as_ref().is_none_or(|schema| schema.identifier_field_ids().len() > 0)
+        let has_key = |schema: &Arc<Schema>| schema.identifier_field_ids().len() > 0;
+        self.decodes_keys.unwrap_or_else(|| self.schema.as_ref().is_none_or(has_key))
     }
 }
 
@@ -87,6 +92,23 @@ pub(crate) struct SourceLink {
     /// True from when a commit is fenced until the source resumes. The driver drops what it is sent
     /// in that time.
     pub is_fenced: watch::Sender<bool>,
+}
+
+impl SourceLink {
+    pub fn message_batch(&self) -> MessageBatchBuilder {
+        let SourceLink { input, request, .. } = self;
+        let columns = request.schema.as_deref().map_or(1, field_count).max(1);
+        // The keys of Debezium's messages show the key of a new table.
+        let samples_key = request.purpose == Purpose::Sample && input.format.has_changes();
+        MessageBatchBuilder::new(MessagePolicy {
+            keeps_keys: samples_key
+                || input.keeps_envelopes
+                || input.metadata.key_column().is_some(),
+            keeps_headers: input.keeps_envelopes,
+            keeps_tombstones: request.applies_tombstones,
+            max_messages: (input.decoders.max_values() / columns).clamp(16, 8192),
+        })
+    }
 }
 
 /// Takes a source's batches to the driver.
@@ -120,15 +142,14 @@ impl SourceSender {
 
     /// A builder of batches of messages.
     pub fn message_batch(&self) -> MessageBatchBuilder {
-        let SourceLink { input, request, .. } = &*self.link;
-        let columns = request.schema.as_deref().map_or(1, field_count).max(1);
-        // The keys of Debezium's messages show the key of a new table.
-        let samples_key = request.purpose == Purpose::Sample && input.format.has_changes();
-        MessageBatchBuilder::new(MessagePolicy {
-            keeps_keys: samples_key || input.metadata.key_column().is_some(),
-            keeps_tombstones: request.applies_tombstones,
-            max_messages: (input.decoders.max_values() / columns).clamp(16, 8192),
-        })
+        self.link.message_batch()
+    }
+
+    /// Says how far in time the batches so far reach. Call it every few seconds, also while there are
+    /// no records, and the job publishes the time through which it is complete.
+    pub async fn mark(&self, mark: ReadMark) -> Result<()> {
+        self.check_not_fenced()?;
+        self.send_event(SourceEvent::Mark(mark)).await
     }
 
     /// Keeps any commit from falling before the next [`end_transaction`](Self::end_transaction).
@@ -175,7 +196,7 @@ impl SourceSender {
     }
 
     /// Waits until all that was sent is committed or dropped, and returns the table's positions.
-    pub(super) async fn request_commit(&self, resumes: bool) -> Result<Checkpoint> {
+    pub(crate) async fn request_commit(&self, resumes: bool) -> Result<Checkpoint> {
         if self.link.request.purpose != Purpose::Load {
             return Ok(Checkpoint::default());
         }

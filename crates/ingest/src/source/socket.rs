@@ -84,6 +84,7 @@ impl SocketSource {
         loop {
             match connect(&self.0.address) {
                 Ok(stream) => {
+                    sender.input().metrics.source.set_outage(None);
                     self.read_connection(sender, &name, stream)?;
                     if self.0.until_end || sender.is_stopping() {
                         return Ok(());
@@ -94,9 +95,12 @@ impl SocketSource {
                 Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
                     return Err(Error::invalid("write a socket as tcp://HOST:PORT"));
                 }
-                Err(error) => tracing::warn!("trying again: {name}: {error}"),
+                Err(error) => {
+                    tracing::warn!("trying again: {name}: {error}");
+                    sender.input().metrics.source.set_outage(Some(format!("{name}: {error}")));
+                }
             }
-            sender.input().metrics.source_retries.inc();
+            sender.input().metrics.source.retries.inc();
             sender.sleep(waits.next().unwrap_or_default())?;
         }
     }

@@ -8,15 +8,18 @@ use async_trait::async_trait;
 use calve_core::conform::{Matching, conform};
 use calve_core::iceberg::spec::Schema;
 use calve_core::schema::arrow_schema;
+use calve_core::snapshot::changes_no_rows;
 use calve_core::{Error, ErrorKind, Result, Setting, message};
 use calve_table::{Follower, Increment, Start, Table};
 use futures::TryStreamExt;
 
-use crate::batch::{Payload, RowBatch};
-use crate::{Capabilities, Checkpoint, Extent, RawBatch, Source, SourceSender};
+use crate::batch::{Payload, RowBatch, RowNumbers};
+use crate::{Capabilities, Checkpoint, Extent, RawBatch, ReadMark, Source, SourceSender};
 
 /// The key of the job's one position, which is the id of the last snapshot that it has read.
 const POSITION_KEY: &str = "snapshot";
+
+const MARK_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A table to follow, on the branch that its handle is on.
 #[derive(Clone)]
@@ -68,15 +71,39 @@ impl TableSource {
         sender.begin_transaction().await?;
         while let Some(batch) = batches.try_next().await? {
             let rows = conform(&batch, &self.columns, Matching::Id)?;
-            let first_row = next_row;
+            let numbers = RowNumbers::From(next_row);
             next_row += rows.num_rows() as u64;
             let batch =
-                RowBatch { rows, input: input.clone(), first_row, columns: None, marks: None };
+                RowBatch { rows, input: input.clone(), numbers, columns: None, marks: None };
             sender.send(Payload::Rows(batch).into()).await?;
         }
         sender.send(RawBatch::default().with_position(POSITION_KEY, increment.snapshot_id)).await?;
         sender.end_transaction().await?;
+        let input = &sender.link.input;
+        input.metrics.source.set_outage(None);
+        let time_ms = increment.committed_ms.min(input.context.host().now_ms());
+        sender.mark(ReadMark::through(time_ms)).await?;
         sender.commit().await.map(drop)
+    }
+
+    /// Marks the time now and then, while the table has no rows after the snapshot `last_sent`.
+    async fn mark_while_quiet(&self, last_sent: Option<i64>, sender: &SourceSender) -> Error {
+        let mut table = self.spec.table.clone();
+        loop {
+            sender.sleep(MARK_INTERVAL).await;
+            let now_ms = sender.link.input.context.host().now_ms();
+            let refreshed = table.refresh().await;
+            let outage = refreshed.as_ref().err().map(Error::to_string);
+            sender.link.input.metrics.source.set_outage(outage);
+            let history = table.metadata().ancestors(table.head());
+            let mut unsent = history.take_while(|it| Some(it.snapshot_id()) != last_sent);
+            if refreshed.is_ok()
+                && unsent.all(|snapshot| changes_no_rows(snapshot))
+                && let Err(error) = sender.mark(ReadMark::through(now_ms)).await
+            {
+                return error;
+            }
+        }
     }
 }
 
@@ -116,8 +143,15 @@ impl Source for TableSource {
             ]),
             _ => error,
         };
+        let mut last_sent = last_read;
         loop {
-            self.send_snapshot(follower.next().await.map_err(explain_gap)?, sender).await?;
+            let increment = tokio::select! {
+                biased;
+                increment = follower.next() => increment.map_err(explain_gap)?,
+                error = self.mark_while_quiet(last_sent, sender) => return Err(error),
+            };
+            last_sent = Some(increment.snapshot_id);
+            self.send_snapshot(increment, sender).await?;
         }
     }
 }

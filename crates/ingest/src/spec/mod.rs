@@ -1,6 +1,7 @@
 //! The description of a job: a source, a format and a sink. It never changes during a run.
 
 mod format;
+mod routed;
 mod sink;
 mod source;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 pub use format::{
     CsvOptions, DebeziumOptions, Encoding, FormatSpec, RecordOptions, RegistrySpec, UnknownColumns,
 };
+pub use routed::{RoutedSpec, TableSettings};
 pub use sink::{DeadLetterSpec, Mode, SinkSpec, TableSpec};
 pub use source::SourceSpec;
 
@@ -38,6 +40,28 @@ pub struct JobSpec {
     pub name: Option<String>,
     /// How often to commit while there are rows. For a stream the default is 5 seconds.
     pub commit_every: Option<Duration>,
+    /// The column that the job's complete time follows. By default it follows the clock.
+    pub event_time: Option<EventTime>,
+    /// Whether the records of several source tables, or of several routing values, may meet in one
+    /// table.
+    pub merge_sources: bool,
+}
+
+/// A column that holds the time at which each record's event happened.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct EventTime {
+    /// The name of a timestamp or date column of the source.
+    pub column: String,
+    /// How far a row's time may be behind the newest time in its partition.
+    pub lateness: Duration,
+}
+
+impl EventTime {
+    /// Follows `column`, and allows no lateness.
+    pub fn new(column: impl Into<String>) -> Self {
+        Self { column: column.into(), lateness: Duration::ZERO }
+    }
 }
 
 impl JobSpec {
@@ -51,6 +75,8 @@ impl JobSpec {
             sink: sink.into(),
             name: None,
             commit_every: None,
+            event_time: None,
+            merge_sources: false,
         }
     }
 }

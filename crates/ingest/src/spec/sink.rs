@@ -6,12 +6,31 @@ use calve_core::properties::{UPSERT_PROPERTY, upserts_by_default};
 use calve_core::{TableDefinition, TableMetadata};
 use calve_table::{Catalog, Scope, TableName};
 
+use crate::RoutedSpec;
+
 /// Where a job's rows go.
 #[derive(Clone)]
 #[non_exhaustive]
 pub enum SinkSpec {
     /// One table.
     Table(TableSpec),
+    /// A table for each record, by a name that the record gives.
+    Routed(RoutedSpec),
+}
+
+impl SinkSpec {
+    /// The one table, or else the settings that all the tables share.
+    pub(crate) fn table(&self) -> &TableSpec {
+        match self {
+            Self::Table(table) | Self::Routed(RoutedSpec { tables: table, .. }) => table,
+        }
+    }
+}
+
+impl From<RoutedSpec> for SinkSpec {
+    fn from(routed: RoutedSpec) -> Self {
+        Self::Routed(routed)
+    }
 }
 
 impl From<TableSpec> for SinkSpec {
@@ -58,6 +77,13 @@ impl TableSpec {
             dead_letters: None,
             maintain: None,
         }
+    }
+
+    /// What the metrics call the table: its name, or else its location.
+    pub(crate) fn label(&self) -> String {
+        let location =
+            self.catalog.location_of(&self.name).filter(|_| self.name.levels().is_empty());
+        location.unwrap_or_else(|| self.name.to_string())
     }
 
     /// The mode that is stated, or else that a property sets: one of the `existing` table, or else

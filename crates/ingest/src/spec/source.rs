@@ -5,7 +5,9 @@ use std::sync::Arc;
 use calve_core::Result;
 
 use crate::source::files::FilesSource;
-use crate::{FolderFiles, FolderSpec, FollowSpec, InputFile, KafkaSpec, SocketSpec, Source};
+use crate::{
+    FolderFiles, FolderSpec, FollowSpec, InputFile, KafkaSpec, ReplaySpec, SocketSpec, Source,
+};
 
 /// What a job reads.
 #[derive(Clone)]
@@ -21,6 +23,8 @@ pub enum SourceSpec {
     Kafka(KafkaSpec),
     /// The rows that are appended to another Iceberg table.
     Table(Box<FollowSpec>),
+    /// The dead letters of the table that the job writes to.
+    DeadLetters(Box<ReplaySpec>),
     /// A source of your own.
     Custom(Arc<dyn Source>),
 }
@@ -34,6 +38,7 @@ impl SourceSpec {
             Self::Socket(socket) => Arc::new(socket.into_source()),
             Self::Kafka(kafka) => kafka.into_source()?,
             Self::Table(table) => Arc::new(table.into_source()?),
+            Self::DeadLetters(replay) => Arc::new(replay.into_source()?),
             Self::Custom(source) => source,
         })
     }

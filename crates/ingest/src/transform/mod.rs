@@ -90,15 +90,13 @@ impl Reshape {
         }
         let rows = self.rows(&changes.rows)?;
         let deletes = changes.deletes.as_ref().map(|deletes| {
-            self.keys(&deletes.keys)
-                .map(|keys| Deletes { keys, is_delete: deletes.is_delete.clone() })
+            self.keys(&deletes.keys).map(|keys| Deletes {
+                keys,
+                is_delete: deletes.is_delete.clone(),
+                messages: Vec::new(),
+            })
         });
-        Ok(Changes {
-            rows,
-            deletes: deletes.transpose()?,
-            partial: None,
-            blank_rows: changes.blank_rows,
-        })
+        Ok(Changes { deletes: deletes.transpose()?, ..Changes::inserts(rows) })
     }
 
     fn rows(&self, batch: &RecordBatch) -> Result<RecordBatch> {

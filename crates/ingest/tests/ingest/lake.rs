@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use calve_core::Result;
 use calve_core::text::json_rows;
-use calve_ingest::{DeadLetterSpec, TableSpec};
+use calve_ingest::{DeadLetterSpec, RoutedSpec, TableSpec, TableTemplate};
 use calve_simulator::{Clock, Hazards, Machine, Network};
 use calve_table::{At, Context, FolderCatalog, OneStore, Table, TableName};
 use futures::TryStreamExt;
@@ -63,6 +63,10 @@ impl Lake {
 impl Process {
     pub fn table_spec(&self) -> TableSpec {
         TableSpec::new(self.catalog.clone(), TableName::parse(TABLE).unwrap())
+    }
+
+    pub fn routed_spec(&self, template: &str) -> RoutedSpec {
+        RoutedSpec::new(self.catalog.clone(), TableTemplate::parse(template).unwrap())
     }
 
     pub fn dead_letter_spec(&self) -> DeadLetterSpec {

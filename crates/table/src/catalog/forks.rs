@@ -42,10 +42,10 @@ fn is_same_batch(a: &Snapshot, b: &Snapshot) -> bool {
 
 /// Whether `snapshot` moved a job's positions. If such a snapshot is lost, the job reads its
 /// records again.
-fn moves_positions(table: &TableMetadata, snapshot: &Arc<Snapshot>) -> Result<bool> {
-    let Some(after) = Positions::in_summary(snapshot)? else { return Ok(false) };
-    let before = match snapshot.parent_snapshot_id().and_then(|id| table.snapshot(id)) {
-        Some(parent) => Positions::at(table, parent)?,
+async fn moves_positions(table: &Table, snapshot: &Arc<Snapshot>) -> Result<bool> {
+    let Some(after) = table.positions_in(snapshot).await? else { return Ok(false) };
+    let before = match snapshot.parent_snapshot_id().and_then(|id| table.metadata().snapshot(id)) {
+        Some(parent) => table.positions_at(parent).await?,
         None => Positions::default(),
     };
     Ok(after.jobs().any(|job| after.job(job).ok() != before.job(job).ok()))
@@ -53,14 +53,19 @@ fn moves_positions(table: &TableMetadata, snapshot: &Arc<Snapshot>) -> Result<bo
 
 /// Returns the ids of the snapshots in `fork` whose rows are lost: no version in `kept` has had the
 /// rows, and no job will read them again.
-fn lost_snapshots(fork: &TableMetadata, kept: [&TableMetadata; 2]) -> Result<Vec<String>> {
+async fn lost_snapshots(fork: &Table, kept: [&TableMetadata; 2]) -> Result<Vec<String>> {
     let mut lost = Vec::new();
-    for snapshot in fork.snapshots().filter(|snapshot| !changes_no_rows(snapshot)) {
+    for snapshot in fork.metadata().snapshots().filter(|snapshot| !changes_no_rows(snapshot)) {
         let is_kept = (kept.iter().flat_map(|version| version.snapshots())).any(|other| {
             other.snapshot_id() == snapshot.snapshot_id() || is_same_batch(other, snapshot)
         });
-        if !is_kept && !moves_positions(fork, snapshot)? {
-            lost.push(snapshot.snapshot_id().to_string());
+        if is_kept {
+            continue;
+        }
+        match moves_positions(fork, snapshot).await {
+            Ok(true) => {}
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ => lost.push(snapshot.snapshot_id().to_string()),
         }
     }
     Ok(lost)
@@ -134,7 +139,9 @@ impl Table {
             if fork.uuid() != late.uuid() || !log.is_disjoint(&lineage_names) {
                 continue;
             }
-            let lost = lost_snapshots(&fork, [&late, self.metadata()])?;
+            let mut forked = self.clone();
+            forked.state.metadata = Arc::new(fork.clone());
+            let lost = lost_snapshots(&forked, [&late, self.metadata()]).await?;
             if !lost.is_empty() {
                 return Ok(Some(Error::corrupt(format!(
                     "the catalog applied a change late, over later commits, so these snapshots are only in {location}: {}",

@@ -205,6 +205,13 @@ pub trait Catalog: Send + Sync + 'static {
         false
     }
 
+    /// Where the table `name` is or would be, if its name alone decides that.
+    #[doc(hidden)]
+    fn location_of(&self, name: &TableName) -> Option<String> {
+        let _ = name;
+        None
+    }
+
     /// Lists the tables in a namespace and in its nested namespaces, sorted by name.
     async fn list(&self, namespace: &TableName) -> Result<Vec<TableName>>;
 

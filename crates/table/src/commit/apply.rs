@@ -81,7 +81,10 @@ impl Table {
         change: &mut impl Change,
         progress: &mut Progress,
     ) -> Result<()> {
-        let Err(error) = self.commit_loop(change, progress).await else { return Ok(()) };
+        let Err(error) = self.commit_loop(change, progress).await else {
+            self.health().outlast_refusals();
+            return Ok(());
+        };
         // A fenced writer resumes from the table's positions, which are correct whether or not the
         // commit landed.
         if progress.is_commit_state_unknown() && error.kind() != ErrorKind::Fenced {
@@ -106,6 +109,7 @@ impl Table {
                 break prepared?;
             }
         };
+        let mut _outage;
         while change.is_due(self)? {
             if self.correct_future_times().await {
                 prepared = None;
@@ -143,15 +147,10 @@ impl Table {
                 {
                     conflict("other writers kept changing the table")
                 }
-                Err(error)
-                    if error.retry_after().is_some()
-                        || (error.kind() == ErrorKind::Io && self.retries_forever) =>
-                {
-                    error
-                }
+                Err(error) if error.retry_after().is_some() || self.outlasts(&error) => error,
                 Err(error) => return Err(error),
             };
-            self.note_retry(&failure);
+            _outage = self.note_retry(&failure);
             drop(turn);
             let may_retry = retries.wait(&failure, progress.is_commit_state_unknown()).await;
             turn = shared.turn.lock().await;
@@ -197,7 +196,7 @@ impl Table {
         Ok(early.and_then(Result::ok).filter(|_| is_same))
     }
 
-    async fn try_once(
+    pub(super) async fn try_once(
         &self,
         change: &mut impl Change,
         prepared: Option<Attempt>,

@@ -13,6 +13,7 @@ mod expire;
 mod manifest_writer;
 mod origins;
 mod overwrite;
+mod pins;
 mod produce;
 mod receipts;
 mod restore;
@@ -20,13 +21,16 @@ mod retry;
 mod rewrite;
 mod row_deletes;
 mod snapshot;
+mod watermarks;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(crate) use apply::{Change, Landed, Progress};
 pub(crate) use attempt::Attempt;
 use calve_core::iceberg::spec::Snapshot;
 use calve_core::manifest::{Content, DataFile};
+use calve_core::positions::pins::PinChange;
 use calve_core::positions::{Advance, Delivered};
 use calve_core::properties::UpsertMethod;
 use calve_core::{Error, ErrorKind, Result, UpsertCounts};
@@ -62,6 +66,26 @@ pub struct Commit {
     /// The rejected records in that range of source positions.
     #[doc(hidden)]
     pub dead_letters: Option<DeadLetters>,
+    /// How many rollbacks had moved the advance's job back when it last resumed. If this is set, the
+    /// commit is [fenced](ErrorKind::Fenced) by any rollback since.
+    #[doc(hidden)]
+    pub rollback_count: Option<u64>,
+    /// The head at which the writer has read the table, if the commit depends on that. It is then
+    /// [fenced](ErrorKind::Fenced) by any change of the rows since.
+    #[doc(hidden)]
+    pub read_at: Option<Option<i64>>,
+    /// Whether an upsert deletes any key.
+    #[doc(hidden)]
+    pub deletes_keys: bool,
+    /// Table properties to set.
+    #[doc(hidden)]
+    pub properties: BTreeMap<String, String>,
+    /// Table properties to set. The commit is [fenced](ErrorKind::Fenced) if one has another value.
+    #[doc(hidden)]
+    pub claims: BTreeMap<String, String>,
+    /// The files that the advance's positions name.
+    #[doc(hidden)]
+    pub pins: PinChange,
     /// Whether to expire the snapshots that the table's retention no longer keeps.
     pub expire: bool,
     /// Whether another table's commit refers to these files, so that they must never be deleted.
@@ -84,9 +108,6 @@ pub struct DeadLetters {
     pub table: Uuid,
     /// The batches that the dead-letter table is known to hold already.
     pub delivered: Delivered,
-    /// How many rollbacks had moved the job back when it last resumed. The commit is
-    /// [fenced](ErrorKind::Fenced) if it has files, and there has been another rollback since.
-    pub rollback_count: u64,
     /// Files from a writer of the dead-letter table.
     pub files: Vec<DataFile>,
 }
@@ -129,7 +150,17 @@ impl Table {
     }
 
     /// As [`append`](Self::append), with source positions and any change of schema.
-    pub async fn commit(&mut self, commit: Commit) -> Result<Arc<Snapshot>> {
+    pub async fn commit(&mut self, mut commit: Commit) -> Result<Arc<Snapshot>> {
+        let pins_later = self.catalog.may_rebase() && !commit.pins.add.is_empty();
+        let pins = pins_later.then(|| std::mem::take(&mut commit.pins));
+        let snapshot = self.commit_by_method(commit).await?;
+        if let Some(pins) = pins {
+            Box::pin(self.pin_if_possible(pins)).await;
+        }
+        Ok(snapshot)
+    }
+
+    async fn commit_by_method(&mut self, commit: Commit) -> Result<Arc<Snapshot>> {
         let has_deletes = commit.files.iter().any(|file| file.content != Content::Data);
         match has_deletes.then(|| self.metadata().properties().upsert_method()).transpose()? {
             Some(UpsertMethod::PositionDeletes) => Box::pin(self.commit_by_position(commit)).await,

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use bytes::Bytes;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use calve_core::iceberg::spec::Transform;
 use calve_core::manifest::{Content, DataFile, Status};
 use calve_core::positions::Advance;
@@ -13,11 +14,14 @@ use serde::{Deserialize, Serialize};
 use super::edit::Edit;
 use crate::Table;
 
-/// The key under which a job's positions track an overwrite. The value is `done`, or the path,
-/// relative to the table, of a file that lists the partitions still to be replaced.
+/// The key under which a job's positions track an overwrite. The value is `done`, or the
+/// compressed list of the partitions still to be replaced.
 pub const OVERWRITE_KEY: &str = "overwrite";
 const DONE: &str = "done";
 const VERSION: u32 = 1;
+
+/// In positions of version 1, the value is the path of a file with the list, which starts like this.
+const LIST_FOLDER: &str = "_calve/";
 
 /// What an overwrite replaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -172,6 +176,16 @@ impl Overwrite {
     }
 }
 
+/// Fences a commit that has read the table at `base`, if the rows have changed since.
+pub(super) async fn check_still_as_read(table: &Table, base: Option<i64>) -> Result<()> {
+    check_unchanged(table, base, None).await.map_err(|error| match error.kind() {
+        ErrorKind::Conflict => {
+            Error::new(ErrorKind::Fenced, "another writer has changed the table's rows")
+        }
+        _ => error,
+    })
+}
+
 /// Fails if a snapshot after `base` has changed rows in `partitions`, or in the whole table.
 async fn check_unchanged(
     table: &Table,
@@ -209,20 +223,15 @@ async fn check_unchanged(
     Ok(())
 }
 
-/// Narrows `written` to the partitions that are still to be replaced, and stores the list of
-/// partitions that remain after those. Returns the job's next position, or `None` if the position
-/// is unchanged.
+/// Narrows `written` to the partitions that are still to be replaced. Returns the job's next
+/// position, which lists the partitions that remain after those, or `None` if it is unchanged.
 async fn keep_pending(
     table: &Table,
     stored: Option<&str>,
     written: &mut Partitions<'_>,
 ) -> Result<Option<String>> {
-    let location = |path: &str| format!("{}/{path}", table.metadata().location());
-    let mut pending = match stored.map(location) {
-        Some(path) => {
-            let bytes = table.with_retries(|| table.files().get(&path)).await?;
-            calve_core::stored::parse(&bytes, VERSION).map_err(|error| error.at(&path))?
-        }
+    let mut pending = match stored {
+        Some(position) => Pending::read(table, position).await?,
         None => {
             let mut seen = HashSet::new();
             let mut partitions = Vec::new();
@@ -242,13 +251,25 @@ async fn keep_pending(
     }
     written.values =
         pending.partitions.extract_if(.., |found| written.values.contains(found)).collect();
-    if stored.is_some() && written.values.is_empty() {
+    if stored.is_some_and(|it| !it.starts_with(LIST_FOLDER)) && written.values.is_empty() {
         return Ok(None);
     }
     if pending.partitions.is_empty() {
         return Ok(Some(DONE.to_owned()));
     }
-    let path = format!("_calve/overwrites/{}.json", table.context.uuid());
-    let bytes = Bytes::from(serde_json::to_vec(&pending).map_err(Error::internal)?);
-    table.files().put(&location(&path), bytes).await.map(|()| Some(path))
+    let json = serde_json::to_vec(&pending).map_err(Error::internal)?;
+    Ok(Some(BASE64_STANDARD.encode(calve_core::stored::compress(&json)?)))
+}
+
+impl Pending {
+    async fn read(table: &Table, position: &str) -> Result<Self> {
+        if position.starts_with(LIST_FOLDER) {
+            let path = format!("{}/{position}", table.metadata().location());
+            let json = table.with_retries(|| table.files().get(&path)).await?;
+            return calve_core::stored::parse(&json, VERSION).map_err(|error| error.at(&path));
+        }
+        let bytes = BASE64_STANDARD.decode(position).map_err(Error::corrupt);
+        let pending = bytes.and_then(|bytes| calve_core::stored::parse_compressed(&bytes, VERSION));
+        pending.map_err(|error| error.at("the position of the overwrite"))
+    }
 }

@@ -1,6 +1,6 @@
 //! Produces the snapshot for each attempt at a commit, and cleans up after the last attempt.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -8,7 +8,7 @@ use calve_core::expire::due_snapshots;
 use calve_core::iceberg::TableUpdate;
 use calve_core::iceberg::spec::{Snapshot, Summary};
 use calve_core::manifest::{DataFile, ManifestFile};
-use calve_core::positions::{POSITIONS_KEY, Positions};
+use calve_core::positions::Positions;
 use calve_core::snapshot::{STARTS_HISTORY, summarize};
 use calve_core::{Error, ErrorKind, Result, TableMetadata, UpsertCounts};
 use futures::{StreamExt, TryStreamExt};
@@ -18,8 +18,9 @@ use super::edit::Edit;
 use super::manifest_writer::ManifestWriter;
 use super::receipts::Receipt;
 use super::row_deletes::WrittenDeletes;
-use super::{Attempt, Change, Commit, Draft, Landed, Progress, Purpose};
+use super::{Attempt, Change, Commit, Draft, Landed, Overwrite, Progress, Purpose};
 use crate::Table;
+use crate::removals::{LAST_DELETE_PROPERTY, OVERWRITES_PROPERTY};
 use crate::upsert::Replacement;
 
 pub(crate) const WRITER_ID: &str = "calve.writer-id";
@@ -121,6 +122,14 @@ impl Batch {
         !matches!(purpose, Some(Purpose::Compact { .. } | Purpose::ConvertEqualityDeletes { .. }))
     }
 
+    /// Whether the batch may leave a key with no row.
+    fn removes_rows(&self) -> bool {
+        let purpose = self.commit.rewrite.as_ref().map(|rewrite| &rewrite.purpose);
+        self.commit.deletes_keys
+            || self.commit.overwrite.is_some()
+            || matches!(purpose, Some(Purpose::Rows { .. }))
+    }
+
     /// Remembers the batch, which has landed, in case the catalog loses it.
     pub fn keep_receipt(&self, table: &Table, progress: &Progress) {
         if self.changes_rows() {
@@ -216,17 +225,13 @@ impl Batch {
         Ok(positions)
     }
 
-    /// Fences a batch whose dead letters were chosen before a rollback. Another process may have set
-    /// the same records aside in a commit that the rollback has undone.
     fn check_rollbacks(&self, table: &Table, positions: &Positions) -> Result<()> {
-        let letters = self.commit.dead_letters.as_ref().filter(|letters| !letters.files.is_empty());
-        let Some((letters, advance)) = letters.zip(self.commit.advance.as_ref()) else {
+        let Some((count, advance)) = self.commit.rollback_count.zip(self.commit.advance.as_ref())
+        else {
             return Ok(());
         };
         let job = advance.job();
-        if positions.rollback_count(table.metadata(), table.branch(), job)?
-            != letters.rollback_count
-        {
+        if positions.rollback_count(table.metadata(), table.branch(), job)? != count {
             let why = format!("job {job:?} has been rolled back since this process resumed");
             return Err(Error::new(ErrorKind::Fenced, why));
         }
@@ -254,6 +259,30 @@ impl Batch {
         Ok(TableUpdate::SetProperties { updates: properties.into_iter().collect() })
     }
 
+    /// Returns the update of the properties that the commit sets or claims, if it has any.
+    fn properties(&self, table: &Table, now_ms: i64) -> Result<Option<TableUpdate>> {
+        let (metadata, Commit { properties, claims, .. }) = (table.metadata(), &self.commit);
+        for (name, value) in claims {
+            if let Some(other) = metadata.properties().get(name).filter(|other| other != value) {
+                let why = format!("another writer has set the property {name} to {other:?}");
+                return Err(Error::new(ErrorKind::Fenced, why));
+            }
+        }
+        let mut updates = HashMap::from_iter(properties.clone().into_iter().chain(claims.clone()));
+        let deleted_at =
+            self.removes_rows().then_some(now_ms).or_else(|| table.last_foreign_delete_ms());
+        if let Some(time) = deleted_at.filter(|_| table.schema().identifier_field_ids().len() > 0) {
+            updates.insert(LAST_DELETE_PROPERTY.to_owned(), time.to_string());
+        }
+        if matches!(self.commit.overwrite, Some(Overwrite::Since { .. })) {
+            updates.insert(
+                OVERWRITES_PROPERTY.to_owned(),
+                table.overwrite_count().saturating_add(1).to_string(),
+            );
+        }
+        Ok((!updates.is_empty()).then_some(TableUpdate::SetProperties { updates }))
+    }
+
     fn due_to_expire(&self, metadata: &TableMetadata, now_ms: i64) -> Result<Vec<Arc<Snapshot>>> {
         if !self.commit.expire || !metadata.properties().is_gc_enabled()? {
             return Ok(Vec::new());
@@ -271,8 +300,8 @@ impl Batch {
         &self,
         table: &Table,
         edit: &Edit,
-        before: usize,
         manifests: &[ManifestFile],
+        before: usize,
     ) -> Result<Summary> {
         let added = Vec::from_iter(edit.added.iter().map(|entry| entry.file.clone()));
         let parent = table.head().map(|parent| parent.summary());
@@ -324,6 +353,10 @@ impl Change for Batch {
         let now_ms = table.next_time_ms();
         // Check the positions first, so that a fenced batch reports that and not some other error.
         self.positions(table, &Edit::default(), now_ms)?;
+        attempt.updates.extend(self.properties(table, now_ms)?);
+        if let Some(base) = self.commit.read_at {
+            Box::pin(super::overwrite::check_still_as_read(table, base)).await?;
+        }
         for rows in &self.commit.rows_read {
             Box::pin(rows.check(table)).await?;
         }
@@ -346,25 +379,21 @@ impl Change for Batch {
         }
         let table = &evolved;
         let metadata = evolved.metadata();
-        let before = kept.len();
         let positions = self.positions(table, &edit, now_ms)?;
         if self.is_old(table) {
             self.manifest_writer.forget_manifests();
         }
+        let before = kept.len();
         let mut manifests = self.manifest_writer.manifests(table, &edit, kept).await?;
-        let mut summary = self.summary(table, &edit, before, &manifests)?;
-        let stored = positions.for_summary(metadata, branch)?;
-        summary
-            .additional_properties
-            .extend(stored.clone().map(|json| (POSITIONS_KEY.to_owned(), json)));
+        let summary = self.summary(table, &edit, &manifests, before)?;
 
         // No file name is used twice: a put that timed out may still land, and would overwrite a
-        // newer file of that name.
+        // newer file of that name. The name is short, since every version of the metadata repeats it.
         let number = self.manifest_writer.written.len();
-        let commit_id = self.manifest_writer.commit_id;
-        let list = format!("{}/snap-{id}-{number}-{commit_id}.avro", table.folder("metadata"));
+        let list = format!("{}/snap-{id}-{number}.avro", table.folder("metadata"));
         let parent_id = parent.map(|parent| parent.snapshot_id());
-        let draft = Draft { id, parent_id, time_ms: now_ms, summary, list: &list };
+        let draft =
+            Draft { id, parent_id, time_ms: now_ms, summary, positions: &positions, list: &list };
         let (snapshot, bytes) = draft.finish(table, &mut manifests)?;
         let files = self.files_to_check(table, &edit).into_iter();
         let checks = Vec::from_iter(files.map(|file| check_stored(table, file.path.clone())));
@@ -379,10 +408,11 @@ impl Change for Batch {
         let files = edit.added.into_iter().map(|entry| entry.file.path);
         let uses = created.map(|manifest| manifest.path).chain(files).chain([list]).collect();
         let expires = self.due_to_expire(metadata, now_ms)?;
-        let copy =
-            stored.map(|_| self.positions_properties(&positions, table, &snapshot)).transpose()?;
         attempt.move_head(metadata, branch, snapshot.clone());
-        attempt.updates.extend(copy);
+        if Positions::are_listed(&snapshot)? {
+            attempt.updates.push(self.positions_properties(&positions, table, &snapshot)?);
+            attempt.updates.extend(self.commit.pins.updates(metadata, &snapshot, &positions)?);
+        }
         attempt.expire(metadata, &expires);
         self.attempts.push(AttemptRecord { snapshot, uses, expires });
         Ok(attempt)

@@ -53,8 +53,13 @@ impl Receipt {
     ) -> Self {
         // The dead letters were delivered after the commit, and snapshot expiry can wait for the
         // next commit.
-        let again =
-            Commit { dead_letters: None, expire: false, is_borrowed: true, ..commit.clone() };
+        let again = Commit {
+            dead_letters: None,
+            rollback_count: None,
+            expire: false,
+            is_borrowed: true,
+            ..commit.clone()
+        };
         Self {
             number,
             sequence_number,

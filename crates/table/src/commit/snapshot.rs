@@ -5,6 +5,7 @@ use bytes::Bytes;
 use calve_core::Result;
 use calve_core::iceberg::spec::{Snapshot, Summary};
 use calve_core::manifest::{ManifestFile, assign_row_ids, write_manifest_list};
+use calve_core::positions::{POSITIONS_KEY, Positions};
 
 use crate::Table;
 
@@ -14,6 +15,7 @@ pub(crate) struct Draft<'a> {
     pub parent_id: Option<i64>,
     pub time_ms: i64,
     pub summary: Summary,
+    pub positions: &'a Positions,
     /// Where the manifest list will be stored.
     pub list: &'a str,
 }
@@ -34,11 +36,13 @@ impl Draft<'_> {
     /// Returns the snapshot of `manifests`, and its encoded manifest list. From format v3, row ids
     /// are assigned to the manifests that have none.
     pub fn finish(
-        self,
+        mut self,
         table: &Table,
         manifests: &mut [ManifestFile],
     ) -> Result<(Snapshot, Bytes)> {
         let metadata = table.metadata();
+        let (mark, listed) = self.positions.for_snapshot(metadata, table.branch())?.unzip();
+        self.summary.additional_properties.extend(mark.map(|it| (POSITIONS_KEY.to_owned(), it)));
         let builder = Snapshot::builder()
             .with_snapshot_id(self.id)
             .with_parent_snapshot_id(self.parent_id)
@@ -51,7 +55,8 @@ impl Draft<'_> {
             Some(first) => builder.with_row_range(first, assign_row_ids(manifests, first)).build(),
             None => builder.build(),
         };
-        let bytes = write_manifest_list(metadata, &snapshot, manifests)?;
+        let header = listed.map(|json| (POSITIONS_KEY, json));
+        let bytes = write_manifest_list(metadata, &snapshot, manifests, header)?;
         Ok((snapshot, bytes))
     }
 }

@@ -178,10 +178,10 @@ impl Table {
             let gone = metadata.snapshots().filter(|snapshot| seen.insert(snapshot.snapshot_id()));
             let gone = Vec::from_iter(gone.cloned());
             let mut then = self.clone();
-            metadata
-                .statistics_files()?
-                .into_iter()
-                .for_each(|f| candidates.add(FileKind::Content, f));
+            // A rollback may have brought back the positions that name a released ledger.
+            let mut statistics = metadata.statistics_files()?;
+            self.retain_unnamed(&mut statistics)?;
+            statistics.into_iter().for_each(|file| candidates.add(FileKind::Content, file));
             then.state.metadata = metadata;
             then.add_all_candidates(&gone, &mut candidates).await?;
             expired.extend(gone);

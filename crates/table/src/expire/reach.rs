@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use calve_core::iceberg::spec::Snapshot;
 use calve_core::manifest::{ManifestEntry, ManifestFile};
-use calve_core::positions::Positions;
+use calve_core::positions::{Positions, pins};
 use calve_core::{ErrorKind, Result, TableMetadata};
 use futures::StreamExt;
 use futures::future::try_join_all;
@@ -39,6 +39,7 @@ fn is_named(words: &HashSet<String>, metadata: &TableMetadata, location: &str) -
     [path.trim_start_matches('/'), name, stem].iter().any(|word| words.contains(*word))
 }
 
+/// The words of the positions of version 1 among `snapshots`, whose files have no pins.
 fn words<'a>(snapshots: impl Iterator<Item = &'a Arc<Snapshot>>) -> Result<HashSet<String>> {
     let mut words = HashSet::new();
     for snapshot in snapshots {
@@ -49,13 +50,15 @@ fn words<'a>(snapshots: impl Iterator<Item = &'a Arc<Snapshot>>) -> Result<HashS
 }
 
 impl Table {
-    /// Retains in `locations` only the side files that no kept positions name.
+    /// Retains in `locations` only the side files that no kept positions need. A file that earlier
+    /// snapshots name, and that has lost its pin, is part of a file that has one.
     pub(super) fn retain_unnamed(&self, locations: &mut Vec<String>) -> Result<()> {
         let metadata = self.metadata();
         if !locations.is_empty() {
             let mut kept = words(metadata.snapshots())?;
             let copies = Positions::copies(metadata)?;
             kept.extend(copies.iter().flat_map(Positions::words).map(str::to_owned));
+            kept.extend(pins::all(metadata)?.iter().map(|pin| pins::name(pin).to_owned()));
             locations.retain(|location| !is_named(&kept, metadata, location));
         }
         Ok(())
@@ -68,7 +71,16 @@ impl Table {
         candidates: &mut DeleteCandidates,
     ) -> Result<()> {
         let metadata = self.metadata();
-        let words = words(expired.iter())?;
+        let mut words = words(expired.iter())?;
+        let pinning = if pins::all(metadata)?.is_empty() { &[] } else { expired };
+        for chunk in pinning.chunks(LISTS_AT_ONCE) {
+            let read = async |at: usize| {
+                empty_if_gone(self.positions_in(&chunk[at]).await.map(Vec::from_iter))
+            };
+            let listed = try_join_all(Vec::from_iter((0..chunk.len()).map(read))).await?;
+            let names = listed.iter().flatten().flat_map(Positions::words);
+            words.extend(names.filter(|name| name.ends_with(pins::EXTENSION)).map(str::to_owned));
+        }
         if words.is_empty() {
             return Ok(());
         }

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 
 use calve_core::iceberg::spec::{Schema, Snapshot, SnapshotReference, SnapshotRetention};
-use calve_core::positions::{JobPositions, Positions};
+use calve_core::positions::JobPositions;
 use calve_core::snapshot::commit_order;
 use calve_core::syntax::format_schema;
 use calve_core::text::format_millis;
+use calve_core::{ErrorKind, Result};
+use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
 use super::SnapshotId;
+use crate::manifests::CONCURRENCY;
 use crate::{RefKind, Table};
 
 /// One snapshot.
@@ -32,7 +35,7 @@ pub struct SnapshotInfo {
     pub manifest_list: String,
     /// The engine that wrote the snapshot, with its version, if the summary names it.
     pub writer: Option<String>,
-    /// How far each job had read its source.
+    /// How far each job had read its source. [`read_positions`] fills this in.
     pub positions: BTreeMap<String, JobPositions>,
     /// The snapshot summary.
     pub summary: BTreeMap<String, String>,
@@ -87,13 +90,29 @@ pub fn snapshots(table: &Table) -> Vec<SnapshotInfo> {
             refs: refs.map(|(name, _)| name.clone()).collect(),
             manifest_list: snapshot.manifest_list().to_owned(),
             writer: writer(snapshot),
-            positions: positions(snapshot),
+            positions: BTreeMap::new(),
             summary: snapshot.summary().additional_properties.clone().into_iter().collect(),
         }
     };
     let mut all: Vec<_> = metadata.snapshots().collect();
     all.sort_by_key(|snapshot| commit_order(snapshot));
     all.into_iter().map(|snapshot| describe(snapshot)).collect()
+}
+
+/// Reads the positions of `snapshots` from their manifest lists. Damaged positions are left out.
+pub async fn read_positions(table: &Table, snapshots: &mut [SnapshotInfo]) -> Result<()> {
+    let read = async |info: &mut SnapshotInfo| {
+        let Some(snapshot) = table.metadata().snapshot(info.snapshot_id.0) else { return Ok(()) };
+        let all = match table.positions_in(snapshot).await {
+            Err(outage) if outage.kind() == ErrorKind::Io => return Err(outage),
+            all => all.ok().flatten().unwrap_or_default(),
+        };
+        let known = all.jobs().filter_map(|job| Some((job.to_owned(), all.job(job).ok()?)));
+        info.positions = known.collect();
+        Ok(())
+    };
+    let reads = Vec::from_iter(snapshots.iter_mut().map(read));
+    futures::stream::iter(reads).buffer_unordered(CONCURRENCY).try_collect().await
 }
 
 fn writer(snapshot: &Snapshot) -> Option<String> {
@@ -104,12 +123,6 @@ fn writer(snapshot: &Snapshot) -> Option<String> {
     }
     let signs = [("spark.app.id", "spark"), ("flink.job-id", "flink"), ("trino_query_id", "trino")];
     signs.iter().find(|(key, _)| summary.contains_key(*key)).map(|(_, name)| (*name).to_owned())
-}
-
-/// Positions that cannot be read are left out. They are still in the summary.
-fn positions(snapshot: &Snapshot) -> BTreeMap<String, JobPositions> {
-    let all = Positions::in_summary(snapshot).ok().flatten().unwrap_or_default();
-    all.jobs().filter_map(|job| Some((job.to_owned(), all.job(job).ok()?))).collect()
 }
 
 /// Every branch and tag, by name.

@@ -23,7 +23,7 @@ pub use files::{
     manifests, partitions,
 };
 pub use health::{Check, Finding, Repair, health};
-pub use history::{RefInfo, SchemaInfo, SnapshotInfo, refs, schemas, snapshots};
+pub use history::{RefInfo, SchemaInfo, SnapshotInfo, read_positions, refs, schemas, snapshots};
 pub use life::{FileHistory, file_history};
 pub use preview::{RewriteInfo, compaction};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -85,15 +85,19 @@ pub struct JobInfo {
     pub job: String,
     /// The job's source positions, or `None` if they were lost with the table's history.
     pub positions: Option<BTreeMap<String, String>>,
+    /// The time through which the job is complete, as ISO 8601, if that is known.
+    pub complete_through: Option<String>,
 }
 
 /// Every job that has positions on the table's [branch](Table::branch).
 pub fn jobs(table: &Table) -> Result<Vec<JobInfo>> {
     let all = table.positions()?;
-    Ok(all
-        .jobs()
-        .map(|job| JobInfo { job: job.to_owned(), positions: all.job(job).ok() })
-        .collect())
+    let describe = |job: &str| JobInfo {
+        job: job.to_owned(),
+        positions: all.job(job).ok(),
+        complete_through: all.complete_through(job).map(calve_core::text::format_millis),
+    };
+    Ok(all.jobs().map(describe).collect())
 }
 
 /// The table at a glance.

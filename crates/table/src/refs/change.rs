@@ -25,7 +25,8 @@ impl Step {
         Self { from: metadata.refs().get(name).cloned(), to }
     }
 
-    pub fn attempt(&self, metadata: &TableMetadata, name: &str) -> Result<Attempt> {
+    pub async fn attempt(&self, table: &Table, name: &str) -> Result<Attempt> {
+        let metadata = table.metadata();
         let mut attempt = Attempt::default();
         attempt.require_unmoved(metadata, name);
         let Some(reference) = self.to.clone() else {
@@ -35,7 +36,7 @@ impl Step {
         if let Some(head) =
             metadata.snapshot(reference.snapshot_id).filter(|_| reference.is_branch())
         {
-            let mut positions = Positions::at(metadata, head)?;
+            let mut positions = table.positions_at(head).await?;
             let now = Positions::of(metadata, name)?;
             positions.adopt_dead_letters(&now);
             let old = self.from.as_ref().map(|old| old.snapshot_id);
@@ -84,7 +85,7 @@ where
 {
     async fn attempt(&mut self, table: &Table) -> Result<Attempt> {
         let step = Step::new(table.metadata(), self.name, (self.choose)(table)?);
-        let attempt = step.attempt(table.metadata(), self.name)?;
+        let attempt = step.attempt(table, self.name).await?;
         self.tried.push(step);
         Ok(attempt)
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use calve_core::iceberg::TableUpdate;
 use calve_core::iceberg::spec::{MAIN_BRANCH, Operation, Snapshot, SnapshotReference};
 use calve_core::manifest::ManifestFile;
-use calve_core::positions::{POSITIONS_KEY, Positions};
+use calve_core::positions::Positions;
 use calve_core::snapshot::summarize;
 use calve_core::text::format_millis;
 use calve_core::{Error, ErrorKind, Remedy, Result, message};
@@ -82,12 +82,10 @@ impl Rollback {
             summarize(metadata, Some(self.target.summary()), Operation::Append, &[], &[])?;
         let facts = &mut summary.additional_properties;
         facts.insert("manifests-kept".to_owned(), manifests.len().to_string());
-        let stored = positions.for_summary(metadata, table.branch())?;
-        facts.extend(stored.map(|json| (POSITIONS_KEY.to_owned(), json)));
         let list = format!("{}/snap-{id}-{}.avro", table.folder("metadata"), table.context.uuid());
         let parent_id = Some(self.target.snapshot_id());
         let time_ms = table.next_time_ms();
-        let draft = Draft { id, parent_id, time_ms, summary, list: &list };
+        let draft = Draft { id, parent_id, time_ms, summary, positions, list: &list };
         let (snapshot, bytes) = draft.finish(table, &mut manifests)?;
         self.lists.push(list.clone());
         table.files().put(&list, bytes).await?;
@@ -107,7 +105,7 @@ impl Change for Rollback {
                 .with_advice(message![Remedy::ReplaceBranch, " moves a branch to any snapshot."]));
         }
         let now = Positions::of(metadata, branch)?;
-        let then = Positions::at(metadata, &self.target)?;
+        let then = table.positions_at(&self.target).await?;
         let mut kept = then.clone();
         // A dead-letter table never takes a batch again, because the batch's files may have expired
         // by then.
@@ -115,7 +113,7 @@ impl Change for Rollback {
         if kept == then {
             let back = SnapshotReference::new(id, head.retention.clone());
             let step = Step::new(metadata, branch, Some(back));
-            let attempt = step.attempt(metadata, branch)?;
+            let attempt = step.attempt(table, branch).await?;
             self.tried.push(step);
             return Ok(attempt);
         }

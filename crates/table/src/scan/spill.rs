@@ -23,7 +23,8 @@ impl FileSpill {
         Self { new_file: Box::new(new_file), file: Mutex::default() }
     }
 
-    pub(crate) fn of(context: &Context) -> Self {
+    /// An empty spill in one of the host's scratch files.
+    pub fn of(context: &Context) -> Self {
         let context = context.clone();
         Self::new(move || context.host().spill_file())
     }
@@ -53,8 +54,8 @@ impl Spill for FileSpill {
     }
 
     fn read(&self, place: &Range<u64>) -> Result<Vec<u8>> {
+        let mut piece = vec![0; (place.end - place.start) as usize];
         self.with_file(|file| {
-            let mut piece = vec![0; (place.end - place.start) as usize];
             file.seek(SeekFrom::Start(place.start))?;
             file.read_exact(&mut piece).map(|()| piece)
         })

@@ -36,12 +36,8 @@ async fn advance(table: &mut Table, to: i128, has_letter: bool) -> i64 {
     commit.advance = Some(advance);
     if has_letter {
         let files = write_ids(table, [to]).await;
-        commit.dead_letters = Some(DeadLetters {
-            table: uuid::Uuid::nil(),
-            delivered: Default::default(),
-            rollback_count: 0,
-            files,
-        });
+        commit.dead_letters =
+            Some(DeadLetters { table: uuid::Uuid::nil(), delivered: Default::default(), files });
     }
     table.commit(commit).await.unwrap().snapshot_id()
 }

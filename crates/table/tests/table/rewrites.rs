@@ -1,7 +1,5 @@
 //! Compactions that other writers overtake.
 
-use std::sync::atomic::Ordering;
-
 use calve_core::iceberg::spec::FormatVersion;
 use calve_core::manifest::Content;
 use calve_core::syntax::{parse_filter, parse_schema};
@@ -244,7 +242,7 @@ fn a_streams_copy_on_write_outlasts_a_failed_put() {
         let mut table = folder.with_faults(faults.map(|fault| (".parquet", fault))).load().await;
         table.set_patient();
         delete_ids(&mut table, &[2]).await;
-        let retries = table.retries().load(Ordering::Relaxed);
+        let retries = table.health().retries();
         assert_eq!((folder.ids().await, retries), (vec![1, 3], 1));
     });
 }

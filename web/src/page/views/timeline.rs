@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use calve_core::positions::POSITIONS_KEY;
 use calve_table::inspect::SnapshotInfo;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 
 use crate::page::list::{ROW, Source, column, list, numbers};
 use crate::page::parts::{
-    card, code, failure, group, heading, maybe, remount, snapshot_link, styled, text,
+    card, code, failure, group, heading, if_answered, maybe, remount, snapshot_link, styled, text,
 };
 use crate::page::{app, chart, format, shell};
 use crate::protocol::{Commit, Graph, Head, LANES, MetadataQuestion};
@@ -28,7 +29,7 @@ pub fn operation(name: &str) -> AnyView {
 }
 
 /// Each job and how far it has read, as in `orders: orders/0=120`.
-fn positions(snapshot: &SnapshotInfo) -> Option<String> {
+fn positions(snapshot: SnapshotInfo) -> Option<String> {
     let jobs = snapshot.positions.iter().map(|(job, all)| {
         let all =
             Vec::from_iter(all.iter().map(|(source, position)| format!("{source}={position}")));
@@ -89,7 +90,14 @@ fn row(Commit { snapshot, graph: lanes }: Commit) -> Vec<AnyView> {
             &["deleted-data-files", "removed-delete-files"],
         ),
         maybe(snapshot.writer.as_deref(), text),
-        maybe(positions(&snapshot).as_deref(), code),
+        // The positions are in the manifest list, which is read only for the rows in view.
+        match snapshot.summary.contains_key(POSITIONS_KEY) {
+            true => if_answered(
+                MetadataQuestion::Snapshot(snapshot.snapshot_id.to_string()),
+                |read: Option<SnapshotInfo>| maybe(read.and_then(positions).as_deref(), code),
+            ),
+            false => maybe(None, code),
+        },
     ]
 }
 

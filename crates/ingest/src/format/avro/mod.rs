@@ -12,11 +12,11 @@ use async_trait::async_trait;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use calve_core::{Error, Result};
-use calve_decode::Format;
+use calve_decode::{Format, Labels};
 use registry::{Registry, Schemas};
 
 use super::chunk::{Conversion, TextBatch, key_fields};
-use super::{Check, DecodeTarget, Observation, OnBadRecord, RecordDecoder};
+use super::{Check, DecodeTarget, Observation, OnBadRecord, RecordDecoder, VisitLabeled};
 use crate::batch::{ChangeBatch, DeclaredColumns, MessageBatch, Payload};
 use crate::source::{Purpose, ReadRequest, SourceLink};
 use crate::{RawBatch, RegistrySpec};
@@ -134,6 +134,16 @@ impl RecordDecoder for AvroDecoder {
         let key_fields =
             self.is_debezium.then(|| key_fields(messages, Conversion::Each(&convert))).flatten();
         Ok(Observation { key_fields, ..text.observe(&request.options, bad)? })
+    }
+
+    fn label(
+        &self,
+        batch: &RawBatch,
+        request: &ReadRequest,
+        labels: &Labels,
+        visit: &mut VisitLabeled<'_>,
+    ) -> Result<()> {
+        self.text(messages_of(batch)?, request)?.label(labels, &request.options, visit)
     }
 
     fn decode(

@@ -110,7 +110,7 @@ impl Registry {
                 Err(error) => error.description().to_owned(),
             };
             tracing::warn!("trying again: {place}: {outage}");
-            link.input.metrics.source_retries.inc();
+            link.input.metrics.source.retries.inc();
             let wait = link.input.context.host().sleep(RETRY_INTERVAL);
             link.stop.run_until_cancelled(wait).await.ok_or_else(interrupted)?;
         };

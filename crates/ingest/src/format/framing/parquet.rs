@@ -17,7 +17,7 @@ use calve_table::FileSpill;
 
 use super::text::Pace;
 use super::{Framer, path_columns};
-use crate::batch::{CHUNK_BYTES, DeclaredColumns, Payload, RowBatch};
+use crate::batch::{CHUNK_BYTES, DeclaredColumns, Payload, RowBatch, RowNumbers};
 
 /// The file is on a local disk, so it is read a little at a time.
 const FETCH_BYTES: u64 = 4 << 20;
@@ -71,7 +71,7 @@ impl Framer<'_> {
             sender.send(Payload::Rows(RowBatch {
                 rows,
                 input: name.to_owned(),
-                first_row,
+                numbers: RowNumbers::From(first_row),
                 columns: None,
                 marks: None,
             }))

@@ -10,6 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use calve_core::{Error, ErrorKind, Result, Setting, message};
 use scan::Scanner;
+pub(crate) use scan::{changed_file, version_of};
 
 use super::{BlockingSender, PayloadKind};
 use crate::{Capabilities, Checkpoint, Extent, InputFile, Source, SourceSender};
@@ -22,6 +23,9 @@ pub struct FolderSpec {
     pub files: FolderFiles,
     /// What to do with a file that has changed since the job loaded it.
     pub on_changed: OnChanged,
+    /// For listed files, when the listing began, in milliseconds since the epoch. Once they are
+    /// loaded, the job is complete through that time.
+    pub listed_at_ms: Option<i64>,
 }
 
 /// Which files a folder job reads.
@@ -58,7 +62,7 @@ impl FolderSpec {
 
     /// Loads `files`, and stops at one that has changed.
     pub fn new(files: FolderFiles) -> Self {
-        Self { files, on_changed: OnChanged::default() }
+        Self { files, on_changed: OnChanged::default(), listed_at_ms: None }
     }
 
     pub(crate) fn into_source(self) -> Result<FolderSource> {

@@ -11,10 +11,10 @@ use calve_core::{Error, ErrorKind, Result, Setting, message};
 
 use super::delivery::{self, GivenFile};
 use super::{FolderFiles, FolderSpec, OnChanged};
-use crate::InputFile;
 use crate::format::Framer;
 use crate::sink::{FileVersion, LoadedFiles};
 use crate::source::{BlockingSender, Purpose, SourceEvent};
+use crate::{InputFile, ReadMark};
 
 /// The shortest wait between two scans of a watched folder.
 const MIN_SCAN_INTERVAL: Duration = Duration::from_millis(250);
@@ -25,18 +25,43 @@ pub(super) struct Scanner<'a> {
     framer: Framer<'a>,
     /// The files that the table holds, and the files that have been sent since.
     loaded: LoadedFiles,
-    /// Files that may still be being written: the version of each, and when it was first seen.
-    settling: HashMap<PathBuf, (FileVersion, Duration)>,
+    /// Files that may still be being written, as this scan and the one before it have found them.
+    settling: HashMap<PathBuf, Settling>,
+    was_settling: HashMap<PathBuf, Settling>,
+    /// When the last scan that listed every pattern began.
+    last_scan_ms: Option<i64>,
     /// The ledger's key for each path, which is slow to find.
     keys: HashMap<PathBuf, String>,
     /// The watched patterns that have been reported as matching nothing.
     reported_missing: HashSet<String>,
+    /// Why this scan could not list some pattern.
+    outage: Option<String>,
 }
 
-fn version_of(path: &Path) -> io::Result<FileVersion> {
+struct Settling {
+    version: FileVersion,
+    /// When the file was first seen to have that version.
+    since: Duration,
+    /// When the last scan began that found nothing to load in the file.
+    absent_at_ms: Option<i64>,
+}
+
+pub(crate) fn version_of(path: &Path) -> io::Result<FileVersion> {
     let metadata = path.metadata()?;
     let modified = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
     Ok(FileVersion { size: metadata.len(), modified_us: modified.as_micros() as u64 })
+}
+
+pub(crate) fn changed_file(name: impl std::fmt::Display) -> Error {
+    Error::bad_input(format!("{name} has changed since it was loaded"))
+        .with_advice("Write new rows to new files, and move this one away.")
+        .with_advice(message![
+            "Or pass ",
+            Setting::OnChanged.to("skip"),
+            " to leave it, or ",
+            Setting::OnChanged.to("reload"),
+            " to append all its rows again."
+        ])
 }
 
 impl<'a> Scanner<'a> {
@@ -47,8 +72,11 @@ impl<'a> Scanner<'a> {
             framer: Framer::new(sender).finishing_files(sender.input().is_stream()),
             loaded,
             settling: HashMap::new(),
+            was_settling: HashMap::new(),
+            last_scan_ms: None,
             keys: HashMap::new(),
             reported_missing: HashSet::new(),
+            outage: None,
         }
     }
 
@@ -59,15 +87,26 @@ impl<'a> Scanner<'a> {
                 if self.sender.request().is_replacement {
                     self.choose_delivery(paths)?;
                 }
-                return self.load_new(paths).map(drop);
+                self.load_new(paths)?;
+                return self.mark(self.spec.listed_at_ms);
             }
         };
         loop {
             let started = self.sender.input().now();
+            let started_ms = self.sender.input().context.host().now_ms();
             let mut count = 0;
+            self.outage = None;
+            self.was_settling.extend(self.settling.drain());
             for pattern in patterns {
                 let paths = self.list(pattern)?;
                 count += self.load_new(&paths)?;
+            }
+            self.sender.input().metrics.source.set_outage(self.outage.clone());
+            if self.outage.is_none() {
+                self.was_settling.clear();
+                self.last_scan_ms = Some(started_ms);
+                let unloaded = self.settling.values().map(|file| file.absent_at_ms).min();
+                self.mark(unloaded.unwrap_or(self.last_scan_ms))?;
             }
             if count > 0 && self.sender.request().purpose == Purpose::Sample {
                 return Ok(());
@@ -77,6 +116,13 @@ impl<'a> Scanner<'a> {
             let rest = if count == 0 { 4 * scan_time } else { Duration::ZERO };
             self.sender.sleep(rest.max(MIN_SCAN_INTERVAL))?;
         }
+    }
+
+    fn mark(&self, time_ms: Option<i64>) -> Result<()> {
+        let mark = time_ms.filter(|_| self.sender.request().purpose == Purpose::Load);
+        mark.map_or(Ok(()), |time| {
+            self.sender.send_event(SourceEvent::Mark(ReadMark::through(time)))
+        })
     }
 
     /// Forgets the loaded files that an overwrite must load again.
@@ -100,8 +146,15 @@ impl<'a> Scanner<'a> {
                 if self.reported_missing.insert(pattern.to_owned()) {
                     tracing::info!("waiting: {error}");
                 }
+                // A folder that is missing, unlike an empty one, may be on a share that is not mounted.
+                if InputFile::expand_allowing_empty(&[pattern]).is_err() {
+                    self.outage = Some(error.to_string());
+                }
             }
-            Err(error) if error.kind() == ErrorKind::Io => tracing::warn!("trying again: {error}"),
+            Err(error) if error.kind() == ErrorKind::Io => {
+                tracing::warn!("trying again: {error}");
+                self.outage = Some(error.to_string());
+            }
             Err(error) => return Err(error),
         }
         Ok(Vec::new())
@@ -132,15 +185,7 @@ impl<'a> Scanner<'a> {
         }
         match loaded_version.map(|_| self.spec.on_changed) {
             Some(OnChanged::Fail) if !is_replacement => {
-                return Err(Error::bad_input(format!("{name} has changed since it was loaded"))
-                    .with_advice("Write new rows to new files, and move this one away.")
-                    .with_advice(message![
-                        "Or pass ",
-                        Setting::OnChanged.to("skip"),
-                        " to leave it, or ",
-                        Setting::OnChanged.to("reload"),
-                        " to append all its rows again."
-                    ]));
+                return Err(changed_file(name));
             }
             Some(OnChanged::Skip) => {
                 self.sender
@@ -177,11 +222,12 @@ impl<'a> Scanner<'a> {
     fn has_settled(&mut self, path: &Path, version: FileVersion) -> bool {
         let FolderFiles::Watched { settle, .. } = self.spec.files else { return true };
         let now = self.sender.input().now();
-        let unchanged = self.settling.remove(path).filter(|(seen, _)| *seen == version);
-        let since = unchanged.map_or(now, |(_, since)| since);
+        let earlier = self.settling.remove(path).or_else(|| self.was_settling.remove(path));
+        let absent_at_ms = earlier.as_ref().map_or(self.last_scan_ms, |file| file.absent_at_ms);
+        let since = earlier.filter(|file| file.version == version).map_or(now, |file| file.since);
         let has_settled = now.saturating_sub(since) >= settle;
         if !has_settled {
-            self.settling.insert(path.to_owned(), (version, since));
+            self.settling.insert(path.to_owned(), Settling { version, since, absent_at_ms });
         }
         has_settled
     }

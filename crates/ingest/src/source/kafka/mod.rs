@@ -7,7 +7,15 @@ use std::sync::Arc;
 
 use calve_core::{Error, ErrorKind, Result, Setting, message};
 
-use crate::{RegistrySpec, Source};
+use crate::{MessageField, RegistrySpec, Source};
+
+pub(crate) const METADATA_COLUMNS: [(&str, MessageField); 5] = [
+    ("kafka_topic", MessageField::Topic),
+    ("kafka_partition", MessageField::Partition),
+    ("kafka_offset", MessageField::Offset),
+    ("kafka_timestamp", MessageField::Timestamp),
+    ("kafka_key", MessageField::Key),
+];
 
 /// Client properties with this prefix are for the schema registry.
 pub(crate) const REGISTRY_PREFIX: &str = "schema.registry.";

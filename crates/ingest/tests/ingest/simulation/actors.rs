@@ -1,7 +1,6 @@
 //! Those who act at the same time in a run: the job's processes, and an operator.
 
 use std::pin::pin;
-use std::sync::atomic::Ordering;
 
 use calve_core::alter::{Alteration, Position};
 use calve_core::iceberg::spec::{NestedField, PrimitiveType};
@@ -13,10 +12,14 @@ use futures::future::{Either, select};
 
 use super::log::RECORDS;
 use super::world::World;
-use crate::lake::{Process, TABLE};
+use crate::lake::Process;
 
 /// How many processes each worker starts, one after another.
 const LIVES: usize = 3;
+
+fn of_any_table<'a>(event: &'a Event<'a>) -> &'a Event<'a> {
+    if let Event::Table { event, .. } = event { event } else { event }
+}
 
 /// Runs the job in `process`, and notes in the trace what it does.
 pub async fn run_job(
@@ -28,7 +31,7 @@ pub async fn run_job(
     let clock = world.lake.clock.clone();
     let driver = Driver::new(world.job(process, until_end), &process.context)?;
     let metrics = driver.metrics();
-    let driver = driver.on_event(move |event| match event {
+    let driver = driver.on_event(move |event| match of_any_table(event) {
         Event::Committed(report) => {
             clock.note(
                 "commit",
@@ -95,14 +98,18 @@ pub async fn worker(world: &World) -> Result<()> {
     Ok(())
 }
 
-/// Publishes the log bit by bit, and meanwhile rolls the table back and adds columns to it.
+/// Publishes the log bit by bit, and meanwhile checks the complete time, rolls a table back and adds
+/// columns to it.
 pub async fn operator(world: &World) -> Result<()> {
     let clock = &world.lake.clock;
     for published in 2..=RECORDS {
         clock.wait(0..2000).await;
-        world.log.published.store(published, Ordering::Relaxed);
+        world.log.publish(published, clock);
+        let tables = world.scenario.tables();
+        let name = tables[clock.pick(0..tables.len() as i64) as usize];
         let act = async |process: Process| {
-            let Some(mut table) = process.load(TABLE).await? else { return Ok(()) };
+            world.check_complete(&process, name).await?;
+            let Some(mut table) = process.load(name).await? else { return Ok(()) };
             let metadata = table.metadata().clone();
             let earlier =
                 metadata.ancestors(metadata.current_snapshot()).nth(clock.pick(1..3) as usize);

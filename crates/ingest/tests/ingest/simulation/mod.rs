@@ -23,8 +23,9 @@ const DEFAULT_SEEDS: u64 = 200;
 const WORKERS: usize = 3;
 
 /// Each of these must happen in some run, or the runs prove less than they claim.
-const EVENTS: [&str; 16] = [
+const EVENTS: [&str; 17] = [
     "commit",
+    "complete",
     "crash",
     "dead letter",
     "delete",
@@ -49,8 +50,8 @@ fn settle(world: &World) -> Result<()> {
     world.lake.run(async |process| world.check(&process).await)
 }
 
-fn simulate(seed: u64, repeats_records: bool) -> (Result<()>, Trace) {
-    let world = World::new(seed, Scenario { repeats_records, ..Scenario::of(seed) });
+fn simulate(seed: u64, scenario: Scenario) -> (Result<()>, Trace) {
+    let world = World::new(seed, scenario);
     let mut actors = FuturesUnordered::from_iter([operator(&world).boxed_local()]);
     actors.extend((0..WORKERS).map(|_| worker(&world).boxed_local()));
     let result = world.lake.clock.run(actors.try_collect()).and_then(|()| settle(&world));
@@ -59,21 +60,28 @@ fn simulate(seed: u64, repeats_records: bool) -> (Result<()>, Trace) {
 
 #[test]
 fn each_record_lands_exactly_once() {
-    check_seeds(DEFAULT_SEEDS, &EVENTS, |seed| simulate(seed, false));
+    check_seeds(DEFAULT_SEEDS, &EVENTS, |seed| simulate(seed, Scenario::of(seed)));
+}
+
+#[test]
+fn routed_records_land_once_in_their_own_tables() {
+    check_seeds(DEFAULT_SEEDS / 2, &EVENTS, |seed| simulate(seed, Scenario::routed(seed)));
 }
 
 #[test]
 fn a_source_that_repeats_a_record_is_caught() {
     let appends = (0..16).filter(|seed| !Scenario::of(*seed).upserts);
     for seed in appends.take(4) {
-        let error = simulate(seed, true).0.expect_err("the check has missed doubled rows");
+        let scenario = Scenario { repeats_records: true, ..Scenario::of(seed) };
+        let error = simulate(seed, scenario).0.expect_err("the check has missed doubled rows");
         assert!(error.to_string().starts_with("the table has"), "{error}");
     }
 }
 
 #[test]
 fn a_seed_replays_its_run() {
-    let traces = || Vec::from_iter((0..6).map(|seed| simulate(seed, false).1));
+    let scenario = |seed| if seed < 4 { Scenario::of(seed) } else { Scenario::routed(seed) };
+    let traces = || Vec::from_iter((0..6).map(|seed| simulate(seed, scenario(seed)).1));
     let first = traces();
     assert!(first == traces(), "a seed gave two different runs");
     assert!(first.windows(2).all(|pair| pair[0] != pair[1]), "two seeds gave the same run");
@@ -81,8 +89,18 @@ fn a_seed_replays_its_run() {
 
 #[test]
 fn a_crash_at_any_request_loses_and_doubles_nothing() {
-    for step in 0.. {
-        let world = World::new(1, Scenario::of(1));
+    crash_at_requests(Scenario::of(1), 1);
+}
+
+/// Such a job makes many times the requests, most of which only look for a newer version.
+#[test]
+fn a_crash_throughout_a_routed_job_loses_and_doubles_nothing() {
+    crash_at_requests(Scenario::routed(1), 11);
+}
+
+fn crash_at_requests(scenario: Scenario, stride: usize) {
+    for step in (0..).step_by(stride) {
+        let world = World::new(1, scenario);
         world.publish_all();
         let hazards = Hazards { crash_after: Some(step), ..Hazards::default() };
         let job = async |process| run_job(&world, &process, true, &Default::default()).await;

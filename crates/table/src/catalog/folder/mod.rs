@@ -325,6 +325,10 @@ impl Catalog for FolderCatalog {
         self.versions(name).delete_all().await.map(|()| false)
     }
 
+    fn location_of(&self, name: &TableName) -> Option<String> {
+        Some(self.folder(name))
+    }
+
     fn needs_purge(&self) -> bool {
         true
     }

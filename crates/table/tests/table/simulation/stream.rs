@@ -67,14 +67,12 @@ impl<'a> Stream<'a> {
         };
         commit.advance = Some(advance);
         commit.expire = true;
+        let rollbacks =
+            self.table.positions()?.rollback_count(self.table.metadata(), "main", JOB)?;
+        commit.rollback_count = Some(rollbacks);
         commit.dead_letters = Some(DeadLetters {
             table: self.letters.metadata().uuid().unwrap(),
             delivered: self.delivered.clone(),
-            rollback_count: self.table.positions()?.rollback_count(
-                self.table.metadata(),
-                "main",
-                JOB,
-            )?,
             files: write_ids(&self.letters, bad).await,
         });
         match self.table.commit(commit).await {

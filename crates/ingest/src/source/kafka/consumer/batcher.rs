@@ -8,6 +8,7 @@ use rdkafka::message::BorrowedMessage;
 
 use super::Offsets;
 use super::cluster::Cluster;
+use super::headers::headers;
 use crate::source::BlockingSender;
 use crate::{LogMessage, MessageBatchBuilder, Partition};
 
@@ -29,8 +30,9 @@ type PartitionHandle = (usize, i32);
 
 pub(super) struct Batcher<'a> {
     sender: &'a BlockingSender,
-    /// Asking librdkafka for a message's time has a cost, so it is done only for a column.
+    /// Asking librdkafka for a message's time and headers has a cost, so it is done only on need.
     needs_timestamps: bool,
+    needs_headers: bool,
     /// In order of topic and partition.
     assigned: Vec<Assigned>,
     /// The last message's partition, and its index in `assigned`.
@@ -42,9 +44,11 @@ pub(super) struct Batcher<'a> {
 
 impl<'a> Batcher<'a> {
     pub fn new(cluster: &Cluster<'a>) -> Self {
+        let keeps_envelopes = cluster.sender.input().keeps_envelopes;
         Self {
             sender: cluster.sender,
-            needs_timestamps: cluster.kafka.spec.with_metadata,
+            needs_timestamps: cluster.kafka.spec.with_metadata || keeps_envelopes,
+            needs_headers: keeps_envelopes,
             assigned: Vec::new(),
             last: None,
             batch: cluster.sender.message_batch(),
@@ -117,7 +121,9 @@ impl<'a> Batcher<'a> {
             let timestamp_ms =
                 self.needs_timestamps.then(|| message.timestamp().to_millis()).flatten();
             let (value, key) = (message.payload(), message.key());
-            self.batch.push(partition, LogMessage { offset, value, key, timestamp_ms });
+            let headers = if self.needs_headers { headers(message) } else { Vec::new() };
+            let message = LogMessage { offset, value, key, timestamp_ms, headers: &headers };
+            self.batch.push(partition, message);
         } else {
             self.batch.skip_to(partition, *end);
         }

@@ -80,9 +80,15 @@ impl Callbacks {
         self.pending().refusal.take()
     }
 
+    /// Logs a request that got no answer. The source counts as unreachable until one gets an answer.
+    pub fn report_outage(&self, reason: &dyn std::fmt::Display) {
+        self.input.metrics.source.set_outage(Some(format!("Kafka: {reason}")));
+        self.warn(reason);
+    }
+
     /// Logs an outage, at most once in a few seconds.
     pub fn warn(&self, reason: &dyn std::fmt::Display) {
-        self.input.metrics.source_retries.inc();
+        self.input.metrics.source.retries.inc();
         let now = self.input.now();
         let mut pending = self.pending();
         if pending.last_warning.is_none_or(|last| now > last + MIN_WARNING_INTERVAL) {
@@ -135,6 +141,23 @@ pub(super) fn create(
     group: &str,
     id_suffix: &str,
 ) -> Result<Client> {
+    create_at_level(spec, input, group, id_suffix, "read_committed")
+}
+
+/// A client that reads nothing. For it a partition ends at the high watermark, and not at the first
+/// record of an open transaction.
+pub(super) fn create_for_watermarks(spec: &KafkaSpec, input: &Arc<Input>) -> Result<Client> {
+    let group = spec.group.as_deref().unwrap_or("calve-probe");
+    create_at_level(spec, input, group, "probe", "read_uncommitted")
+}
+
+fn create_at_level(
+    spec: &KafkaSpec,
+    input: &Arc<Input>,
+    group: &str,
+    id_suffix: &str,
+    isolation_level: &str,
+) -> Result<Client> {
     let mut config = ClientConfig::new();
     let queue_kib = (input.context.memory() / 16 / 1024).min(1 << 20);
     config.set("queued.max.messages.kbytes", queue_kib.to_string());
@@ -163,6 +186,7 @@ pub(super) fn create(
     config
         .set("bootstrap.servers", &spec.brokers)
         .set("group.id", group)
+        .set("isolation.level", isolation_level)
         .set("client.id", client_id);
     let secrets = Secrets::among(&spec.properties);
     let callbacks = Callbacks {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use calve_core::{Error, ErrorKind, Result, Setting, message};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::{Offset, TopicPartitionList};
 use regex_lite::Regex;
 
 use super::client::{self, Client};
@@ -28,6 +29,7 @@ pub(super) struct Cluster<'a> {
     pub kafka: &'a Kafka,
     pub sender: &'a BlockingSender,
     probe: Client,
+    watermarks: Client,
     patterns: Vec<TopicPattern>,
     /// Until the cluster has answered once, a refused sign-in is a mistake and not an outage.
     has_answered: Cell<bool>,
@@ -87,6 +89,7 @@ impl<'a> Cluster<'a> {
             sender,
             patterns: parse_topics(&kafka.spec.topics)?,
             probe: client::create(&kafka.spec, &sender.link().input, group, "probe")?,
+            watermarks: client::create_for_watermarks(&kafka.spec, &sender.link().input)?,
             has_answered: false.into(),
         })
     }
@@ -99,7 +102,11 @@ impl<'a> Cluster<'a> {
     fn with_retries<T>(&self, request: impl Fn() -> KafkaResult<T>) -> Result<T> {
         loop {
             let error = match request() {
-                Ok(answer) => return Ok(answer).inspect(|_| self.has_answered.set(true)),
+                Ok(answer) => {
+                    self.has_answered.set(true);
+                    self.sender.input().metrics.source.set_outage(None);
+                    return Ok(answer);
+                }
                 Err(error) => error,
             };
             // The client tells why it cannot connect only when it is polled.
@@ -116,8 +123,8 @@ impl<'a> Cluster<'a> {
                         | Code::ClusterAuthorizationFailed,
                     ),
                 ) => return Err(client::failed(error)),
-                (Some(reason), _) => self.probe.context().warn(&reason),
-                (None, _) => self.probe.context().warn(&error),
+                (Some(reason), _) => self.probe.context().report_outage(&reason),
+                (None, _) => self.probe.context().report_outage(&error),
             }
             self.sender.sleep(Duration::from_millis(200))?;
         }
@@ -212,12 +219,24 @@ impl<'a> Cluster<'a> {
         Ok(offsets)
     }
 
-    /// The end of each of `partitions`, if the cluster answers at once.
-    pub fn try_ends(&self, partitions: &[Partition]) -> Option<Offsets> {
-        let request =
-            client::to_list(&partitions.iter().map(|partition| (partition.clone(), -1)).collect())
-                .ok()?;
-        Some(client::from_list(&self.probe.offsets_for_times(request, TIMEOUT).ok()?))
+    /// The high watermark of each of `partitions`. Records before it may wait behind an open transaction.
+    pub fn high_watermarks(&self, partitions: &[Partition]) -> Result<Offsets> {
+        self.with_retries(|| self.try_high_watermarks(partitions))
+    }
+
+    /// As [`high_watermarks`](Self::high_watermarks), with one attempt.
+    pub fn try_high_watermarks(&self, partitions: &[Partition]) -> KafkaResult<Offsets> {
+        while let Some(Err(_)) = self.watermarks.poll(Duration::ZERO) {}
+        let mut request = TopicPartitionList::new();
+        for Partition { topic, index } in partitions {
+            request.add_partition_offset(topic, *index, Offset::End)?;
+        }
+        if partitions.is_empty() {
+            return Ok(Offsets::new());
+        }
+        let ends = client::from_list(&self.watermarks.offsets_for_times(request, TIMEOUT)?);
+        let has_all = ends.len() == partitions.len();
+        has_all.then_some(ends).ok_or(KafkaError::MetadataFetch(Code::OffsetNotAvailable))
     }
 
     /// Fails if anything but this job is consuming in `group`, since each would get only a part.

@@ -17,9 +17,10 @@ use super::Offsets;
 use super::batcher::Batcher;
 use super::client::{self, Client, Rebalance, failed};
 use super::cluster::{Cluster, ClusterMetadata};
+use super::horizon::Horizon;
 use super::resume::{check_gaps, resume, stored_offsets};
-use crate::source::BlockingSender;
-use crate::{Partition, StartAt};
+use crate::source::{BlockingSender, SourceEvent};
+use crate::{Partition, ReadMark, StartAt};
 
 const POLL_TIMEOUT: Duration = Duration::from_millis(10);
 
@@ -52,13 +53,21 @@ struct Member<'a> {
     ids_checked_at: Duration,
     /// For a job that ends, where each partition ended when the job began.
     ends: Option<Offsets>,
+    /// When such a job began, and the high watermarks after that time.
+    started: (i64, Offsets),
+    horizon: Horizon,
+    /// Whether the group has said which partitions this process reads, if any.
+    is_assigned: bool,
     acknowledged: watch::Receiver<JobPositions>,
 }
 
 pub(super) fn run(cluster: &Cluster<'_>) -> Result<()> {
     let (spec, sender) = (&cluster.kafka.spec, cluster.sender);
+    let started_ms = sender.input().context.host().now_ms();
     let (checkpoint, metadata) = resume(cluster)?;
     let group = spec.group.clone().unwrap_or_else(|| format!("calve-{}", checkpoint.job_id));
+    let highs = spec.until_end.then(|| cluster.high_watermarks(&metadata.partitions()));
+    let highs = highs.transpose()?.unwrap_or_default();
     let ends = spec.until_end.then(|| cluster.offsets(&metadata.partitions(), StartAt::Latest));
     let ends = ends.transpose()?;
     if spec.group.is_some() {
@@ -75,6 +84,9 @@ pub(super) fn run(cluster: &Cluster<'_>) -> Result<()> {
         metadata,
         ids_checked_at: sender.input().now(),
         ends,
+        started: (started_ms, highs),
+        horizon: Horizon::default(),
+        is_assigned: false,
         acknowledged: cluster.kafka.acknowledged.subscribe(),
     };
     let result = member.consume(&checkpoint.positions);
@@ -98,7 +110,7 @@ impl Member<'_> {
 
     fn consume(&mut self, stored: &JobPositions) -> Result<()> {
         if self.is_finished(stored)? {
-            return Ok(());
+            return self.mark_ends();
         }
         self.subscribe()?;
         let mut next_metadata_check = self.now() + METADATA_INTERVAL;
@@ -106,7 +118,10 @@ impl Member<'_> {
         while !self.sender.is_stopping() {
             let is_quiet = self.take_burst()?;
             match self.consumer.context().take_rebalance() {
-                Some(Rebalance::Assign(partitions)) => self.on_assign(&partitions)?,
+                Some(Rebalance::Assign(partitions)) => {
+                    self.on_assign(&partitions)?;
+                    next_metadata_check = Duration::ZERO;
+                }
                 Some(Rebalance::Revoke) => self.on_revoke()?,
                 None if self.sender.is_fenced() => self.seek_to_table()?,
                 None => {}
@@ -119,7 +134,7 @@ impl Member<'_> {
                 self.send()?;
                 let stored = self.commit()?;
                 if self.is_finished(&stored)? {
-                    return Ok(());
+                    return self.mark_ends();
                 }
                 next_end_check = self.now() + END_CHECK_INTERVAL;
             }
@@ -253,6 +268,7 @@ impl Member<'_> {
             "consuming {}",
             if shown.is_empty() { "no partition for now".to_owned() } else { shown.join(" ") }
         );
+        self.is_assigned = true;
         self.consumer.assign(&client::to_list(&offsets)?).map_err(failed)
     }
 
@@ -261,6 +277,7 @@ impl Member<'_> {
         self.sender.commit()?;
         self.commit_group_offsets()?;
         self.batcher.reset(&Offsets::new(), None);
+        self.is_assigned = false;
         self.consumer.unassign().map_err(failed)
     }
 
@@ -283,6 +300,7 @@ impl Member<'_> {
         self.batcher.send()?;
         self.resume(&self.batcher.partitions())?;
         self.batcher.reset(&Offsets::new(), None);
+        self.is_assigned = false;
         self.consumer.unsubscribe();
         self.subscribe()
     }
@@ -300,28 +318,75 @@ impl Member<'_> {
         Ok(())
     }
 
-    /// Looks for changed topics and for moved positions, and measures the lag.
+    /// Looks for changed topics and for moved positions, and reports the progress.
     fn check_cluster(&mut self) -> Result<()> {
         while let Some(Err(_)) = self.cluster.probe().poll(Duration::ZERO) {}
         if let Some(reason) = self.consumer.context().take_refusal() {
             self.consumer.context().warn(&reason);
         }
-        let Ok(metadata) = self.cluster.try_metadata() else { return Ok(()) };
-        if !metadata.has_same_topics(&self.metadata) {
-            return self.rejoin();
-        }
+        let now_ms = self.sender.input().context.host().now_ms();
         let partitions = self.batcher.partitions();
+        let ends = match self.cluster.try_metadata() {
+            Ok(metadata) if !metadata.has_same_topics(&self.metadata) => return self.rejoin(),
+            Ok(metadata) => {
+                self.metadata = metadata;
+                self.cluster.try_high_watermarks(&partitions)
+            }
+            Err(error) => Err(error),
+        };
+        let ends = match ends {
+            Ok(ends) => ends,
+            Err(error) => {
+                self.cluster.probe().context().report_outage(&error);
+                return Ok(());
+            }
+        };
+        self.sender.input().metrics.source.set_outage(None);
         let is_idle =
             stored_offsets(&self.acknowledged.borrow(), &partitions)? == self.batcher.offsets();
         if is_idle {
             self.commit()?;
         }
-        let stored = stored_offsets(&self.acknowledged.borrow(), &partitions)?;
-        let ends = self.cluster.try_ends(&partitions).unwrap_or_default();
-        let lag = ends.iter().map(|(partition, end)| {
-            stored.get(partition).map_or(0, |offset| (end - offset).max(0))
-        });
-        self.sender.input().metrics.lag.set(lag.sum());
-        Ok(())
+        self.report_progress(now_ms, ends)
+    }
+
+    /// Reports the lag, and how far in time each partition has been read. At `now_ms` the partitions
+    /// had no records beyond `ends`.
+    fn report_progress(&mut self, now_ms: i64, ends: Offsets) -> Result<()> {
+        self.batcher.send()?;
+        let sent = self.batcher.offsets();
+        let stored = stored_offsets(&self.acknowledged.borrow(), &self.batcher.partitions())?;
+        // The consumer also passes transaction markers and aborted records, which are never sent.
+        let passed = client::from_list(&self.consumer.position().map_err(failed)?);
+        let read = |(partition, next): (&Partition, &i64)| {
+            let passed = passed.get(partition).filter(|_| self.ends.is_none());
+            (partition.clone(), *passed.unwrap_or(next).max(next))
+        };
+        let read = Offsets::from_iter(sent.iter().map(read));
+        let gap = |ahead: &Offsets, behind: &Offsets| {
+            let gaps =
+                ahead.iter().filter_map(|(partition, end)| Some(end - behind.get(partition)?));
+            gaps.map(|gap| gap.max(0) as u64).sum()
+        };
+        if self.is_assigned {
+            self.sender.input().metrics.source.set_lag(gap(&ends, &read), gap(&sent, &stored));
+        }
+        self.horizon.add(now_ms, ends);
+        self.horizon.prune(&read);
+        let mut mark = ReadMark::of_log(&self.metadata.partitions());
+        for (partition, next) in &sent {
+            mark.add(partition, *next, self.horizon.time_at(partition, read[partition]));
+        }
+        self.sender.send_event(SourceEvent::Mark(mark))
+    }
+
+    /// Marks every partition as read to where it ended when the job began.
+    fn mark_ends(&self) -> Result<()> {
+        let mut mark = ReadMark::of_log(&self.metadata.partitions());
+        let (started_ms, highs) = &self.started;
+        for (partition, end) in self.ends.iter().flatten() {
+            mark.add(partition, *end, (highs.get(partition) <= Some(end)).then_some(*started_ms));
+        }
+        self.sender.send_event(SourceEvent::Mark(mark))
     }
 }

@@ -3,6 +3,8 @@
 mod batcher;
 mod client;
 mod cluster;
+mod headers;
+mod horizon;
 mod member;
 mod preview;
 mod resume;
@@ -17,20 +19,12 @@ use calve_core::positions::JobPositions;
 use cluster::Cluster;
 use tokio::sync::watch;
 
-use super::KafkaSpec;
+use super::{KafkaSpec, METADATA_COLUMNS};
 use crate::source::{BlockingSender, PayloadKind, Purpose};
 use crate::{Capabilities, Checkpoint, Extent, MessageField, Partition, Source, SourceSender};
 
 /// An offset in each of some partitions.
 type Offsets = BTreeMap<Partition, i64>;
-
-const METADATA_COLUMNS: [(&str, MessageField); 5] = [
-    ("kafka_topic", MessageField::Topic),
-    ("kafka_partition", MessageField::Partition),
-    ("kafka_offset", MessageField::Offset),
-    ("kafka_timestamp", MessageField::Timestamp),
-    ("kafka_key", MessageField::Key),
-];
 
 pub(super) struct KafkaSource(Arc<Kafka>);
 

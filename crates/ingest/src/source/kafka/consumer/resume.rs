@@ -4,7 +4,7 @@
 //! first commit would resolve `latest` again, and skip the records in between.
 
 use calve_core::positions::JobPositions;
-use calve_core::{Error, ErrorKind, Remedy, Result, message};
+use calve_core::{Error, ErrorKind, Remedy, Result, Setting, message};
 
 use super::Offsets;
 use super::cluster::{Cluster, ClusterMetadata};
@@ -19,6 +19,7 @@ pub(super) fn resume(cluster: &Cluster<'_>) -> Result<(Checkpoint, ClusterMetada
         let metadata = cluster.metadata()?;
         let stored = &checkpoint.positions;
         check_ids(cluster.sender.job_name(), &metadata, stored)?;
+        check_other_jobs(&metadata, &checkpoint)?;
         let mut unknown = metadata.partitions();
         unknown.retain(|partition| !stored.contains_key(&partition.position_key()));
         // A partition that is added after the job began has only records that came after it began.
@@ -64,6 +65,32 @@ fn check_ids(job: &str, metadata: &ClusterMetadata, stored: &JobPositions) -> Re
         reset,
         "."
     ]))
+}
+
+/// Fails if another job has loaded one of the topics into the table. A job is named after its list of
+/// topics, so a changed list would otherwise load them all a second time.
+fn check_other_jobs(metadata: &ClusterMetadata, checkpoint: &Checkpoint) -> Result<()> {
+    for (job, stored) in &checkpoint.other_jobs {
+        let mut shared = ids(metadata).filter(|(key, id)| stored.get(key) == Some(id));
+        let (Some((key, _)), Some((last, _))) = (shared.next(), shared.last()) else { continue };
+        if last == CLUSTER_KEY {
+            let topic = key.trim_end_matches("/id");
+            let why =
+                format!("job {job:?} has loaded topic {topic} here, and this would be a new job");
+            return Err(Error::new(ErrorKind::Conflict, why)
+                .with_advice(message![
+                    "To go on from its offsets, pass ",
+                    Setting::JobName.to(job),
+                    "."
+                ])
+                .with_advice(message![
+                    "To load the topic again, pass ",
+                    Setting::JobName,
+                    " with a new name."
+                ]));
+        }
+    }
+    Ok(())
 }
 
 /// The stored offset of each of `partitions` that has one.

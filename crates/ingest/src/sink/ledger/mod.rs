@@ -1,18 +1,22 @@
 //! The files that a folder job has loaded.
 //!
-//! The files are too many for a snapshot's summary, so the job's position is a short list of immutable
+//! The files are too many for the positions, so the job's position is a short list of immutable
 //! segments under the table's `_calve` folder. A new segment absorbs the segments that are not much
 //! larger than itself, which keeps the list short and most commits small.
 
+mod segment;
+
 use std::collections::BTreeMap;
 
+use calve_core::iceberg::spec::StatisticsFile;
+use calve_core::positions::pins::{self, PinChange};
 use calve_core::positions::{Advance, JobPositions};
-use calve_core::{Error, ErrorKind, Result};
+use calve_core::{ErrorKind, Result};
 use calve_table::{Context, Table};
+use segment::Segment;
 use serde::{Deserialize, Serialize};
 
-pub(super) const KEY: &str = "ledger";
-const VERSION: u32 = 1;
+pub(crate) const KEY: &str = "ledger";
 
 /// What shows whether a file has changed. It is stored as a pair.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,39 +69,34 @@ impl From<LoadedFile> for (FileVersion, i64) {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Segment {
-    version: u32,
-    files: LoadedFiles,
-}
-
 #[derive(Default)]
-pub(super) struct Ledger {
-    /// The name of each segment and how many files it holds, oldest first.
-    segments: Vec<(String, usize)>,
+pub(crate) struct Ledger {
+    /// Oldest first.
+    segments: Vec<SegmentInfo>,
     /// Files that are written to the table and not yet committed.
     added: BTreeMap<String, FileVersion>,
 }
 
-fn location(table: &Table, name: &str) -> String {
-    format!("{}/_calve/ledgers/{name}.json.zst", table.metadata().location())
-}
-
-async fn read_segment(table: &Table, name: &str) -> Result<LoadedFiles> {
-    let location = location(table, name);
-    let bytes = table.with_retries(|| table.files().get(&location)).await?;
-    let json = zstd::decode_all(&bytes[..]).map_err(|error| Error::corrupt(error).at(&location))?;
-    let segment = calve_core::stored::parse::<Segment>(&json, VERSION);
-    Ok(segment.map_err(|error| error.at(location))?.files)
+struct SegmentInfo {
+    name: String,
+    file_count: usize,
+    pin: Option<StatisticsFile>,
 }
 
 impl Ledger {
     /// The ledger that `positions` point to, and all the files in it.
     pub async fn load(table: &Table, positions: &JobPositions) -> Result<(Self, LoadedFiles)> {
         let (mut ledger, mut all) = (Self::default(), LoadedFiles::new());
+        let pinned = pins::all(table.metadata())?;
         for name in positions.get(KEY).map_or("", String::as_str).split_whitespace() {
-            let files = read_segment(table, name).await?;
-            ledger.segments.push((name.to_owned(), files.len()));
+            let Segment { files, pin, .. } = Segment::read(table, name).await?;
+            // A file that is not pinned may be deleted at any time, so the next commit copies it.
+            let pin = pin.filter(|pin| pinned.contains(pin));
+            ledger.segments.push(SegmentInfo {
+                name: name.to_owned(),
+                file_count: files.len(),
+                pin,
+            });
             all.extend(files);
         }
         Ok((ledger, all))
@@ -113,44 +112,72 @@ impl Ledger {
     }
 
     fn pointer(&self) -> Option<String> {
-        (!self.segments.is_empty())
-            .then(|| Vec::from_iter(self.segments.iter().map(|(name, _)| name.as_str())).join(" "))
+        let names = Vec::from_iter(self.segments.iter().map(|segment| segment.name.as_str()));
+        (!names.is_empty()).then(|| names.join(" "))
     }
 
-    /// Stores the added files, and moves the job's position to them in `advance`. If that commit
-    /// fails, the ledger must be loaded again.
+    /// Stores the added files, and moves the job's position to them in `advance`. Returns the pins
+    /// for that commit. If the commit fails, the ledger must be loaded again.
     pub async fn store(
         &mut self,
         table: &Table,
         context: &Context,
         advance: &mut Advance,
-    ) -> Result<()> {
+    ) -> Result<PinChange> {
+        let mut pins = PinChange::default();
         if self.added.is_empty() {
-            return Ok(());
+            return Ok(pins);
         }
         let (before, now_ms) = (self.pointer(), context.host().now_ms());
         let added = std::mem::take(&mut self.added).into_iter();
-        let mut files =
-            LoadedFiles::from_iter(added.map(|(path, version)| (path, version.loaded_at(now_ms))));
-        while let Some((name, _)) = self.segments.pop_if(|(_, count)| *count <= 2 * files.len()) {
-            let older = read_segment(table, &name).await;
-            // Expiry deletes a segment after another process has moved the job on from it.
+        let mut segment = Segment::new(added.map(|(path, it)| (path, it.loaded_at(now_ms))));
+        let pinned_count = self.segments.iter().take_while(|older| older.pin.is_some()).count();
+        loop {
+            let has_unpinned = self.segments.len() > pinned_count;
+            let is_due =
+                |it: &mut SegmentInfo| has_unpinned || it.file_count <= 2 * segment.files.len();
+            let Some(SegmentInfo { name, .. }) = self.segments.pop_if(is_due) else { break };
+            let older = Segment::read(table, &name).await;
+            // Expiry may have deleted the segment after the job was dropped or rolled back.
             if older.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
                 let mut newest = table.clone();
                 newest.refresh().await?;
                 advance.step(KEY, before.clone(), None)?;
                 newest.positions()?.advance(advance)?;
             }
-            let newer = std::mem::replace(&mut files, older?);
-            files.extend(newer);
+            segment = segment.absorb(name.clone(), older?);
+            pins.remove.push(name);
         }
-        let (name, count) = (format!("{:016x}", context.host().random() as u64), files.len());
-        let json =
-            serde_json::to_vec(&Segment { version: VERSION, files }).map_err(Error::internal)?;
-        let location = location(table, &name);
-        let bytes = bytes::Bytes::from(zstd::bulk::compress(&json, 1).map_err(Error::internal)?);
-        table.with_retries(|| table.files().put(&location, bytes.clone())).await?;
-        self.segments.push((name, count));
-        advance.step(KEY, before, self.pointer())
+        self.push(table, context, &segment, &mut pins).await?;
+        advance.step(KEY, before, self.pointer()).map(|()| pins)
+    }
+
+    /// As [`store`](Self::store), but the ledger then holds only `files`.
+    pub async fn replace(
+        self,
+        files: LoadedFiles,
+        table: &Table,
+        context: &Context,
+        advance: &mut Advance,
+    ) -> Result<PinChange> {
+        let (mut ledger, mut pins) = (Self::default(), PinChange::default());
+        if !files.is_empty() {
+            ledger.push(table, context, &Segment::new(files), &mut pins).await?;
+        }
+        advance.step(KEY, self.pointer(), ledger.pointer()).map(|()| pins)
+    }
+
+    async fn push(
+        &mut self,
+        table: &Table,
+        context: &Context,
+        segment: &Segment,
+        pins: &mut PinChange,
+    ) -> Result<()> {
+        let name = format!("{:016x}{}", context.host().random() as u64, pins::EXTENSION);
+        let pin = Some(segment.write(table, &name).await?);
+        self.segments.push(SegmentInfo { name, file_count: segment.files.len(), pin });
+        pins.add.extend(self.segments.iter().filter_map(|segment| segment.pin.clone()));
+        Ok(())
     }
 }
