@@ -2,15 +2,19 @@
 
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.concurrent.Callable;
 import org.apache.flink.configuration.Configuration;
-import org.apache.flink.table.api.TableEnvironment;
+import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.apache.flink.table.api.bridge.java.StreamTableEnvironment;
 import org.apache.iceberg.Table;
 import org.apache.iceberg.hadoop.HadoopTables;
 
 class FlinkPeer {
-  private final TableEnvironment flink;
+  final StreamExecutionEnvironment streams;
+  final StreamTableEnvironment tables;
   private final String broker;
   private final String warehouse;
 
@@ -27,7 +31,8 @@ class FlinkPeer {
             "rest.bind-address", "127.0.0.1",
             "jobmanager.bind-host", "127.0.0.1",
             "taskmanager.bind-host", "127.0.0.1");
-    flink = TableEnvironment.create(Configuration.fromMap(settings));
+    streams = StreamExecutionEnvironment.getExecutionEnvironment(Configuration.fromMap(settings));
+    tables = StreamTableEnvironment.create(streams);
     execute(
         """
         CREATE CATALOG lake WITH (
@@ -36,7 +41,7 @@ class FlinkPeer {
   }
 
   void execute(String sql) {
-    flink.executeSql(sql);
+    tables.executeSql(sql);
   }
 
   /** Declares a source of the JSON messages that a topic has when an insert starts. */
@@ -56,19 +61,36 @@ class FlinkPeer {
 
   /** Runs an insert into `table` to its end, and prints what it cost as a line of JSON. */
   void measure(String table, String insert) throws Exception {
-    int commits = load(table).history().size();
+    Callable<?> job =
+        () -> {
+          tables.executeSql(insert).await();
+          return null;
+        };
+    measure(job, () -> List.of(load(table)));
+  }
+
+  /** The same for any job. `written` gives the tables that it wrote to. */
+  void measure(Callable<?> job, Callable<List<Table>> written) throws Exception {
+    long startedAt = System.currentTimeMillis();
     double start = System.nanoTime() / 1e9, cpu = cpuSeconds();
-    flink.executeSql(insert).await();
+    job.call();
+    double endedAt = System.currentTimeMillis() / 1e3, seconds = System.nanoTime() / 1e9 - start;
+    cpu = cpuSeconds() - cpu;
+    long rows = 0, commits = 0;
+    for (Table table : written.call()) {
+      rows += Long.parseLong(table.currentSnapshot().summary().get("total-records"));
+      commits += table.history().stream().filter(it -> it.timestampMillis() >= startedAt).count();
+    }
     System.out.printf(
         Locale.ROOT,
         "{\"ended_at\": %f, \"seconds\": %f, \"cpu_seconds\": %f, \"peak_mb\": %f, \"rows\": %s,"
             + " \"commits\": %d}%n",
-        System.currentTimeMillis() / 1e3,
-        System.nanoTime() / 1e9 - start,
-        cpuSeconds() - cpu,
+        endedAt,
+        seconds,
+        cpu,
         peakMb(),
-        load(table).currentSnapshot().summary().get("total-records"),
-        load(table).history().size() - commits);
+        rows,
+        commits);
   }
 
   private static double cpuSeconds() {

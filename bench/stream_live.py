@@ -17,9 +17,9 @@ PARTITIONS = 4
 RATE = 20_000
 
 
-def create_topic(broker: str, topic: str) -> Producer:
+def create_topic(broker: str, topic: str, partitions: int = PARTITIONS) -> Producer:
     admin = AdminClient({"bootstrap.servers": broker})
-    admin.create_topics([NewTopic(topic, PARTITIONS)])[topic].result()
+    admin.create_topics([NewTopic(topic, partitions)])[topic].result()
     settings = {"linger.ms": 20, "compression.type": "lz4", "enable.idempotence": True}
     return Producer({"bootstrap.servers": broker, **settings})
 
