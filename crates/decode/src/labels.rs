@@ -206,7 +206,7 @@ impl Labels {
     ) -> Result<(), Fault> {
         let mut missing = cells.len();
         lexer.items(b'}', |lexer| {
-            let (key, value) = (read_key(lexer)?, lexer.value(1)?);
+            let (key, value) = (read_key(lexer)?, lexer.value_inline(1)?);
             if missing == 0 {
                 return Ok(());
             }

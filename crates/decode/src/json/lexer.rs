@@ -149,6 +149,23 @@ impl Lexer<'_> {
         Ok(Cell::new(start, self.at, Form::Bare))
     }
 
+    /// As [`value`](Self::value), for a loop that does little else, in which the calls would cost more
+    /// than the common values do.
+    #[inline(always)]
+    pub fn value_inline(&mut self, depth: usize) -> Result<Cell, Fault> {
+        let (first, start) = (self.peek(), self.at);
+        if first == b'"' {
+            let end = plain_run_end(self.text, start + 1);
+            if self.text.get(end) == Some(&b'"') {
+                self.at = end + 1;
+                return Ok(Cell::new(start + 1, end, Form::Quoted));
+            }
+        } else if first.is_ascii_digit() {
+            return self.number().map(|()| Cell::new(start, self.at, Form::Bare));
+        }
+        self.value(depth)
+    }
+
     fn rare_value(&mut self, depth: usize) -> Result<(), Fault> {
         match self.byte() {
             b'{' | b'[' if depth >= MAX_NESTING => Err(self.too_deep()),

@@ -43,27 +43,32 @@ impl<'a> Frame<'a> {
             + part(headers)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {
         let headers = Some(self.headers).filter(|headers| !headers.is_empty());
         let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
-        out.push(
-            flag(self.is_delete, IS_DELETE)
-                | flag(self.value.is_none(), IS_TOMBSTONE)
-                | flag(self.timestamp_ms.is_some(), HAS_TIME)
-                | flag(self.key.is_some(), HAS_KEY)
-                | flag(headers.is_some(), HAS_HEADERS),
-        );
-        out.extend_from_slice(&self.route.to_le_bytes());
-        out.extend_from_slice(&self.place.to_le_bytes());
-        out.extend_from_slice(&self.position.to_le_bytes());
+        let mut head = [0; HEAD_BYTES];
+        head[0] = flag(self.is_delete, IS_DELETE)
+            | flag(self.value.is_none(), IS_TOMBSTONE)
+            | flag(self.timestamp_ms.is_some(), HAS_TIME)
+            | flag(self.key.is_some(), HAS_KEY)
+            | flag(headers.is_some(), HAS_HEADERS);
+        head[1..5].copy_from_slice(&self.route.to_le_bytes());
+        head[5..9].copy_from_slice(&self.place.to_le_bytes());
+        head[9..].copy_from_slice(&self.position.to_le_bytes());
+        out.extend_from_slice(&head);
         if let Some(time) = self.timestamp_ms {
             out.extend_from_slice(&time.to_le_bytes());
         }
-        for part in [self.value, self.key, headers].into_iter().flatten() {
-            out.extend_from_slice(&(part.len() as u32).to_le_bytes());
-            out.extend_from_slice(part);
-        }
+        let mut write_part = |part: Option<&[u8]>| {
+            if let Some(bytes) = part {
+                out.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
+                out.extend_from_slice(bytes);
+            }
+        };
+        write_part(self.value);
+        write_part(self.key);
+        write_part(headers);
     }
 
     /// Takes a frame from the front of `bytes`.
