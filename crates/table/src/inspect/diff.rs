@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{describe_file, manifests_at, strip_metrics};
 use super::{FileInfo, SnapshotId};
+use crate::removals::{LAST_DELETE_PROPERTY, OVERWRITES_PROPERTY};
 use crate::{At, Table};
 
 /// How one snapshot differs from another. [`Table::changes_between`] returns the changed rows.
@@ -173,8 +174,11 @@ fn columns(schema: &Schema) -> Described<i32> {
 async fn properties_at(table: &Table, at: &At) -> Result<Option<Described<String>>> {
     let current = table.metadata();
     let describe = |metadata: &TableMetadata| {
-        let properties =
-            metadata.properties().iter().filter(|(key, _)| !key.starts_with(POSITIONS_KEY));
+        let is_bookkeeping = |key: &str| {
+            key.starts_with(POSITIONS_KEY)
+                || [LAST_DELETE_PROPERTY, OVERWRITES_PROPERTY].contains(&key)
+        };
+        let properties = metadata.properties().iter().filter(|(key, _)| !is_bookkeeping(key));
         properties
             .map(|(key, value)| (key.to_owned(), (key.to_owned(), value.to_owned())))
             .collect()
