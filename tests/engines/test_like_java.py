@@ -182,7 +182,7 @@ def test_snapshots_and_merged_manifests(twins, version):
         snapshot["summary"] = {
             key: "a size" if key.endswith("files-size") else value
             for key, value in snapshot["summary"].items()
-            if not is_about_the_writer(key)
+            if not is_about_the_writer(key) and key != "manifests-replaced"
         }
 
     manifests = twins.select(

@@ -19,7 +19,7 @@ const MAX_ENTRIES: usize = 25_000;
 /// The manifests that one commit writes, in all its attempts.
 pub(super) struct ManifestWriter {
     snapshot_id: i64,
-    commit_id: Uuid,
+    pub commit_id: Uuid,
     /// Every manifest and manifest list written so far.
     pub written: Vec<String>,
     /// The manifests that are encoded and not yet stored.

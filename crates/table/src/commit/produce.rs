@@ -296,23 +296,14 @@ impl Batch {
             .collect())
     }
 
-    fn summary(
-        &self,
-        table: &Table,
-        edit: &Edit,
-        manifests: &[ManifestFile],
-        before: usize,
-    ) -> Result<Summary> {
+    fn summary(&self, table: &Table, edit: &Edit, manifests: &[ManifestFile]) -> Result<Summary> {
         let added = Vec::from_iter(edit.added.iter().map(|entry| entry.file.clone()));
         let parent = table.head().map(|parent| parent.summary());
         let mut summary =
             summarize(table.metadata(), parent, edit.operation(), &added, &edit.removed())?;
         let kept = manifests.iter().filter(|m| m.added_snapshot_id != self.snapshot_id).count();
-        let counts = [
-            ("manifests-created", manifests.len() - kept),
-            ("manifests-kept", kept),
-            ("manifests-replaced", before - kept),
-        ];
+        // Java adds `manifests-replaced`, which the parent's counts show, and the metadata must stay small.
+        let counts = [("manifests-created", manifests.len() - kept), ("manifests-kept", kept)];
         let flags = edit.marks.iter().copied().chain(self.commit.expire.then_some(MAINTAINS));
         let is_late_root = parent.is_none() && table.metadata().next_sequence_number() > 1;
         let flags = flags.chain(is_late_root.then_some(STARTS_HISTORY));
@@ -383,14 +374,14 @@ impl Change for Batch {
         if self.is_old(table) {
             self.manifest_writer.forget_manifests();
         }
-        let before = kept.len();
         let mut manifests = self.manifest_writer.manifests(table, &edit, kept).await?;
-        let summary = self.summary(table, &edit, &manifests, before)?;
+        let summary = self.summary(table, &edit, &manifests)?;
 
         // No file name is used twice: a put that timed out may still land, and would overwrite a
-        // newer file of that name. The name is short, since every version of the metadata repeats it.
+        // newer file of that name. Some table buckets take only the form that Java writes.
+        let commit_id = self.manifest_writer.commit_id;
         let number = self.manifest_writer.written.len();
-        let list = format!("{}/snap-{id}-{number}.avro", table.folder("metadata"));
+        let list = format!("{}/snap-{id}-{number}-{commit_id}.avro", table.folder("metadata"));
         let parent_id = parent.map(|parent| parent.snapshot_id());
         let draft =
             Draft { id, parent_id, time_ms: now_ms, summary, positions: &positions, list: &list };
