@@ -1,5 +1,6 @@
 //! `calve replay`.
 
+use calve_core::properties::{UPSERT_PROPERTY, upserts_by_default};
 use calve_core::syntax::parse_filter;
 use calve_core::{Error, Result};
 use calve_ingest::{
@@ -75,8 +76,8 @@ impl Replay {
         let mut sink = TableSpec::new(address.catalog, address.name);
         sink.branch = Some(self.branch);
         // A job may have upserted by its own flag, and an append would give a key a second row.
-        let upserts = table.metadata().properties().get("write.upsert.enabled");
-        let upserts = upserts.is_some_and(|it| it.eq_ignore_ascii_case("true"));
+        let upserts =
+            upserts_by_default(table.metadata().properties().get(UPSERT_PROPERTY)) == Some(true);
         sink.mode = self.mode.map(Mode::from).or((is_keyed && upserts).then_some(Mode::Upsert));
         check_flags([
             (

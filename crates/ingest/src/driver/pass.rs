@@ -21,7 +21,7 @@ use crate::source::{SourceEvent, SourceLink, SourceStream};
 use crate::{Event, Report};
 
 /// A stream's batches may be tiny, so many may wait to be taken.
-const MAX_QUEUED_STREAM_STEPS: usize = 1024;
+pub(crate) const MAX_QUEUED_STREAM_STEPS: usize = 1024;
 
 struct Pass<'a> {
     job: &'a Job,
@@ -53,7 +53,7 @@ pub(super) async fn run(
     let result = tokio::select! {
         biased;
         result = load => result,
-        () = background_tasks => Err(Error::internal("the background tasks have ended")),
+        failure = background_tasks => failure,
     };
     source.close().await;
     result

@@ -30,7 +30,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use calve_core::positions::JobPositions;
-use calve_core::{Error, Result, Setting, message};
+use calve_core::{Result, Setting, message};
 use floor::Floor;
 pub(crate) use floor::is_job_table;
 pub(crate) use lane::Lane;
@@ -44,14 +44,12 @@ use template::Placeholder;
 pub use template::TableTemplate;
 use tokio::sync::{mpsc, watch};
 
+use crate::driver::pass::MAX_QUEUED_STREAM_STEPS;
 use crate::input::{Input, check_rules};
 use crate::job::Job;
 use crate::sink::Background;
 use crate::source::{PayloadKind, Purpose, ReadRequest, SourceStream};
 use crate::{JobSpec, Mode, Report, RoutedSpec};
-
-/// A stream's batches may be tiny, so many may wait to be taken.
-const MAX_QUEUED_STEPS: usize = 1024;
 
 /// Each table is checked for a rollback about this often, or else with a tenth of the time.
 const AUDIT_INTERVAL: Duration = Duration::from_secs(20);
@@ -134,7 +132,7 @@ pub(crate) async fn run(job: &Job, routed: &RoutedSpec) -> Result<Report> {
             audited,
             state: State::new(job),
         };
-        let (sender, steps) = mpsc::channel(MAX_QUEUED_STEPS);
+        let (sender, steps) = mpsc::channel(MAX_QUEUED_STREAM_STEPS);
         let intake = async {
             intake::run(&shared, &mut source, sender).await;
             std::future::pending().await
@@ -149,7 +147,7 @@ pub(crate) async fn run(job: &Job, routed: &RoutedSpec) -> Result<Report> {
     let result = tokio::select! {
         biased;
         result = load => result,
-        () = background_tasks => Err(Error::internal("the background tasks have ended")),
+        failure = background_tasks => failure,
     };
     source.close().await;
     result

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use calve_core::{Error, Result};
 use calve_table::{Context, Table};
 use futures::channel::{mpsc, oneshot};
 use futures::future::BoxFuture;
@@ -27,10 +28,12 @@ const STOP_GRACE: Duration = Duration::from_secs(5);
 pub(crate) struct Background(mpsc::UnboundedSender<BoxFuture<'static, ()>>);
 
 impl Background {
-    /// Also returns the future that runs the tasks, which the driver must poll.
-    pub fn new() -> (Self, impl Future<Output = ()>) {
+    /// Also returns the future that runs the tasks, which the driver must poll. It ends only with an
+    /// error, once every handle is gone.
+    pub fn new<T>() -> (Self, impl Future<Output = Result<T>>) {
         let (sender, tasks) = mpsc::unbounded();
-        (Self(sender), tasks.for_each_concurrent(None, |task| task))
+        let tasks = tasks.for_each_concurrent(None, |task| task);
+        (Self(sender), tasks.map(|()| Err(Error::internal("the background tasks have ended"))))
     }
 
     /// Runs `task` until it ends, or the driver does.
