@@ -11,8 +11,11 @@ from pathlib import Path
 from seeds import seeds
 
 
-def fuzz(program: Path, folder: Path, good: list[bytes], seconds: int) -> bool:
-    """Runs the target that `folder` is named after: on its seeds, and then for `seconds`."""
+def fuzz(program: Path, folder: Path, good: list[bytes], seconds: int) -> tuple[bool, int]:
+    """Runs the target that `folder` is named after: on its seeds, and then for `seconds`.
+
+    Returns whether it found no fault, and how many inputs it tried.
+    """
     corpus, log = folder / "corpus", folder / "log"
     corpus.mkdir(parents=True, exist_ok=True)
     paths = [corpus / f"seed-{n}" for n in range(len(good))]
@@ -28,9 +31,7 @@ def fuzz(program: Path, folder: Path, good: list[bytes], seconds: int) -> bool:
     if is_sound and seconds:
         is_sound = passes(corpus, f"-max_total_time={seconds}", "-timeout=20", "-max_len=16384")
     runs = re.findall(r"^#(\d+)", log.read_text(errors="replace"), re.MULTILINE) or [len(good)]
-    outcome = "no fault" if is_sound else f"FAILED: see {log}"
-    print(f"{folder.name:10}{int(runs[-1]):12,} inputs, {outcome}", flush=True)
-    return is_sound
+    return is_sound, int(runs[-1])
 
 
 def main() -> None:
@@ -42,11 +43,18 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=600, help="for each; 0 runs only the seeds")
     args = parser.parse_intermixed_args()
 
-    def run(name: str) -> bool:
+    def run(name: str) -> tuple[bool, int]:
         return fuzz(args.program, args.folder / name, good[name], args.seconds)
 
+    names = args.targets or list(good)
+    has_failed = False
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        sys.exit(not all(list(pool.map(run, args.targets or good))))
+        # Only this thread prints, since the lines of two threads can interleave.
+        for name, (is_sound, inputs) in zip(names, pool.map(run, names), strict=True):
+            outcome = "no fault" if is_sound else f"FAILED: see {args.folder / name / 'log'}"
+            print(f"{name:10}{inputs:12,} inputs, {outcome}", flush=True)
+            has_failed |= not is_sound
+    sys.exit(has_failed)
 
 
 if __name__ == "__main__":
