@@ -43,6 +43,18 @@ SQL = [
     " update set * when not matched then insert (a) values (1); update t set a = 1 where b;"
     " delete from t where a in (select a from `t$files`);",
 ]
+
+PROTO = """syntax = "proto2"; package p; import "a.proto";
+message M {
+  optional uint64 id = 1 [default = 3]; repeated E e = 2; map<string, M> m = 3;
+  oneof o { google.protobuf.Timestamp at = 4; google.protobuf.Struct s = 6; }
+  optional group G = 5 { optional confluent.type.Decimal d = 1; }
+  enum E { A = 1; }
+}"""
+
+# A file with the one message `M { repeated int32 a = 1; }`.
+DESCRIPTOR = "220e 0a014d 1209 0a0161 1801 2003 2805"
+
 # A reply to `m` whose result has a string, a number, a list of structs and a map.
 THRIFT = (
     "80010002 000000016d 00000000 0c0000 0b0001 000000026869 080002 00000007"
@@ -121,6 +133,37 @@ def events() -> Iterator[str]:
     yield '{"op":"d","before":{"id":3}}\nnull'
 
 
+def typed_messages() -> dict[str, list[bytes]]:
+    """For each format, a schema, a line of two hyphens, and a message."""
+    price = {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}
+    types = {
+        "price": price,
+        "at": {"type": "long", "logicalType": "timestamp-millis"},
+        "tags": {"type": "map", "values": {"type": "array", "items": "double"}},
+        "suit": {"type": "enum", "name": "Suit", "symbols": ["A"]},
+        "next": ["null", "string", "Node"],
+    }
+    fields = [{"name": name, "type": type} for name, type in types.items()]
+    avro = json.dumps({"type": "record", "name": "Node", "fields": fields})
+    day = {"oneOf": [{"type": "null"}, {"$ref": "#/day"}]}
+    row = {"type": "object", "properties": {"d": day, "l": {"type": "array", "items": day}}}
+    event = {
+        "type": "object",
+        "properties": {"after": row},
+        "day": {"type": "integer", "connect.type": "int32", "title": "io.debezium.time.Date"},
+    }
+    pairs = {
+        "avro-message": (avro.encode(), bytes.fromhex("0201 02 02026100 00 00 020261")),
+        "descriptor": (bytes.fromhex(DESCRIPTOR), bytes.fromhex("0801 0802")),
+        "json-schema": (json.dumps(event).encode(), b'{"op":"c","after":{"d":1,"l":[2,null]}}'),
+        "protobuf": (
+            PROTO.encode(),
+            bytes.fromhex("0801 1202 0102 1a05 0a0161 1200 2202 0801 2b2c"),
+        ),
+    }
+    return {name: [b"\n--\n".join(pair)] for name, pair in pairs.items()}
+
+
 def table_files(calve: Path) -> dict[str, list[bytes]]:
     """The documents and the uncompressed manifests of a table in each format version."""
     found: dict[str, list[bytes]] = {"metadata": [], "manifest": []}
@@ -148,6 +191,7 @@ def seeds(calve: Path) -> dict[str, list[bytes]]:
     return {
         **{name: [text.encode() for text in own] for name, own in texts.items()},
         **table_files(calve),
+        **typed_messages(),
         "avro": list(avro_files()),
         "orc": list(orc_files()),
         "thrift": [bytes.fromhex(THRIFT)],

@@ -13,5 +13,5 @@ def test_every_target_accepts_its_seeds(binary, tmp_path):
     command = [sys.executable, FUZZ / "run.py", program, tmp_path, "--seconds=0"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    targets = re.findall(r'"(\w+)" => ', (FUZZ / "src/main.rs").read_text())
+    targets = re.findall(r'"([\w-]+)" => ', (FUZZ / "src/main.rs").read_text())
     assert sorted(line.split()[0] for line in done.stdout.splitlines()) == targets

@@ -69,6 +69,12 @@ fn flag(setting: Setting) -> Option<&'static str> {
         Setting::DecimalSeparator => "--decimal-separator",
         Setting::TimeUnit => "--time-unit",
         Setting::Decimals => "--decimals",
+        Setting::Scale => "--scale",
+        Setting::Binary => "--binary",
+        Setting::ColumnType => "--type",
+        Setting::SoftDelete => "--soft-delete",
+        Setting::Message => "--message",
+        Setting::WithHeaders => "--with-headers",
         Setting::Constant => "--set",
         Setting::IgnoreUnknown => "--ignore-unknown",
         Setting::Evolve => "--evolve",
@@ -105,7 +111,7 @@ fn argument(setting: Setting, value: &str) -> String {
     let is_word = value.starts_with(|c: char| c.is_ascii_alphanumeric())
         && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.=".contains(c));
     let is_bare = match setting {
-        Setting::DecimalSeparator | Setting::Decimals => true,
+        Setting::DecimalSeparator | Setting::Decimals | Setting::Binary => true,
         Setting::TimeUnit => !value.contains('='),
         Setting::Null | Setting::Comment => false,
         _ => is_word,

@@ -6,6 +6,7 @@
 
 mod input;
 mod language;
+mod messages;
 mod stored;
 #[allow(dead_code)]
 #[path = "../../crates/connect/src/hive/thrift.rs"]
@@ -13,21 +14,23 @@ mod thrift;
 
 use std::sync::LazyLock;
 
-use calve_core::syntax::parse_schema;
 use calve_core::{ErrorKind, Result};
-use calve_decode::{Chunk, Decoder, Format, Options};
 use futures::FutureExt;
 
 static TARGET: LazyLock<fn(&[u8]) -> bool> =
     LazyLock::new(|| match std::env::var("CALVE_FUZZ").unwrap().as_str() {
         "avro" => stored::avro,
+        "avro-message" => messages::avro,
         "csv" => input::csv,
-        "debezium" => debezium,
+        "debezium" => messages::debezium,
+        "descriptor" => messages::descriptor,
         "flags" => language::flags,
         "json" => input::json,
+        "json-schema" => messages::json_schema,
         "manifest" => input::manifest,
         "metadata" => stored::metadata,
         "orc" => stored::orc,
+        "protobuf" => messages::protobuf,
         "sql" => language::sql,
         "thrift" => thrift,
         other => panic!("there is no target called {other}"),
@@ -42,21 +45,6 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| assert!(TARGET(data) || !*MUST_ACCEPT,
 /// Returns the value of `result`. Panics on an internal error, since a refusal must blame the input.
 fn accepted<T>(result: Result<T>) -> Option<T> {
     result.inspect_err(|error| assert_ne!(error.kind(), ErrorKind::Internal, "{error}")).ok()
-}
-
-/// Checks that each line, as a Kafka message, is decoded or rejected.
-fn debezium(data: &[u8]) -> bool {
-    let columns = "id int not null, n decimal(9, 2), m map<int, date>, at timestamptz, t time,
-        b binary, u uuid, l list<struct<x double>>";
-    let schema = parse_schema(columns).unwrap().into_builder().with_identifier_field_ids([1]);
-    let options = Options::default();
-    let decoder = Decoder::new(&schema.build().unwrap(), &options).unwrap();
-    let bytes = [data, b"\n"].concat();
-    let ends = (1..).zip(&bytes).filter(|(_, byte)| **byte == b'\n').map(|(end, _)| end).collect();
-    let chunk = Chunk::from_messages(Format::Debezium, &options, bytes.into(), ends).unwrap();
-    let parts =
-        decoder.decode_isolating(&chunk).map(|part| accepted(part.map_err(|bad| bad.error)));
-    parts.filter(Option::is_none).count() == 0
 }
 
 /// Checks that a metastore's reply, once parsed, is written back in a form that parses again.

@@ -15,7 +15,7 @@ use crate::{Error, Result};
 
 /// Returns `schema` with each field of `found` that it lacks, matched by name. New fields are
 /// optional, and numbered after `last_id`. With `widen`, a field takes its type from `found` if
-/// that is a valid promotion.
+/// that is a valid promotion, and its comment if it has none.
 pub fn union(
     schema: &Schema,
     found: &[NestedFieldRef],
@@ -128,6 +128,9 @@ fn merge(
             (ty, _) => ty.clone(),
         };
         fields[index] = retyped(&fields[index], ty);
+        if widen && fields[index].doc.is_none() {
+            Arc::make_mut(&mut fields[index]).doc.clone_from(&field.doc);
+        }
     }
     fields.extend(renumber(&new, last_id)?);
     Ok(fields)

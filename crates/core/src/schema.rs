@@ -114,6 +114,8 @@ pub(crate) fn children(ty: &Type) -> Vec<NestedFieldRef> {
     }
 }
 
+/// `ty`, with other [`children`].
+#[cfg_attr(feature = "internal", visibility::make(pub))]
 pub(crate) fn with_children(ty: &Type, children: Vec<NestedFieldRef>) -> Type {
     match (ty, &children[..]) {
         (Type::Struct(_), _) => Type::Struct(StructType::new(children)),

@@ -9,7 +9,7 @@ use calve_core::iceberg::spec::PrimitiveType;
 use crate::csv::{CsvLayout, Dialect};
 use crate::fault::{Fault, check_utf8, count_lines};
 use crate::lookahead::Lookahead;
-use crate::{Format, Options, csv, json};
+use crate::{Format, MessageTypes, Options, csv, json};
 
 /// Whole records of one input, with everything that is needed to decode them.
 #[derive(Clone, Debug)]
@@ -25,6 +25,11 @@ pub struct Chunk {
     pub(crate) message_ends: Option<Vec<u32>>,
     /// The sorted indexes of the messages that are tombstones, which hold a key to delete.
     pub(crate) tombstones: Option<Arc<[u32]>>,
+    pub(crate) types: Option<Arc<MessageTypes>>,
+    /// Whether the messages have keys.
+    pub(crate) is_keyed: bool,
+    /// The fields of those keys, which are the source's own key.
+    pub(crate) source_key: Option<Arc<[String]>>,
     /// Faults that the splitter found, in records that are bad only because of their position in
     /// the input, such as a last row of totals.
     pub(crate) splitter_faults: Vec<Fault>,
@@ -133,6 +138,9 @@ impl Chunk {
             lines: Vec::new(),
             message_ends: None,
             tombstones: None,
+            types: None,
+            is_keyed: false,
+            source_key: None,
             splitter_faults: Vec::new(),
             lookahead: None,
         }
@@ -175,6 +183,9 @@ impl Chunk {
             bytes: Arc::new(self.bytes[range].to_vec()),
             message_ends: inside,
             tombstones: self.tombstones.clone(),
+            types: self.types.clone(),
+            is_keyed: self.is_keyed,
+            source_key: self.source_key.clone(),
         }
     }
 
@@ -188,9 +199,14 @@ impl Chunk {
         if self.message_ends.is_some() {
             return self.first_line + self.messages_before(offset) as u64;
         }
+        self.position_after((0, self.first_line), offset)
+    }
+
+    /// The line of `offset`, given an earlier offset and its line.
+    pub(crate) fn position_after(&self, earlier: (usize, u64), offset: usize) -> u64 {
         let picked = &self.lines[..self.lines.partition_point(|(at, _)| *at as usize <= offset)];
-        let (start, line) = picked.last().copied().unwrap_or((0, self.first_line));
-        line + count_lines(&self.bytes[start as usize..offset])
+        let (start, line) = picked.last().map_or(earlier, |(at, line)| (*at as usize, *line));
+        line + count_lines(&self.bytes[start..offset])
     }
 
     /// Returns the index of each row's message, given the offset at which each row starts. Fails if
@@ -269,7 +285,8 @@ impl Chunk {
         &self,
         mut read: impl FnMut(&[u8]) -> Result<T, Fault>,
     ) -> Result<T, BadRecord> {
-        let mut fault = match check_utf8(&self.bytes) {
+        let is_text = if self.has_binary_messages() { Ok(()) } else { check_utf8(&self.bytes) };
+        let mut fault = match is_text {
             Ok(()) => match read(&self.bytes) {
                 Ok(value) => return Ok(value),
                 Err(fault) => fault,

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow_schema::SchemaRef;
 use calve_core::evolve::ColumnNames;
-use calve_core::iceberg::spec::Schema;
-use calve_core::schema::arrow_schema;
+use calve_core::iceberg::spec::{NestedField, Schema};
+use calve_core::schema::{arrow_schema, children};
 use calve_core::{Error, ErrorKind, Message, Result, Setting, message};
 
 use crate::cell::{Cell, Form, Syntax};
-use crate::changes::{Deletes, LazyKeyDecoder};
+use crate::changes::{Deletes, Dependent, HistoryEntry, Origin};
 use crate::chunk::{BadRecord, Chunk, Layout};
 use crate::convert::Rules;
 use crate::fault::Fault;
@@ -31,7 +31,8 @@ pub struct Decoder {
     /// For each constant column, an array that holds the column's single value.
     constants: Vec<Option<ArrayRef>>,
     pub(crate) rules: Rules,
-    pub(crate) key_decoder: LazyKeyDecoder,
+    /// The positions of the columns that are identifier fields, or hold some.
+    pub(crate) key_columns: Vec<usize>,
     /// The number of fields, including nested ones.
     field_count: usize,
 }
@@ -54,6 +55,20 @@ pub struct Decoded {
     pub deletes: Option<Deletes>,
     /// The tables that the chunk's Debezium events come from, as in `server.database.schema.table`.
     pub source_tables: BTreeSet<String>,
+    /// The changes that depend on the table's rows.
+    pub dependents: Vec<Dependent>,
+    /// If change events are kept as a history, the event of each row.
+    pub history: Vec<HistoryEntry>,
+    /// It is set if the source table was truncated after these changes.
+    pub truncate: Option<Origin>,
+}
+
+impl Decoded {
+    pub(crate) fn of(batch: RecordBatch) -> Self {
+        let (blank_rows, messages, deletes, source_tables, dependents, history, truncate) =
+            Default::default();
+        Self { batch, blank_rows, messages, deletes, source_tables, dependents, history, truncate }
+    }
 }
 
 /// The arrays decoded from the input, indexed by the column's position in the table.
@@ -115,13 +130,25 @@ impl Decoder {
                     .located(Setting::Constant));
             }
         }
+        let units = options
+            .time_units
+            .iter()
+            .filter_map(|unit| Some((unit.column.as_ref()?, Setting::TimeUnit)));
+        let mut named = units.chain(options.scales.iter().map(|(name, _)| (name, Setting::Scale)));
+        if let Some((name, setting)) = named.find(|(name, _)| schema.field_by_name(name).is_none())
+        {
+            return Err(
+                Error::invalid(format!("the table has no column {name:?}")).located(setting)
+            );
+        }
+        let key = Vec::from_iter(schema.identifier_field_ids());
         Ok(Self {
+            key_columns: (0..fields.len()).filter(|at| holds_any(&fields[*at], &key)).collect(),
             table: schema.clone(),
             schema: arrow.clone(),
             columns,
             constants,
             rules,
-            key_decoder: LazyKeyDecoder::new(schema, &options)?,
             field_count: arrow.flattened_fields().len().max(1),
         })
     }
@@ -157,15 +184,15 @@ impl Decoder {
             })
         };
         let (records, messages) = match &*chunk.layout {
-            Layout::Debezium => return self.decode_changes(chunk),
-            _ if chunk.has_plain_tombstones() => return self.decode_changes(chunk),
+            _ if chunk.has_event_rows() => return self.decode_changes(chunk, true),
+            _ if chunk.has_tombstones() => return self.decode_changes(chunk, false),
             Layout::Csv(layout) => {
                 let targets = self
                     .bind(layout.names.as_deref())
                     .map_err(|error| chunk.reject_input(error))?;
                 read(&|text| self.read_csv(chunk, text, layout, &targets, rules))?
             }
-            Layout::Json => read(&|text| self.read_json(text, rules))?,
+            Layout::Json | Layout::Debezium => read(&|text| self.read_json(text, rules))?,
             Layout::Text => {
                 let at = self.text_column().map_err(|error| chunk.reject_input(error))?;
                 read(&|text| self.read_lines(text, chunk.message_ends.as_deref(), at, rules))?
@@ -174,11 +201,11 @@ impl Decoder {
         let ParsedRecords { columns, starts, blank_rows } = records;
         let batch =
             self.assemble(columns, starts.len()).map_err(|error| chunk.reject_input(error))?;
-        Ok(Decoded { batch, blank_rows, messages, deletes: None, source_tables: BTreeSet::new() })
+        Ok(Decoded { blank_rows, messages, ..Decoded::of(batch) })
     }
 
-    pub(crate) fn read_json(&self, text: &[u8], rules: &Rules) -> Result<ParsedRecords, Fault> {
-        json::read_records(text, &self.columns, &|at| self.constants[at].is_some(), rules)
+    fn read_json(&self, text: &[u8], rules: &Rules) -> Result<ParsedRecords, Fault> {
+        json::read_records(text, &self.columns, &|at| self.is_constant(at), rules)
     }
 
     /// Decodes `chunk`, and yields each run of good records and each bad record in input order.
@@ -222,6 +249,10 @@ impl Decoder {
 
     pub(crate) fn input_columns(&self) -> impl Iterator<Item = usize> {
         (0..self.constants.len()).filter(|at| self.constants[*at].is_none())
+    }
+
+    pub(crate) fn is_constant(&self, at: usize) -> bool {
+        self.constants[at].is_some()
     }
 
     fn check_not_constant(&self, at: usize) -> Result<()> {
@@ -270,12 +301,15 @@ impl Decoder {
         Ok(ParsedRecords { columns, starts, blank_rows: 0 })
     }
 
-    /// Builds a batch from `input`, and fills the other columns with constants, defaults or nulls.
-    pub(crate) fn assemble(&self, input: InputColumns, rows: usize) -> Result<RecordBatch> {
-        let complete = |((input, constant), node): (
-            (Option<ArrayRef>, &Option<ArrayRef>),
-            &Node,
-        )| match (input, constant, &node.default) {
+    /// The column `at`: its constant, or else `input`, or else its default or nulls.
+    pub(crate) fn complete(
+        &self,
+        at: usize,
+        input: Option<ArrayRef>,
+        rows: usize,
+    ) -> Result<ArrayRef> {
+        let node = &self.columns.nodes[at];
+        match (input, &self.constants[at], &node.default) {
             (_, Some(value), _) | (None, _, Some(value)) => {
                 arrow_select::take::take(value, &UInt32Array::from(vec![0; rows]), None)
                     .map_err(Error::internal)
@@ -288,17 +322,22 @@ impl Decoder {
                     Setting::Constant,
                     "."
                 ])),
-        };
-        let columns = input
-            .into_iter()
-            .zip(&self.constants)
-            .zip(&self.columns.nodes)
-            .map(complete)
-            .collect::<Result<_>>()?;
+        }
+    }
+
+    /// Builds a batch from `input`, and fills the other columns with constants, defaults or nulls.
+    pub(crate) fn assemble(&self, input: InputColumns, rows: usize) -> Result<RecordBatch> {
+        let columns =
+            input.into_iter().enumerate().map(|(at, array)| self.complete(at, array, rows));
+        let columns = columns.collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
             .map_err(Error::internal)
     }
+}
+
+fn holds_any(field: &NestedField, ids: &[i32]) -> bool {
+    ids.contains(&field.id) || children(&field.field_type).iter().any(|inner| holds_any(inner, ids))
 }
 
 /// The name of the one column of text input.

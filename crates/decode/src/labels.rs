@@ -11,13 +11,14 @@ use calve_core::Error;
 use calve_core::schema::find_field;
 
 use crate::cell::{Cell, Form, Syntax};
-use crate::changes::events::{self, Change, Event};
+use crate::changes::{Change, Event, for_each_event};
 use crate::chunk::Layout;
 use crate::csv::{CsvLayout, column_name};
 use crate::decoder::TEXT_COLUMN;
 use crate::fault::{Fault, count_lines};
 use crate::isolate::isolate_bad_records;
 use crate::json::{KnownKeys, Lexer};
+use crate::typed::{Datum, Value};
 use crate::{BadRecord, Chunk, Options};
 
 /// A value that a record may have.
@@ -29,6 +30,8 @@ pub enum Label {
     SourceSchema,
     /// The name of a change event's source table.
     SourceTable,
+    /// The full name of a typed message's record.
+    RecordType,
 }
 
 /// The values to look for in each record.
@@ -58,6 +61,8 @@ struct Run {
     /// Where each record lies, whether it is a delete, and where its values start in `cells`.
     records: Vec<(Range<usize>, bool, usize)>,
     cells: Vec<Option<Cell>>,
+    /// The values of events and typed messages, each with the index of the cell that it stands for.
+    texts: foldhash::HashMap<usize, Vec<u8>>,
 }
 
 impl Labels {
@@ -71,7 +76,7 @@ impl Labels {
     ) {
         for run in isolate_bad_records(chunk, |part| self.read(part)) {
             let goes_on = match run {
-                Ok(run) => run.for_each(self.wanted.len(), options, &mut visit),
+                Ok(run) => run.for_each(&self.wanted, options, &mut visit),
                 Err(bad) => visit(Err(bad)),
             };
             if !goes_on {
@@ -89,22 +94,25 @@ impl Labels {
             Layout::Json | Layout::Debezium => (Syntax::Json, Vec::new()),
         };
         part.read(|text| {
-            let mut run =
-                Run { part: part.clone(), syntax, records: Vec::new(), cells: Vec::new() };
+            let (records, cells, texts) = Default::default();
+            let mut run = Run { part: part.clone(), syntax, records, cells, texts };
+            let has_event_rows = part.has_event_rows();
             let mut keys = KnownKeys::default();
             let mut read = |span: Range<usize>| match &*part.layout {
-                Layout::Json => self.read_json(text, span, &mut keys, &mut run),
+                _ if has_event_rows => Ok(()),
+                Layout::Json | Layout::Debezium => self.read_json(text, span, &mut keys, &mut run),
                 Layout::Csv(layout) => self.read_csv(text, span, layout, &fields, &mut run),
                 Layout::Text => self.read_lines(text, span, &mut run),
-                Layout::Debezium => Ok(()),
             };
             match part.message_ends {
                 Some(_) => (part.messages().filter(|(message, _)| !part.is_tombstone(*message)))
                     .try_for_each(|(_, span)| read(span.start..span.end - 1))?,
                 None => read(0..text.len())?,
             }
-            if part.tombstones.is_some() || matches!(*part.layout, Layout::Debezium) {
-                events::for_each(part, text, |event| self.read_event(text, &event, &mut run))?;
+            if part.tombstones.is_some() || has_event_rows {
+                for_each_event(part, text, &[], has_event_rows, &mut |it| {
+                    self.read_event(it, &mut run)
+                })?;
                 run.records.sort_by_key(|(span, ..)| span.start);
             }
             run.join_messages(self.wanted.len()).map(|()| run)
@@ -188,7 +196,7 @@ impl Labels {
             lexer.expect_record()?;
             let (start, first) = (lexer.at, run.cells.len());
             run.cells.resize(first + self.wanted.len(), None);
-            self.read_object(&mut lexer, |lexer| keys.read(lexer), &mut run.cells[first..])?;
+            self.read_object(&mut lexer, keys, &mut run.cells[first..])?;
             if text[start + 1..lexer.at - 1].trim_ascii().is_empty() {
                 return Err(Fault::new(start, "the record has no field"));
             }
@@ -201,12 +209,12 @@ impl Labels {
     fn read_object<'a>(
         &self,
         lexer: &mut Lexer<'a>,
-        mut read_key: impl FnMut(&mut Lexer<'a>) -> Result<Cell, Fault>,
+        keys: &mut KnownKeys<'a>,
         cells: &mut [Option<Cell>],
     ) -> Result<(), Fault> {
         let mut missing = cells.len();
         lexer.items(b'}', |lexer| {
-            let (key, value) = (read_key(lexer)?, lexer.value_inline(1)?);
+            let (key, value) = (keys.read(lexer)?, lexer.value_inline(1)?);
             if missing == 0 {
                 return Ok(());
             }
@@ -220,34 +228,46 @@ impl Labels {
         })
     }
 
-    fn read_event(&self, text: &[u8], event: &Event, run: &mut Run) -> Result<(), Fault> {
-        let row = match event.change {
-            Change::Upsert { after, .. } => Some(after),
-            Change::Delete { before } => before,
-            Change::Tombstone(at) => Some(at).filter(|at| text[*at] == b'{'),
-            Change::BareTombstone(_) => None,
-        };
-        let first = run.cells.len();
-        run.begin(event.start..event.end, !matches!(event.change, Change::Upsert { .. }));
-        run.cells.extend(self.wanted.iter().map(|label| match label {
-            Label::Field(_) => None,
-            Label::SourceSchema => event.source.schema.or(event.source.database),
-            Label::SourceTable => event.source.table,
-        }));
-        let has_field = self.wanted.iter().any(|label| matches!(label, Label::Field(_)));
-        let Some(at) = row.filter(|_| has_field) else { return Ok(()) };
-        self.read_object(&mut Lexer { text, at }, Lexer::key, &mut run.cells[first..])?;
-        let Change::Upsert { before: Some(at), .. } = event.change else { return Ok(()) };
-        let mut before = vec![None; self.wanted.len()];
-        self.read_object(&mut Lexer { text, at }, Lexer::key, &mut before)?;
-        let value =
-            |cell: &Option<Cell>| cell.filter(|it| it.form() != Form::Null).map(|it| it.raw(text));
-        let mut pairs = before.iter().map(value).zip(run.cells[first..].iter().map(value));
-        match pairs.any(|(old, new)| old.is_some() && old != new) {
-            true => Err(Fault::new(event.start, "the update moves its row to another table")),
-            false => Ok(()),
+    fn read_event(&self, event: &Event<'_>, run: &mut Run) -> Result<(), Fault> {
+        let is_delete = !matches!(event.change, Change::Upsert { .. } | Change::Row(_));
+        run.begin(event.start..event.end, is_delete);
+        for label in &self.wanted {
+            let name = |name: &[u8]| (!name.is_empty()).then(|| name.to_vec());
+            let text = match (label, event.change.row()) {
+                (Label::Field(path), Some(row)) => find_field_text(&row, path.as_bytes())?,
+                (Label::SourceSchema, _) => name(event.source.schema()),
+                (Label::SourceTable, _) => name(event.source.table()),
+                _ => None,
+            };
+            if let (Label::Field(path), Change::Upsert { before: Some(before), .. }) =
+                (label, event.change)
+                && find_field_text(&before, path.as_bytes())?.is_some_and(|old| Some(old) != text)
+            {
+                return Err(Fault::new(event.start, "the update moves its row to another table"));
+            }
+            run.texts.extend(text.map(|text| (run.cells.len(), text)));
+            run.cells.push(None);
         }
+        Ok(())
     }
+}
+
+/// The text of the plain value at `path` in `record`.
+fn find_field_text(record: &Value<'_>, path: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
+    let mut found = None;
+    record.for_each_named(|name, value| {
+        let is_plain = !matches!(
+            value.datum,
+            Datum::Null | Datum::Nested(_) | Datum::Json([b'{' | b'[', ..], Form::Bare)
+        );
+        match path.strip_prefix(name).filter(|_| found.is_none()) {
+            Some([]) if is_plain => found = Some(value.render(true)?),
+            Some([b'.', rest @ ..]) => found = find_field_text(value, rest)?,
+            _ => {}
+        }
+        Ok(())
+    })?;
+    Ok(found)
 }
 
 /// The plain value at `path`, if that starts with the member `key`.
@@ -283,7 +303,11 @@ impl Run {
         let Some(ends) = &self.part.message_ends else { return Ok(()) };
         let text = &self.part.bytes[..];
         let values = |first: usize| {
-            self.cells[first..first + count].iter().map(|cell| cell.map(|cell| cell.raw(text)))
+            (first..first + count).map(|at| {
+                self.cells[at]
+                    .map(|cell| cell.raw(text))
+                    .or_else(|| self.texts.get(&at).map(Vec::as_slice))
+            })
         };
         let mut joined = Vec::<(Range<usize>, bool, usize)>::with_capacity(self.records.len());
         let (mut start, mut ends) = (0, ends.iter().map(|end| *end as usize).peekable());
@@ -307,12 +331,12 @@ impl Run {
 
     fn for_each(
         &self,
-        count: usize,
+        wanted: &[Label],
         options: &Options,
         visit: &mut impl FnMut(Result<LabeledRecord<'_>, BadRecord>) -> bool,
     ) -> bool {
         let text = &self.part.bytes[..];
-        let mut values = Vec::with_capacity(count);
+        let mut values = Vec::with_capacity(wanted.len());
         let (mut counted, mut position) = (0, self.part.first_line);
         self.records.iter().all(|(span, is_delete, first)| {
             let passed = &text[std::mem::replace(&mut counted, span.start)..span.start];
@@ -324,13 +348,22 @@ impl Run {
                 }
                 None => position += count_lines(passed),
             }
-            // The key of a tombstone is JSON in every format.
-            let syntax = if *is_delete { Syntax::Json } else { self.syntax };
+            let (bytes, syntax) = (&text[span.clone()], self.syntax);
             values.clear();
-            values.extend(self.cells[*first..first + count].iter().map(|cell| {
-                cell.filter(|cell| !cell.means_null(text, syntax, options))?.text(text, syntax).ok()
+            values.extend(wanted.iter().zip(*first..).map(|(label, at)| {
+                match (label, self.cells[at]) {
+                    (_, Some(cell)) => Some(cell)
+                        .filter(|it| !it.means_null(text, syntax, options))?
+                        .text(text, syntax)
+                        .ok(),
+                    (Label::RecordType, _) => {
+                        let (ty, framing) = self.part.message_type(position as u32);
+                        let ty = ty.filter(|_| !self.part.is_tombstone(position as u32))?;
+                        ty.record_name(bytes.get(framing..)?).map(|name| name.as_bytes().into())
+                    }
+                    _ => self.texts.get(&at).map(|text| text.as_slice().into()),
+                }
             }));
-            let bytes = &text[span.clone()];
             visit(Ok(LabeledRecord { bytes, position, values: &values, is_delete: *is_delete }))
         })
     }

@@ -1,4 +1,4 @@
-//! CSV, JSON, Debezium and text bytes to Arrow, and schema inference.
+//! CSV, JSON, Avro, Protobuf, Debezium and text bytes to Arrow, and schema inference.
 //!
 //! This crate is a part of the `calve` binary. Its interface may change in any release.
 //!
@@ -6,8 +6,9 @@
 //! number of threads can pass them to an `Inference` or a `Decoder`. Nothing here does I/O,
 //! and it builds for `wasm32-unknown-unknown`.
 //!
-//! Decoding makes two passes over a chunk, which fits in a core's cache. The first pass locates
-//! each value. The second converts one column at a time, straight into Arrow buffers.
+//! Text is decoded in two passes over a chunk, which fits in a core's cache. The first pass locates
+//! each value. The second converts one column at a time, straight into Arrow buffers. Typed messages
+//! and change events are appended to such buffers one record at a time.
 //!
 //! ```
 //! use calve_decode::{Decoder, Format, Inference, Options, Splitter};
@@ -23,9 +24,11 @@
 
 #![deny(clippy::disallowed_methods)]
 
+mod avro;
 mod cell;
 mod changes;
 mod chunk;
+mod connect;
 mod convert;
 mod csv;
 mod decoder;
@@ -38,18 +41,23 @@ mod lookahead;
 mod notes;
 mod options;
 mod plan;
+mod protobuf;
 mod splitter;
+mod typed;
+mod varint;
 
 pub use {
-    changes::Deletes,
+    changes::{Deletes, Dependent, HistoryEntry, MessageTypes, Need, Origin},
     chunk::{BadRecord, Chunk, SchemaChange},
     decoder::{Decoded, Decoder},
     infer::{Inference, Inferred, with_constants},
     labels::{Label, LabeledRecord, Labels},
     options::{
-        DecimalEncoding, DecimalSeparator, Escape, Format, Options, Quote, TimeFormat, TimeUnit,
-        TimeZone,
+        BinaryEncoding, ColumnType, DecimalEncoding, DecimalSeparator, Escape, Format, Options,
+        Quote, TimeFormat, TimeUnit, TimeZone,
     },
     plan::former_name_note,
+    protobuf::{ProtoFile, ProtoSchema},
     splitter::{MAX_RECORD_BYTES, Splitter},
+    typed::{MessageType, with_stated_types},
 };

@@ -4,6 +4,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use calve_core::evolve::ColumnNames;
+use calve_core::iceberg::spec::Type;
 use calve_core::{Error, ErrorKind, Result, Setting, message};
 use chrono::format::{Item, StrftimeItems};
 
@@ -32,6 +33,37 @@ pub enum DecimalEncoding {
     String,
 }
 
+/// How Debezium encodes binary values as strings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BinaryEncoding {
+    /// Base64, in either alphabet.
+    Base64,
+    /// Hexadecimal digits.
+    Hex,
+}
+
+/// The type that a new column gets, whatever its input shows: `COLUMN=TYPE`.
+#[derive(Clone, Debug)]
+pub struct ColumnType {
+    /// The name of the column, with dots if it is nested.
+    pub column: String,
+    /// The type.
+    pub ty: Type,
+}
+
+impl FromStr for ColumnType {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let wrong = || Error::invalid("write COLUMN=TYPE, such as closes=string");
+        let (column, ty) = text.rsplit_once('=').ok_or_else(wrong)?;
+        match calve_core::syntax::parse_schema(&format!("c {ty}"))?.as_struct().fields() {
+            [only] => Ok(Self { column: column.to_owned(), ty: Type::clone(&only.field_type) }),
+            _ => Err(wrong()),
+        }
+    }
+}
+
 /// The unit of times in Debezium events without a schema: `s`, `ms`, `us` or `ns`. The prefix
 /// `COLUMN=` limits the unit to one column.
 #[derive(Clone, Debug)]
@@ -39,6 +71,13 @@ pub struct TimeUnit {
     pub(crate) column: Option<String>,
     /// The unit is `10^power` nanoseconds.
     pub(crate) power: u32,
+}
+
+impl TimeUnit {
+    /// The column that the unit is for, unless it is for all.
+    pub fn column(&self) -> Option<&str> {
+        self.column.as_deref()
+    }
 }
 
 impl FromStr for TimeUnit {
@@ -193,6 +232,15 @@ pub struct Options {
     /// The encoding of decimals in Debezium events without a schema. By default a value that is
     /// valid in both encodings is rejected.
     pub decimals: Option<DecimalEncoding>,
+    /// The scale in the source of each decimal column whose change events do not state it.
+    pub scales: Vec<(String, i32)>,
+    /// The encoding of binary values that Debezium sends as strings. By default a value with no schema
+    /// must have only one reading, and one whose schema says `string` is hexadecimal.
+    pub binary: Option<BinaryEncoding>,
+    /// Whether each change event is a row of its own, and changes no other.
+    pub keeps_history: bool,
+    /// The types of some new columns.
+    pub column_types: Vec<ColumnType>,
     /// The name and the value of each column that is the same in every row and is not in the input.
     pub constants: Vec<(String, String)>,
     /// Whether to leave out a column that the table lacks, instead of failing.
@@ -220,6 +268,10 @@ impl Options {
             return Err(Error::invalid("the delimiter cannot also be the quote or the escape"));
         }
         Ok(())
+    }
+
+    pub(crate) fn stated_type(&self, path: &str) -> Option<&Type> {
+        self.column_types.iter().rfind(|stated| stated.column == path).map(|stated| &stated.ty)
     }
 
     pub(crate) fn is_null(&self, text: &[u8]) -> bool {

@@ -11,6 +11,7 @@ use foldhash::HashMap;
 
 use crate::convert::Rules;
 use crate::fault::Fault;
+use crate::typed::Bindings;
 use crate::{Options, SchemaChange};
 
 /// One field, at any depth.
@@ -42,6 +43,8 @@ pub(crate) enum Kind {
 #[derive(Debug)]
 pub(crate) struct Members {
     pub nodes: Vec<Node>,
+    pub fields: Vec<NestedFieldRef>,
+    pub bindings: Bindings,
     positions: HashMap<String, usize>,
     /// Each name that a field had before it was renamed, and the position of that field.
     former_names: Vec<(String, usize)>,
@@ -75,6 +78,8 @@ impl Members {
             former_names: former_names.collect(),
             positions: fields.iter().map(|field| field.name.clone()).zip(0..).collect(),
             nodes,
+            fields: fields.to_vec(),
+            bindings: Bindings::default(),
         })
     }
 

@@ -11,6 +11,7 @@ use calve_decode::with_constants;
 use calve_table::Table;
 
 use crate::input::Input;
+use crate::sink::soft_delete;
 use crate::transform::Reshape;
 
 impl Input {
@@ -31,7 +32,7 @@ impl Input {
 
     /// `schema`, followed by the metadata columns that it lacks.
     pub fn with_metadata_columns(&self, schema: Schema) -> Result<Schema> {
-        let mut missing = self.metadata.fields();
+        let mut missing = self.metadata.groups().concat();
         missing.retain(|field| schema.field_by_name(&field.name).is_none());
         match missing.is_empty() {
             true => Ok(schema),
@@ -53,6 +54,7 @@ impl Input {
         };
         let mut fields = source.as_struct().fields().to_vec();
         fields.retain(|field| !self.metadata.contains(&field.name) && position(field).is_some());
+        fields.retain(|field| !(self.is_positional() && soft_delete::is_own_column(field)));
         fields.sort_by_cached_key(position);
         let payload = Schema::builder().with_fields(fields).build().map_err(Error::internal)?;
         let key = source.identifier_field_ids().filter(|id| payload.field_by_id(*id).is_some());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use calve_core::iceberg::spec::{NestedFieldRef, PrimitiveType, Schema, Type};
 use calve_core::schema::{find_field, new_schema, without_nanos};
 use calve_core::{Error, Result};
-use calve_decode::{Inference, Inferred, Options, with_constants};
+use calve_decode::{Inference, Inferred, Options, with_constants, with_stated_types};
 use futures::{StreamExt, TryStreamExt};
 use tokio_util::sync::CancellationToken;
 
@@ -150,8 +150,8 @@ impl<'a> Sampler<'a> {
         let decoder = input.decoders.of(batch);
         if let Some(columns) = decoder.declared_columns(batch).into_iter().next() {
             let has_nanos = request.options.has_nanosecond_types;
-            self.declared =
-                Some(columns.map(|all| if has_nanos { all } else { without_nanos(&all) })?);
+            let columns = columns.map(|all| if has_nanos { all } else { without_nanos(&all) })?;
+            self.declared = Some(with_stated_types(&columns, &request.options));
             return Ok(());
         }
         let observation = match decoder.observe(batch, request, self.bad) {

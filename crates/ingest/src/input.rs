@@ -1,6 +1,7 @@
 //! The reading half of a job: a source and its format, checked against each other.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use calve_core::iceberg::spec::Schema;
@@ -8,7 +9,7 @@ use calve_core::{Error, ErrorKind, Message, Result, Setting, message};
 use calve_decode::{Format, Options};
 use calve_table::Context;
 
-use crate::batch::MetadataColumns;
+use crate::batch::{MessageBatch, MetadataColumns};
 use crate::event_time::EventColumn;
 use crate::format::Decoders;
 use crate::source::PayloadKind;
@@ -39,6 +40,10 @@ pub(crate) struct Input {
     pub commit_interval: Option<Duration>,
     /// Whether each message's key, headers and time are needed, even where they fill no column.
     pub keeps_envelopes: bool,
+    /// Whether the records of several source tables may meet in one table.
+    pub merges_sources: bool,
+    /// The number of partitions of each topic, as far as the source has said.
+    pub partition_counts: Arc<Mutex<BTreeMap<String, i32>>>,
     pub event_column: Option<Arc<EventColumn>>,
     pub context: Context,
     pub metrics: Arc<Metrics>,
@@ -74,6 +79,10 @@ impl Input {
                 message![Setting::SchemaRegistry, " is for messages, such as Kafka's"],
             ),
             (
+                matches!(format, FormatSpec::Protobuf(_)) && !sends_messages,
+                "Protobuf is for messages, such as Kafka's".into(),
+            ),
+            (
                 sends_messages && has_file_options,
                 "Kafka messages are UTF-8, and have no header or rows to skip".into(),
             ),
@@ -89,7 +98,10 @@ impl Input {
         Ok(Self {
             metadata: MetadataColumns::new(source.metadata_columns()),
             decoders: Arc::new(Decoders::new(format)?),
-            keeps_envelopes: false,
+            // The keys of Debezium's messages show the source's key.
+            keeps_envelopes: format.has_changes(),
+            merges_sources: false,
+            partition_counts: Arc::default(),
             event_column: None,
             format: format.clone(),
             encoding: records.encoding,
@@ -103,6 +115,18 @@ impl Input {
             capabilities,
             source,
         })
+    }
+
+    /// Whether each message's headers are needed. One may name the message's schema.
+    pub fn keeps_headers(&self) -> bool {
+        self.keeps_envelopes || self.metadata.has_headers() || self.format.registry().is_some()
+    }
+
+    /// Whether a topic of `messages` has several partitions, and so no one order.
+    pub fn has_partitions(&self, messages: &MessageBatch) -> bool {
+        let counts = crate::lock(&self.partition_counts);
+        let mut partitions = messages.partitions.iter().map(|(partition, _)| partition);
+        partitions.any(|it| it.index > 0 || counts.get(&*it.topic).is_some_and(|count| *count > 1))
     }
 
     /// Whether the job commits on a clock, and not only at its end.

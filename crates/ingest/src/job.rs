@@ -41,7 +41,10 @@ pub(crate) fn check(spec: &JobSpec, context: &Context) -> Result<Input> {
     input.commit_interval = spec.commit_every.or(input.commit_interval);
 
     let table = spec.sink.table();
-    input.keeps_envelopes = table.dead_letters.is_some();
+    input.keeps_envelopes |= table.dead_letters.is_some() || table.soft_delete;
+    input.merges_sources = spec.merge_sources;
+    input.options.keeps_history = spec.format.has_changes() && table.mode == Some(Mode::Append);
+    input.metadata.keeps_history = input.options.keeps_history;
     input.event_column = spec.event_time.as_ref().map(|column| Arc::new(EventColumn::new(column)));
     if let SinkSpec::Routed(routed) = &spec.sink {
         crate::routing::check(spec, routed, &mut input)?;
@@ -87,12 +90,11 @@ pub(crate) fn check(spec: &JobSpec, context: &Context) -> Result<Input> {
             message![Setting::CommitInterval, " cannot be zero"],
         ),
         (
-            spec.format.has_changes() && table.mode.is_some_and(|mode| mode != Mode::Upsert),
+            spec.format.has_changes() && overwrites,
             message![
                 Setting::Format.to("debezium"),
-                " always upserts: leave ",
-                Setting::Mode,
-                " out"
+                " upserts, or keeps a history with ",
+                Setting::Mode.to("append"),
             ],
         ),
         (

@@ -54,7 +54,8 @@ pub use async_trait::async_trait;
 pub use batch::RowMarks;
 pub use batch::{Header, LogMessage, MessageBatchBuilder, MessageField, Partition, RawBatch};
 pub use calve_decode::{
-    DecimalEncoding, DecimalSeparator, Escape, Quote, TimeFormat, TimeUnit, TimeZone,
+    BinaryEncoding, ColumnType, DecimalEncoding, DecimalSeparator, Escape, Quote, TimeFormat,
+    TimeUnit, TimeZone,
 };
 pub use driver::Driver;
 pub use event::{Event, Report};
@@ -74,8 +75,8 @@ pub use source::table::FollowSpec;
 pub use source::{Capabilities, Checkpoint, Extent, ReadMark, Source, SourceSender};
 pub use spec::{
     CsvOptions, DeadLetterSpec, DebeziumOptions, Encoding, EventTime, FormatSpec, JobSpec, Mode,
-    RecordOptions, RegistrySpec, RoutedSpec, SinkSpec, SourceSpec, TableSettings, TableSpec,
-    UnknownColumns,
+    ProtobufSpec, RecordOptions, RegistrySpec, RoutedSpec, SinkSpec, SourceSpec, TableSettings,
+    TableSpec, UnknownColumns,
 };
 pub use tokio_util::sync::CancellationToken;
 pub use transform::{BoundTransform, Transform};

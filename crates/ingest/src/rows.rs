@@ -90,7 +90,7 @@ impl SourceRows {
         if let Some(record) = decoded.rejected.into_iter().next() {
             return Err(record.error);
         }
-        let Some(changes) = decoded.changes else { return Ok(None) };
+        let Some(changes) = decoded.changes.first() else { return Ok(None) };
         conform(&changes.rows, &arrow_schema(self.schema())?, Matching::Name).map(Some)
     }
 }

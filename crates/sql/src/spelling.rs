@@ -34,6 +34,7 @@ pub fn as_option(remedy: &Remedy) -> Option<String> {
         (Setting::Group, value) => option("properties.group.id", value),
         (Setting::KafkaProperty, Some(key)) => option(&format!("properties.{key}"), None),
         (Setting::SchemaRegistry, None) => option("avro-confluent.url", None),
+        (Setting::Message, value) => option("protobuf.message-class-name", value),
         (Setting::AppendsOnly, _) => option("appends-only", Some("true")),
         _ => return None,
     })

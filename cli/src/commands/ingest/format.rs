@@ -1,9 +1,12 @@
 //! The flags of `calve ingest` that say how records become rows.
 
+use std::path::PathBuf;
+
 use calve_core::{Error, Result};
 use calve_ingest::{
-    CsvOptions, DebeziumOptions, DecimalEncoding, DecimalSeparator, Encoding, Escape, FormatSpec,
-    Quote, RecordOptions, RegistrySpec, SourceSpec, TimeFormat, TimeUnit, TimeZone, UnknownColumns,
+    BinaryEncoding, ColumnType, CsvOptions, DebeziumOptions, DecimalEncoding, DecimalSeparator,
+    Encoding, Escape, FormatSpec, ProtobufSpec, Quote, RecordOptions, RegistrySpec, SourceSpec,
+    TimeFormat, TimeUnit, TimeZone, UnknownColumns,
 };
 
 use super::check_flags;
@@ -16,6 +19,15 @@ pub struct FormatFlags {
     /// text for a socket]
     #[arg(long)]
     format: Option<FormatName>,
+    /// The .proto file or the descriptor set that defines bare Protobuf messages
+    #[arg(long, value_name = "FILE")]
+    proto: Option<PathBuf>,
+    /// The name of the message in --proto [default: the file's only message]
+    #[arg(long, value_name = "NAME", requires = "proto")]
+    message: Option<String>,
+    /// Give a new column this type, whatever the input shows. May be repeated
+    #[arg(long = "type", value_name = "COLUMN=TYPE", value_parser = column_type)]
+    types: Vec<ColumnType>,
     /// The character encoding [default: UTF-8, or what a byte order mark says]
     #[arg(long, value_name = "NAME")]
     encoding: Option<Encoding>,
@@ -89,6 +101,13 @@ struct ValueFlags {
     /// shows]
     #[arg(long, value_name = "ENCODING")]
     decimals: Option<DecimalsName>,
+    /// The scale that a decimal column has in the source, if Debezium's events do not say. May be
+    /// repeated
+    #[arg(long, value_name = "COLUMN=N", value_parser = scale)]
+    scale: Vec<(String, i32)>,
+    /// The encoding of binary values that Debezium sends as strings [default: what each value shows]
+    #[arg(long, value_name = "ENCODING")]
+    binary: Option<BinaryName>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -106,7 +125,9 @@ enum FormatName {
     Parquet,
     /// Kafka messages in Avro. This needs --schema-registry
     Avro,
-    /// Debezium's change events, in JSON or, with --schema-registry, in Avro
+    /// Kafka messages in Protobuf. This needs --schema-registry or --proto
+    Protobuf,
+    /// Debezium's change events, in JSON or, with --schema-registry, in the registry's formats
     Debezium,
 }
 
@@ -114,6 +135,23 @@ enum FormatName {
 enum DecimalsName {
     Base64,
     String,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum BinaryName {
+    Base64,
+    Hex,
+}
+
+fn column_type(text: &str) -> Result<ColumnType> {
+    text.parse()
+}
+
+fn scale(text: &str) -> Result<(String, i32), &'static str> {
+    let parts = text
+        .rsplit_once('=')
+        .and_then(|(column, scale)| Some((column.to_owned(), scale.parse().ok()?)));
+    parts.ok_or("write COLUMN=N, such as price=2")
 }
 
 fn time_format(text: &str) -> Result<TimeFormat> {
@@ -141,9 +179,10 @@ fn decimal_separator(text: &str) -> Result<DecimalSeparator, &'static str> {
 impl FormatFlags {
     /// The format of `source`, whose schemas may be in `registry`.
     pub fn spec(&self, source: &SourceSpec, registry: Option<RegistrySpec>) -> Result<FormatSpec> {
-        use FormatName::{Avro, Csv, Debezium, Json, Parquet, Text, Tsv};
+        use FormatName::{Avro, Csv, Debezium, Json, Parquet, Protobuf, Text, Tsv};
         let (csv, values) = (&self.csv, &self.values);
         let default = match source {
+            _ if self.proto.is_some() => Some(Protobuf),
             _ if registry.is_some() => Some(Avro),
             SourceSpec::Kafka(_) => Some(Json),
             SourceSpec::Socket(_) => Some(Text),
@@ -153,8 +192,17 @@ impl FormatFlags {
         let has_dialect = csv.quote.is_some() || csv.escape.is_some() || csv.comment.is_some();
         check_flags([
             (
-                registry.is_some() && !matches!(name, Some(Avro | Debezium)),
-                "--schema-registry is for --format avro or debezium",
+                registry.is_some() && !matches!(name, Some(Avro | Protobuf | Json | Debezium)),
+                "--schema-registry is for --format avro, protobuf, json or debezium",
+            ),
+            (self.proto.is_some() && name != Some(Protobuf), "--proto is for --format protobuf"),
+            (
+                self.proto.is_some() && registry.is_some(),
+                "--proto is for bare messages, and --schema-registry for framed ones: pass only one",
+            ),
+            (
+                name != Some(Debezium) && (values.binary.is_some() || !values.scale.is_empty()),
+                "--scale and --binary are for --format debezium",
             ),
             (
                 csv.header && matches!(source, SourceSpec::Kafka(_)),
@@ -174,7 +222,16 @@ impl FormatFlags {
             None => FormatSpec::Detect(csv.options()),
             Some(Csv) => FormatSpec::Csv(csv.options()),
             Some(Tsv) => FormatSpec::Tsv(csv.options()),
-            Some(Json) => FormatSpec::Json,
+            Some(Json) => registry.map_or(FormatSpec::Json, FormatSpec::JsonSchema),
+            Some(Protobuf) => {
+                let file = self
+                    .proto
+                    .clone()
+                    .map(|path| ProtobufSpec::File { path, message: self.message.clone() });
+                FormatSpec::Protobuf(file.or(registry.map(ProtobufSpec::Registry)).ok_or_else(|| {
+                    Error::invalid("--format protobuf is for Kafka, and needs --schema-registry or --proto")
+                })?)
+            }
             Some(Text) => FormatSpec::Text,
             Some(Parquet) => FormatSpec::Parquet,
             Some(Avro) => FormatSpec::Avro(registry.ok_or_else(|| {
@@ -187,6 +244,11 @@ impl FormatFlags {
                 options.decimals = values.decimals.map(|name| match name {
                     DecimalsName::Base64 => DecimalEncoding::Base64,
                     DecimalsName::String => DecimalEncoding::String,
+                });
+                options.scales.clone_from(&values.scale);
+                options.binary = values.binary.map(|name| match name {
+                    BinaryName::Base64 => BinaryEncoding::Base64,
+                    BinaryName::Hex => BinaryEncoding::Hex,
                 });
                 FormatSpec::Debezium(options)
             }
@@ -206,6 +268,7 @@ impl FormatFlags {
             None => UnknownColumns::Reject,
         };
         options.constants = self.set;
+        options.column_types = self.types;
         options.encoding = self.encoding;
         options.skip_rows = self.skip_rows;
         options.nulls = self.values.null;

@@ -41,7 +41,7 @@ pub struct Ingest {
     /// tcp://HOST:PORT; or kafka://BROKERS/TOPICS
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<String>,
-    /// The table to write to. With {topic}, {schema}, {table}, {field:NAME} or {header:NAME} in the
+    /// The table to write to. With {topic}, {schema}, {table}, {type}, {field:NAME} or {header:NAME} in the
     /// name, each record goes to the table that it names
     table: String,
     #[command(flatten)]
@@ -65,6 +65,10 @@ struct WriteFlags {
     /// table's property write.upsert.enabled is true]
     #[arg(long)]
     mode: Option<ModeName>,
+    /// Keep a row that an upsert deletes, with the time in the column _deleted_at. The table remembers
+    /// this
+    #[arg(long)]
+    soft_delete: bool,
     /// Let an overwrite have no rows
     #[arg(long)]
     allow_empty: bool,
@@ -117,7 +121,7 @@ struct JobFlags {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum ModeName {
-    /// Add the rows to the table
+    /// Add the rows to the table. Change events are then kept as a history
     Append,
     /// Replace all of the table's rows
     Overwrite,
@@ -233,6 +237,7 @@ impl Ingest {
         let mut table = TableSpec::new(address.catalog.clone(), address.name.clone());
         table.definition = self.definition.definition()?;
         table.mode = writing.mode.map(Mode::from);
+        table.soft_delete = writing.soft_delete;
         table.allow_empty = writing.allow_empty;
         table.branch = writing.branch;
         table.maintain = (writing.maintain || writing.no_maintain).then_some(writing.maintain);

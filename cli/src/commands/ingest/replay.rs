@@ -4,8 +4,8 @@ use calve_core::properties::{UPSERT_PROPERTY, upserts_by_default};
 use calve_core::syntax::parse_filter;
 use calve_core::{Error, Result};
 use calve_ingest::{
-    CancellationToken, Driver, JobSpec, KafkaSpec, Mode, ReplaySpec, ReplayTally, SourceSpec,
-    TableSpec,
+    CancellationToken, Driver, JobSpec, KafkaSpec, Mode, ReplaySpec, ReplayTally, SinkSpec,
+    SourceSpec, TableSpec,
 };
 
 use super::format::FormatFlags;
@@ -49,7 +49,7 @@ pub struct Replay {
     /// Write to this branch
     #[arg(long, value_name = "NAME", default_value = "main")]
     branch: String,
-    /// The Confluent-style registry that holds the messages' Avro schemas
+    /// The Confluent-style registry that holds the messages' schemas
     #[arg(long, value_name = "URL")]
     schema_registry: Option<String>,
     /// Set a property of the registry's client, as for ingest
@@ -95,6 +95,13 @@ impl Replay {
             self.kafka_property.iter().map(|text| kafka_property(text)).collect::<Result<_>>()?;
         spec.format =
             self.format.spec(&spec.source, self.schema_registry.map(|url| client.registry(url)))?;
+        // Change events go to a table with no key as a history.
+        if let SinkSpec::Table(sink) = &mut spec.sink
+            && spec.format.has_changes()
+            && !is_keyed
+        {
+            sink.mode.get_or_insert(Mode::Append);
+        }
         spec.records = self.format.record_options()?;
         check_flags([(
             spec.records.encoding.is_some(),

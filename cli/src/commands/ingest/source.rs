@@ -46,7 +46,10 @@ struct KafkaFlags {
     /// Add the columns kafka_topic, kafka_partition, kafka_offset, kafka_timestamp and kafka_key
     #[arg(long)]
     with_metadata: bool,
-    /// The Confluent-style registry that holds the messages' Avro schemas
+    /// Add the column kafka_headers
+    #[arg(long)]
+    with_headers: bool,
+    /// The Confluent-style registry that holds the messages' schemas
     #[arg(long, value_name = "URL")]
     schema_registry: Option<String>,
     /// Set a property of librdkafka. A VALUE of env:NAME or file:PATH is read from there
@@ -114,7 +117,7 @@ impl SourceFlags {
             (is_stream && patterns.len() > 1, "Kafka or a socket must be the only source"),
             (
                 self.kafka.is_given() && kafka.is_none(),
-                "--start, --group, --with-metadata, --schema-registry and -X are for a kafka:// source",
+                "--start, --group, --with-metadata, --with-headers, --schema-registry and -X are for a kafka:// source",
             ),
             (self.listen && socket.is_none(), "--listen is for a tcp:// source"),
             (self.until_end && !is_stream, "--until-end is for a kafka:// or tcp:// source"),
@@ -169,6 +172,7 @@ impl KafkaFlags {
         self.start != StartAt::Earliest
             || self.group.is_some()
             || self.with_metadata
+            || self.with_headers
             || self.schema_registry.is_some()
             || !self.kafka_property.is_empty()
     }
@@ -185,6 +189,7 @@ impl KafkaFlags {
         spec.until_end = until_end;
         spec.group.clone_from(&self.group);
         spec.with_metadata = self.with_metadata;
+        spec.with_headers = self.with_headers;
         let properties = self.kafka_property.iter().map(|text| kafka_property(text));
         spec.properties = properties.collect::<Result<_>>()?;
         Ok(spec)

@@ -59,6 +59,16 @@ pub enum Setting {
     TimeUnit,
     /// The encoding of decimals in Debezium events that have no schema.
     Decimals,
+    /// The scale that a decimal column has in the source of Debezium events.
+    Scale,
+    /// The encoding of binary values that Debezium sends as strings.
+    Binary,
+    /// The type of a new column.
+    ColumnType,
+    /// Keeps a deleted row, with the time of its delete.
+    SoftDelete,
+    /// The name of the type of bare Protobuf messages.
+    Message,
     /// A column that has one value in every row.
     Constant,
     /// Leaves out the columns that the table lacks.
@@ -85,6 +95,8 @@ pub enum Setting {
     Group,
     /// Adds each Kafka message's metadata as columns.
     WithMetadata,
+    /// Adds each Kafka message's headers as a column.
+    WithHeaders,
     /// The URL of the schema registry.
     SchemaRegistry,
     /// A property of the Kafka client.
@@ -150,6 +162,12 @@ impl fmt::Display for Setting {
             Self::TruncateTimes => "truncate_times",
             Self::DecimalSeparator => "decimal_separator",
             Self::TimeUnit => "time_units",
+            Self::WithHeaders => "with_headers",
+            Self::Scale => "scales",
+            Self::Binary => "binary",
+            Self::ColumnType => "column_types",
+            Self::SoftDelete => "soft_delete",
+            Self::Message => "message",
             Self::Decimals => "decimals",
             Self::Constant => "constants",
             Self::IgnoreUnknown => "UnknownColumns::Ignore",

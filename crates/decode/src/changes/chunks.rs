@@ -1,80 +1,187 @@
-//! Reads the schemas and keys of change events before a table exists, and tracks which messages are
-//! tombstones.
+//! The messages of a chunk: which are tombstones, which types they have, and what their schemas and
+//! keys show before a table exists.
 
 use std::ops::Range;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use calve_core::iceberg::spec::NestedFieldRef;
 
-use super::events::{self, Change};
-use crate::cell::Syntax;
+use super::event::MARKERS;
+use super::{Change, Event, for_each_event};
 use crate::chunk::Layout;
 use crate::fault::Fault;
 use crate::isolate::isolate_bad_records;
-use crate::json::Lexer;
-use crate::{BadRecord, Chunk, Format, Options};
+use crate::typed::{Datum, MessageType, Value};
+use crate::{BadRecord, Chunk, Options};
+
+/// The types of some messages. A message that has none is text.
+#[derive(Debug, Default)]
+pub struct MessageTypes {
+    /// Each type, and the length of the framing before the value in a message of that type.
+    types: Vec<(Option<MessageType>, usize)>,
+    of_message: Vec<u32>,
+    has_binary: bool,
+    has_binary_values: bool,
+}
+
+impl MessageTypes {
+    /// Adds a type for keys or for values, whose messages start with `framing` bytes. Returns its index.
+    pub fn add(&mut self, ty: Option<MessageType>, framing: usize, is_key: bool) -> u32 {
+        let is_binary = framing > 0 || ty.as_ref().is_some_and(|ty| !ty.is_json());
+        self.has_binary |= is_binary;
+        self.has_binary_values |= is_binary && !is_key;
+        self.types.push((ty, framing));
+        self.types.len() as u32 - 1
+    }
+
+    /// Says that the next message has the type with this index.
+    #[inline]
+    pub fn push(&mut self, index: u32) {
+        self.of_message.push(index);
+    }
+}
+
+pub(super) fn is_untyped(row: &Value<'_>) -> bool {
+    matches!(row.datum, Datum::Json(..))
+}
+
+/// The columns for rows of the type of `row`, in a table that has the `existing` ones.
+pub(super) fn columns_of(
+    row: &Value<'_>,
+    existing: &[NestedFieldRef],
+    is_debezium: bool,
+    options: &Options,
+) -> Vec<NestedFieldRef> {
+    let mut columns = row.columns(existing, options);
+    columns.retain(|column| !(is_debezium && MARKERS.contains(&column.name.as_str())));
+    columns
+}
 
 impl Chunk {
     /// Marks the messages at these indexes as tombstones. A tombstone's bytes are the key that it
-    /// deletes: a JSON object, with or without Kafka Connect's envelope, or the value of a
-    /// single-column key.
+    /// deletes: a record, or the value of a single-column key.
     #[must_use]
     pub fn with_tombstones(self, mut messages: Vec<u32>) -> Self {
         messages.sort_unstable();
         Self { tombstones: (!messages.is_empty()).then(|| messages.into()), ..self }
     }
 
-    /// Returns the columns of each distinct schema among the chunk's Debezium events, in order.
-    /// Timestamps have microsecond precision, unless `has_nanos` allows nanoseconds.
-    pub fn embedded_columns(&self, has_nanos: bool) -> Vec<Vec<NestedFieldRef>> {
-        let read = |part: &Chunk| {
-            part.read(|text| {
-                let mut stated = Vec::new();
-                let mut last = None;
-                events::for_each(part, text, |event| {
-                    let is_row =
-                        matches!(event.change, Change::Upsert { .. } | Change::Delete { .. });
-                    let address = |schema: &Option<Rc<_>>| schema.as_ref().map(Rc::as_ptr);
-                    if is_row && address(&last) != address(&event.schema) {
-                        last.clone_from(&event.schema);
-                        stated.extend(event.row_encoding().map(|row| row.columns(has_nanos)));
-                    }
-                    Ok(())
-                })
-                .map(|()| stated)
-            })
-        };
-        let mut all = Vec::new();
-        if matches!(*self.layout, Layout::Debezium) {
-            all.extend(isolate_bad_records(self, read).flatten().flatten());
-        }
-        all.dedup();
-        all
+    /// Gives the messages their types.
+    #[must_use]
+    pub fn with_types(self, types: MessageTypes) -> Self {
+        Self { types: Some(Arc::new(types)), ..self }
     }
 
-    /// Returns the field names in the key of a Kafka message, if the value is a Debezium event that
-    /// changes a row and the key is a JSON object.
-    pub fn key_fields(key: &[u8], value: &[u8]) -> Option<Vec<String>> {
-        let bytes = Arc::new([value, b"\n", key, b"\n"].concat());
-        let ends = vec![u32::try_from(value.len() + 1).ok()?, bytes.len().try_into().ok()?];
-        let chunk = Self::from_messages(Format::Debezium, &Options::default(), bytes, ends).ok()?;
-        let chunk = chunk.with_tombstones(vec![1]);
-        let mut is_change = false;
-        let mut names = Vec::new();
-        let text = &chunk.bytes[..];
-        let read = events::for_each(&chunk, text, |event| match event.change {
-            Change::Tombstone(at) if text[at] == b'{' => Lexer { text, at }.items(b'}', |lexer| {
-                let name = lexer.key()?.text(text, Syntax::Json)?;
-                names.push(String::from_utf8_lossy(&name).into_owned());
-                lexer.value(0).map(drop)
-            }),
-            _ => {
-                is_change |= event.message == Some(0);
-                Ok(())
+    /// Says that the messages have keys, with these fields if the keys are records.
+    #[must_use]
+    pub fn with_source_key(self, fields: Option<Vec<String>>) -> Self {
+        Self { source_key: fields.map(Into::into), is_keyed: true, ..self }
+    }
+
+    /// Returns the columns of each distinct schema among the chunk's records, in order, for a table
+    /// that has the `existing` columns.
+    pub fn embedded_columns(
+        &self,
+        existing: &[NestedFieldRef],
+        options: &Options,
+    ) -> Vec<Vec<NestedFieldRef>> {
+        let is_debezium = matches!(*self.layout, Layout::Debezium);
+        let seen = std::cell::RefCell::new((foldhash::HashSet::default(), Vec::new()));
+        let mut visit = |event: &Event<'_>| {
+            let (types, all) = &mut *seen.borrow_mut();
+            let row = event.change.row().filter(|_| !matches!(event.change, Change::Tombstone(_)));
+            if let Some(row) =
+                row.filter(|row| !is_untyped(row) && types.insert((row.schema.id, row.ty)))
+            {
+                all.push(columns_of(&row, existing, is_debezium, options));
             }
+            Ok(())
+        };
+        let visit = std::cell::RefCell::new(&mut visit);
+        let read = |part: &Chunk| {
+            part.read(|text| for_each_event(part, text, existing, true, *visit.borrow_mut()))
+        };
+        if self.has_event_rows() {
+            isolate_bad_records(self, read).for_each(drop);
+        }
+        seen.into_inner().1
+    }
+
+    /// Returns the index of the first message that changes a row and that `has_key`.
+    pub fn first_change(&self, has_key: impl Fn(usize) -> bool) -> Option<usize> {
+        let keyed = self
+            .messages()
+            .filter(|(message, _)| has_key(*message as usize) && !self.is_tombstone(*message));
+        keyed.into_iter().find_map(|(message, span)| {
+            let (part, mut is_change) = (self.slice(span), false);
+            let read = part.read(|text| {
+                for_each_event(&part, text, &[], true, &mut |event| {
+                    is_change = event.change.row().is_some();
+                    Ok(())
+                })
+            });
+            (read.is_ok() && is_change).then_some(message as usize)
+        })
+    }
+
+    /// Returns the names of the fields of the chunk's one tombstone, if its key is a record.
+    pub fn key_fields(&self) -> Option<Vec<String>> {
+        let mut names = Vec::new();
+        let read = self.read(|text| {
+            for_each_event(self, text, &[], false, &mut |event| {
+                event.change.row().iter().try_for_each(|key| {
+                    key.for_each_named(|name, _| {
+                        names.push(String::from_utf8_lossy(name).into_owned());
+                        Ok(())
+                    })
+                })
+            })
         });
-        (read.is_ok() && is_change && !names.is_empty()).then_some(names)
+        (read.is_ok() && !names.is_empty()).then_some(names)
+    }
+
+    /// Calls `visit` with each new row in `text` that is JSON with no schema of Debezium's.
+    pub(crate) fn for_each_json_row(
+        &self,
+        text: &[u8],
+        mut visit: impl FnMut(&[u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let has_binary = self.has_binary_messages();
+        for_each_event(self, text, &[], true, &mut |event| match event.change {
+            Change::Row(Value { datum: Datum::Nested(json), .. }) if !has_binary => visit(json),
+            Change::Row(row) | Change::Upsert { after: row, .. }
+                if let Datum::Json(json @ [b'{', ..], _) = row.datum =>
+            {
+                visit(json)
+            }
+            _ => Ok(()),
+        })
+    }
+
+    /// Whether the rows must be read one record at a time, and not as plain text.
+    pub(crate) fn has_event_rows(&self) -> bool {
+        match *self.layout {
+            Layout::Debezium => true,
+            Layout::Json => {
+                self.types.as_ref().is_some_and(|types| types.has_binary_values)
+                    || crate::connect::has_envelope(&self.bytes)
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether some messages are not text.
+    pub(crate) fn has_binary_messages(&self) -> bool {
+        self.types.as_ref().is_some_and(|types| types.has_binary)
+    }
+
+    /// The type of a message, and the length of its framing.
+    #[inline]
+    pub(crate) fn message_type(&self, message: u32) -> (Option<&MessageType>, usize) {
+        let find =
+            |types: &'_ MessageTypes| Some(*types.of_message.get(message as usize)? as usize);
+        let found = self.types.as_deref().and_then(|types| types.types.get(find(types)?));
+        found.map_or((None, 0), |(ty, framing)| (ty.as_ref(), *framing))
     }
 
     /// Returns the index and the byte range of each message. The range includes the line feed.
@@ -88,11 +195,8 @@ impl Chunk {
         self.tombstones.as_ref().is_some_and(|all| all.binary_search(&message).is_ok())
     }
 
-    /// Whether the chunk has tombstones, and is in a format other than Debezium.
-    pub(crate) fn has_plain_tombstones(&self) -> bool {
-        self.tombstones.is_some()
-            && !matches!(*self.layout, Layout::Debezium)
-            && self.messages().any(|(message, _)| self.is_tombstone(message))
+    pub(crate) fn has_tombstones(&self) -> bool {
+        self.tombstones.is_some() && self.messages().any(|(message, _)| self.is_tombstone(message))
     }
 
     /// Runs `read` on a chunk of the messages that are not tombstones. Also returns the index that
@@ -119,18 +223,4 @@ impl Chunk {
             }
         }
     }
-}
-
-/// Calls `visit` with a lexer at the new row of each event in `text` that has no schema.
-pub(crate) fn for_each_schemaless_row(
-    chunk: &Chunk,
-    text: &[u8],
-    mut visit: impl FnMut(&mut Lexer<'_>) -> Result<(), Fault>,
-) -> Result<(), Fault> {
-    events::for_each(chunk, text, |event| match event.change {
-        Change::Upsert { after, .. } if event.row_encoding().is_none() => {
-            visit(&mut Lexer { text, at: after })
-        }
-        _ => Ok(()),
-    })
 }

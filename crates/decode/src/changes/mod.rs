@@ -1,317 +1,390 @@
-//! Input that deletes rows as well as adding them: Debezium's events, and Kafka's tombstones.
+//! Input that is read one record at a time: change events, tombstones and typed messages.
 //!
-//! Rows and deleted keys are copied into two buffers of plain JSON, which the JSON decoder reads.
-//! The order of the changes is recorded separately, because the last change to a key must win.
+//! Rows and deleted keys go into two sets of columns. The order of the changes is recorded
+//! separately, because the last change to a key must win.
 
 mod chunks;
-mod envelope;
-pub(crate) mod events;
-mod rewrite;
-mod values;
+mod decoded;
+mod event;
+mod keys;
+mod placeholder;
+mod records;
+mod source;
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
-use std::sync::OnceLock;
 
-use arrow_array::RecordBatch;
-use arrow_select::concat::concat_batches;
 use calve_core::evolve::union;
-use calve_core::iceberg::spec::{NestedFieldRef, Schema};
-use calve_core::{Error, Result, Setting, message};
-pub(crate) use chunks::for_each_schemaless_row;
-use events::{Change, Event, SourceTable};
-use rewrite::{KeyPart, KeyValue, Rewriter, find_key};
+use calve_core::{Setting, message};
+pub use chunks::MessageTypes;
+pub use decoded::{Deletes, Dependent, HistoryEntry, Need, Origin};
+pub(crate) use event::{Change, Event, MARKERS};
+use keys::{KeyValues, Keys};
+pub(crate) use records::for_each_event;
+pub(crate) use source::Source;
 
-use crate::cell::Syntax;
 use crate::chunk::Layout;
-use crate::fault::{Fault, collect_or_first_fault};
-use crate::{BadRecord, Chunk, Decoded, Decoder, Options, SchemaChange};
-
-/// The keys that a chunk deletes.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Deletes {
-    /// The identifier columns of each deleted key.
-    pub keys: RecordBatch,
-    /// For each change in input order, whether it is a deleted key rather than a row.
-    pub is_delete: Vec<bool>,
-    /// For a chunk of messages, the index of the message that each key came from.
-    pub messages: Vec<u32>,
-}
-
-/// The decoder for a schema's identifier fields, which is built on first use.
-#[derive(Debug)]
-pub(crate) struct LazyKeyDecoder(OnceLock<Result<Box<Decoder>>>);
-
-impl LazyKeyDecoder {
-    pub fn new(schema: &Schema, options: &Options) -> Result<Self> {
-        let mut named = options.time_units.iter().filter_map(|unit| unit.column.as_deref());
-        match named.find(|name| schema.field_by_name(name).is_none()) {
-            Some(name) => Err(Error::invalid(format!("the table has no column {name:?}"))
-                .located(Setting::TimeUnit)),
-            None => Ok(Self(OnceLock::new())),
-        }
-    }
-
-    fn get_or_build(&self, rows: &Decoder) -> Result<&Decoder> {
-        let build = || {
-            let holds_key = |field: &&NestedFieldRef| {
-                let schema = Schema::builder().with_fields([(*field).clone()]).build();
-                let mut ids = rows.table.identifier_field_ids();
-                schema.is_ok_and(|schema| ids.any(|id| schema.field_by_id(id).is_some()))
-            };
-            let fields = rows.table.as_struct().fields().iter().filter(holds_key).cloned();
-            let key = Schema::builder().with_fields(fields).build().map_err(Error::internal)?;
-            let mut options = Options::clone(&rows.rules.options);
-            options.time_units.clear();
-            options.constants.retain(|(name, _)| {
-                let column = rows.columns.find(name, true).map(|at| &rows.columns.nodes[at]);
-                column.is_some_and(|column| key.field_by_name(&column.path).is_some())
-            });
-            Decoder::new(&key, &options).map(Box::new)
-        };
-        self.0.get_or_init(build).as_deref().map_err(Error::clone)
-    }
-}
+use crate::fault::Fault;
+use crate::plan::Kind;
+use crate::typed::{Columns, Place, TypeId, Value};
+use crate::{BadRecord, Chunk, Decoded, Decoder, SchemaChange};
 
 /// The changes of one chunk so far.
 struct Changes<'a> {
-    text: &'a [u8],
+    chunk: &'a Chunk,
     decoder: &'a Decoder,
-    key: &'a Decoder,
-    /// The positions of the key columns that come from the input, and are not constants.
-    input_key_columns: Vec<usize>,
-    rows: Rewriter<'a>,
-    keys: Rewriter<'a>,
+    place: Place<'a>,
+    rows: Columns<'a>,
+    keys: Keys<'a>,
+    /// See [`Keys::is_within`].
+    is_source_key: Option<bool>,
+    old_key: KeyValues,
+    new_key: KeyValues,
+    /// The writers' types that were found to need no change to the table, the last one first.
+    checked: Vec<(u64, TypeId)>,
+    last_source: [Vec<u8>; 4],
+    /// An offset in the chunk, and its line.
+    last_line: (usize, u64),
     is_delete: Vec<bool>,
-    old_key: Vec<Option<KeyPart>>,
-    new_key: Vec<Option<KeyPart>>,
-    /// The last event schema that was found to need no change to the table.
-    checked_schema: Option<Rc<envelope::Encoding>>,
-    last_source: SourceTable,
+    row_messages: Vec<u32>,
+    key_messages: Vec<u32>,
+    origins: Vec<Origin>,
+    dependents: Vec<Dependent>,
+    history: Vec<HistoryEntry>,
     source_tables: BTreeSet<String>,
+    truncate: Option<Origin>,
 }
 
 impl Decoder {
-    pub(crate) fn decode_changes(&self, chunk: &Chunk) -> Result<Decoded, BadRecord> {
-        let key = self.key_decoder.get_or_build(self).map_err(|error| chunk.reject_input(error))?;
-        let is_debezium = matches!(*chunk.layout, Layout::Debezium);
+    /// Decodes the events of `chunk`. Unless it `reads_rows`, the rows are decoded as any text is.
+    pub(crate) fn decode_changes(
+        &self,
+        chunk: &Chunk,
+        reads_rows: bool,
+    ) -> Result<Decoded, BadRecord> {
         let rules = self.rules.for_chunk(chunk);
-        let key_rules = key.rules.for_chunk(chunk);
-        let mut source_tables = BTreeSet::new();
-        let (rows, keys, row_messages, key_messages, is_delete) = chunk.read(|text| {
-            let rewriter = || Rewriter::new(text, &self.rules.options, is_debezium);
-            let mut changes = Changes {
-                text,
-                decoder: self,
-                key,
-                input_key_columns: key.input_columns().collect(),
-                rows: rewriter(),
-                keys: rewriter(),
-                is_delete: Vec::new(),
-                old_key: Vec::new(),
-                new_key: Vec::new(),
-                checked_schema: None,
-                last_source: SourceTable::default(),
-                source_tables: BTreeSet::new(),
-            };
-            let found = events::for_each(chunk, text, |event| changes.add_event(&event));
-            let Changes { rows, keys, is_delete, .. } = changes;
-            source_tables = changes.source_tables;
-            // A bad value in an earlier event must be reported first, so the events before a fault
-            // are converted anyway.
-            let read = [
-                rows.read(|json| self.read_json(json, &rules)),
-                keys.read(|json| key.read_json(json, &key_rules)),
-            ];
-            let mut read = collect_or_first_fault(read.into_iter().chain(found.err().map(Err)))?;
-            Ok((read.remove(0), read.remove(0), rows.messages, keys.messages, is_delete))
-        })?;
-        let reject = |error| chunk.reject_input(error);
-        let keys = key.assemble(keys.columns, keys.starts.len()).map_err(reject)?;
-        let mut deletes = Deletes { keys, is_delete, messages: key_messages };
-        let mut decoded = if is_debezium {
-            let batch = self.assemble(rows.columns, rows.starts.len()).map_err(reject)?;
-            Decoded { batch, blank_rows: 0, messages: row_messages, deletes: None, source_tables }
-        } else {
-            let (mut decoded, kept) = chunk.without_tombstones(|live| self.decode(live))?;
-            decoded.messages.iter_mut().for_each(|message| *message = kept[*message as usize]);
-            let mut all = [&decoded.messages[..], &deletes.messages].concat();
-            all.sort_unstable();
-            deletes.is_delete = all.into_iter().map(|at| chunk.is_tombstone(at)).collect();
-            decoded
+        let place = Place {
+            rules: &rules,
+            offset: 0,
+            is_debezium: matches!(*chunk.layout, Layout::Debezium),
         };
-        decoded.deletes = Some(deletes).filter(|deletes| deletes.keys.num_rows() > 0);
-        Ok(decoded)
+        let decoded = chunk.read(|text| {
+            let mut changes = Changes::new(chunk, self, place, reads_rows);
+            for_each_event(chunk, text, &self.columns.fields, reads_rows, &mut |event| {
+                changes.add(event)
+            })?;
+            changes.finish()
+        })?;
+        let Some(mut deletes) = decoded.deletes.as_ref().filter(|_| !reads_rows).cloned() else {
+            return Ok(decoded);
+        };
+        let (mut rows, kept) = chunk.without_tombstones(|live| self.decode(live))?;
+        rows.messages.iter_mut().for_each(|message| *message = kept[*message as usize]);
+        let mut all = [&rows.messages[..], &deletes.messages].concat();
+        all.sort_unstable();
+        deletes.is_delete = all.into_iter().map(|at| chunk.is_tombstone(at)).collect();
+        Ok(Decoded { deletes: Some(deletes), ..rows })
     }
 }
 
-impl Changes<'_> {
-    fn add_event(&mut self, event: &Event) -> Result<(), Fault> {
-        let text = self.text;
-        let columns = &self.key.columns;
-        let names = |source: &SourceTable| source.parts().map(|part| part.raw(text));
-        if event.source.table.is_some() && !names(&event.source).eq(names(&self.last_source)) {
-            let parts = event.source.parts().map(|part| part.text(text, Syntax::Json));
-            let name = parts.collect::<Result<Vec<_>, _>>()?.join(&b'.');
-            self.source_tables.insert(String::from_utf8_lossy(&name).into_owned());
-            self.last_source = event.source;
+fn origin(event: &Event<'_>) -> Origin {
+    Origin { id: event.source.origin(), time_us: event.source.time_us() }
+}
+
+impl<'a> Changes<'a> {
+    fn new(chunk: &'a Chunk, decoder: &'a Decoder, place: Place<'a>, reads_rows: bool) -> Self {
+        let capacity = chunk.message_ends.as_ref().filter(|_| reads_rows).map_or(0, Vec::len);
+        let keys = Keys::new(decoder);
+        Self {
+            chunk,
+            decoder,
+            place,
+            rows: Columns::some_of(&decoder.columns, "", capacity, |at| !decoder.is_constant(at)),
+            is_source_key: keys.is_within(chunk.source_key.as_deref()),
+            keys,
+            old_key: KeyValues::default(),
+            new_key: KeyValues::default(),
+            checked: Vec::new(),
+            last_source: Default::default(),
+            last_line: (0, chunk.first_line),
+            is_delete: Vec::with_capacity(capacity),
+            row_messages: Vec::with_capacity(capacity),
+            key_messages: Vec::new(),
+            origins: Vec::new(),
+            dependents: Vec::new(),
+            history: Vec::new(),
+            source_tables: BTreeSet::new(),
+            truncate: None,
         }
+    }
+
+    #[inline]
+    fn add(&mut self, event: &Event<'_>) -> Result<(), Fault> {
+        self.place.offset = event.start;
+        let Change::Row(row) = &event.change else { return self.add_change(event) };
+        self.check_evolution(row)?;
+        let place = &self.place;
+        self.rows.push_record(
+            row,
+            place,
+            |_| false,
+            |_, column, value| column.push(value, place),
+        )?;
+        self.end_row(event);
+        Ok(())
+    }
+
+    #[inline]
+    fn end_row(&mut self, event: &Event<'_>) {
+        self.row_messages.extend(event.message);
+        self.is_delete.push(false);
+    }
+
+    fn add_change(&mut self, event: &Event<'_>) -> Result<(), Fault> {
+        let names = &event.source.names;
+        if !event.source.table().is_empty() && *names != self.last_source {
+            let parts = Vec::from_iter(names.iter().filter(|it| !it.is_empty()).map(Vec::as_slice));
+            self.source_tables.insert(String::from_utf8_lossy(&parts.join(&b'.')).into_owned());
+            self.last_source.clone_from(names);
+        }
+        let keeps_history = self.place.rules.options.keeps_history;
         match event.change {
-            Change::Upsert { before, after } => {
-                self.check_evolution(event)?;
-                if let Some(before) = before {
-                    find_key(text, before, columns, &mut self.old_key)?;
-                    find_key(text, after, columns, &mut self.new_key)?;
-                    let value = |part: &Option<KeyPart>| {
-                        part.as_ref().map(|part| &text[part.value.clone()])
-                    };
-                    let mut pairs = self
-                        .input_key_columns
-                        .iter()
-                        .map(|at| (&self.old_key[*at], &self.new_key[*at]));
-                    if self.missing_key_column().is_none()
-                        && pairs.any(|(old_key, new_key)| value(old_key) != value(new_key))
-                    {
-                        self.delete_old_key(event)?;
-                    }
+            Change::Row(_) => Ok(()),
+            Change::Tombstone(_) if keeps_history => Ok(()),
+            Change::Upsert { op, after, .. } if keeps_history => {
+                self.add_to_history(event, op, Some(after))
+            }
+            Change::Delete { before } if keeps_history => {
+                self.add_to_history(event, Some(b'd'), before)
+            }
+            Change::Truncate if keeps_history => self.add_to_history(event, Some(b't'), None),
+            Change::Upsert { op, before, after } => self.upsert(event, op, before, &after),
+            Change::Truncate => {
+                // The fault has the chunk cut, until the truncate is a chunk of its own.
+                let around = [&self.chunk.bytes[..event.start], &self.chunk.bytes[event.end..]];
+                let is_one_message =
+                    self.chunk.message_ends.as_ref().is_some_and(|ends| ends.len() == 1);
+                if !around[1].trim_ascii().is_empty()
+                    || !(is_one_message || around[0].trim_ascii().is_empty())
+                {
+                    return Err(Fault::new(
+                        0,
+                        "a truncate shares its line or its message with another event",
+                    ));
                 }
-                self.rows.write_row(after, event.row_encoding(), &self.decoder.columns)?;
-                self.rows.end_record(event.start, event.message);
-                self.is_delete.push(false);
-                return Ok(());
+                self.truncate = Some(origin(event));
+                Ok(())
             }
             // The key is made of constants and of the message's own metadata.
-            _ if self.input_key_columns.is_empty() => self.keys.write_key(std::iter::empty())?,
+            _ if self.keys.input.is_empty() => {
+                self.keys.columns.end_row(0).map(|()| self.end_key(event, origin(event)))
+            }
             Change::Delete { before } => {
                 let hint =
                     "The source must send the key's columns. In PostgreSQL, see REPLICA IDENTITY.";
                 let before = before.ok_or_else(|| {
-                    Fault::new(event.start, "the delete has no \"before\"").with_advice(hint)
+                    Fault::new(0, "the delete has no \"before\"").with_advice(hint)
                 })?;
-                return self.delete(event, before, "the delete's \"before\"", hint);
+                self.read_old_key(&before, "the delete's \"before\"", hint)?;
+                self.delete_old_key(event, &before, origin(event))
             }
-            Change::Tombstone(at) if text[at] == b'{' => {
-                let hint = "The messages' keys must hold the columns of the table's key.";
-                return self.delete(event, at, "the tombstone's key", hint);
-            }
-            _ if self.input_key_columns.len() > 1 => {
-                let why = "the tombstone's key is not a JSON object, and the table's key has several columns";
-                return Err(Fault::new(event.start, why));
-            }
-            Change::Tombstone(at) => {
-                let node = &columns.nodes[self.input_key_columns[0]];
-                let value = KeyValue { node, offset: at, encoding: event.row_encoding() };
-                self.keys.write_key(std::iter::once(value))?;
-            }
-            Change::BareTombstone(ref span) => {
-                if [&b"\0"[..], b"Struct{"]
-                    .iter()
-                    .any(|start| text[span.clone()].starts_with(start))
-                {
-                    return Err(Fault::new(
-                        event.start,
-                        "the tombstone's key is neither JSON nor a plain value",
-                    )
-                    .with_advice(message![
-                        "Use Connect's JSON converter for keys, or pass ",
-                        Setting::SchemaRegistry,
-                        " for Avro."
-                    ]));
+            Change::Tombstone(key) => {
+                match self.keys.input[..] {
+                    _ if key.is_object() => {
+                        let hint = "The messages' keys must hold the columns of the table's key.";
+                        self.read_old_key(&key, "the tombstone's key", hint)?;
+                        self.keys.columns.push_projection(&key, &self.place)?;
+                    }
+                    [only] => self.keys.columns.push_one(only, &key, &self.place)?,
+                    _ => {
+                        return Err(Fault::new(
+                            0,
+                            "the tombstone's key is not a JSON object, and the table's key has several columns",
+                        ));
+                    }
                 }
-                self.keys.write_bare_key(&columns.nodes[self.input_key_columns[0]], span.clone());
+                self.end_key(event, Origin::default());
+                Ok(())
             }
         }
-        self.end_key(event);
+    }
+
+    fn upsert(
+        &mut self,
+        event: &Event<'_>,
+        op: Option<u8>,
+        before: Option<Value<'_>>,
+        after: &Value<'_>,
+    ) -> Result<(), Fault> {
+        let mut moved_by = (op != Some(b'u')).then_some(None);
+        let mut is_old_key_known = op != Some(b'u') && op.is_some();
+        if let Some(before) = &before {
+            self.keys.read(before, &self.place, &mut self.old_key)?;
+            self.keys.read(after, &self.place, &mut self.new_key)?;
+            is_old_key_known = self.keys.missing(&self.old_key).is_none();
+            if is_old_key_known && self.old_key.texts != self.new_key.texts {
+                let origin = origin(event);
+                self.delete_old_key(event, before, origin)?;
+                moved_by = Some(Some(origin.id));
+            }
+        }
+        if let (Some(false), Some(b'u'), false) = (self.is_source_key, op, is_old_key_known) {
+            return Err(keys::other_key(self.chunk.source_key.as_deref().unwrap_or_default()));
+        }
+        let may_hide =
+            before.is_none() && matches!(op, Some(b'u') | None) && !event.source.sends_whole_rows;
+        let columns = self.push_row(after, op, may_hide)?;
+        if let Some(name) = columns.iter().find(|it| {
+            self.keys.input.iter().any(|at| self.decoder.columns.fields[*at].name == **it)
+        }) {
+            return Err(
+                Fault::new(0, "the event has a placeholder in place of its key").in_column(name)
+            );
+        }
+        if !columns.is_empty() {
+            let moved_by = moved_by.map(|id| id.unwrap_or_else(|| event.source.origin()));
+            self.depend(event, self.rows.len() - 1, Need::Values { columns, moved_by });
+        }
+        self.end_row(event);
         Ok(())
     }
 
-    /// Requests schema evolution, if it is allowed and the event's schema has a new column or a
-    /// wider type.
-    fn check_evolution(&mut self, event: &Event) -> Result<(), Fault> {
-        let is_checked = |schema| {
-            self.checked_schema.as_ref().is_some_and(|checked| Rc::ptr_eq(checked, schema))
+    /// Appends the row of an event, and returns the names of the columns that have placeholders. If
+    /// it `may_hide` unchanged values, a null may stand for one.
+    fn push_row(
+        &mut self,
+        row: &Value<'_>,
+        op: Option<u8>,
+        may_hide: bool,
+    ) -> Result<Vec<String>, Fault> {
+        use calve_core::iceberg::spec::PrimitiveType as T;
+        self.check_evolution(row)?;
+        let (place, nodes, mut unchanged) = (&self.place, &self.decoder.columns.nodes, Vec::new());
+        self.rows.push_record(row, place, |name| MARKERS.contains(&name), |at, column, value| {
+            let node = &nodes[at];
+            // A snapshot has every value, even one that looks like the placeholder.
+            if op != Some(b'r') && placeholder::is_placeholder(value) {
+                unchanged.push(node.field.name().clone());
+                column.push_filler();
+                return Ok(());
+            }
+            if may_hide && value.is_null() && placeholder::is_sent_as_null(node) {
+                place.rules.notes.add(&format!("null in {}", node.path), || {
+                    format!("an update with no \"before\" sets column {:?} to null, which is also how Debezium sends a large value of this type that did not change; set REPLICA IDENTITY FULL on the source table", node.path).into()
+                });
+            }
+            // A partial `before` fills even a UUID with an empty string.
+            let takes_any_text = matches!(node.kind, Kind::Leaf(T::String | T::Binary));
+            if op == Some(b'd') && !takes_any_text && value.text().is_some_and(|text| text.is_empty()) {
+                return column.push_null();
+            }
+            column.push(value, place)
+        })?;
+        Ok(unchanged)
+    }
+
+    fn add_to_history(
+        &mut self,
+        event: &Event<'_>,
+        op: Option<u8>,
+        row: Option<Value<'_>>,
+    ) -> Result<(), Fault> {
+        let unchanged = match row {
+            Some(row) => self.push_row(&row, op, false)?,
+            None => self.rows.end_row(0).map(|()| Vec::new())?,
         };
-        if !self.decoder.rules.options.evolve || event.schema.as_ref().is_none_or(is_checked) {
+        let (time_us, position) = (event.source.time_us(), event.source.position());
+        self.history.push(HistoryEntry { op: op.map(char::from), time_us, position, unchanged });
+        self.end_row(event);
+        Ok(())
+    }
+
+    /// Requests schema evolution, if it is allowed and the type of `row` has a new column or a wider one.
+    #[inline]
+    fn check_evolution(&mut self, row: &Value<'_>) -> Result<(), Fault> {
+        let (options, ty) = (&self.place.rules.options, (row.schema.id, row.ty));
+        if !options.evolve || self.checked.contains(&ty) || chunks::is_untyped(row) {
             return Ok(());
         }
         let table = &self.decoder.table;
-        let stated = event.row_encoding().map(|row| row.columns(false)).unwrap_or_default();
-        let stated = self.decoder.rules.options.column_names.resolve(table, &stated);
-        let evolved = union(table, &stated, true, 0);
-        if evolved.map_err(|e| Fault::from_error(event.start, e))?.as_struct() != table.as_struct()
+        let stated =
+            chunks::columns_of(row, &self.decoder.columns.fields, self.place.is_debezium, options);
+        let evolved = union(table, &options.column_names.resolve(table, &stated), true, 0);
+        if evolved.map_err(|error| Fault::from_error(0, error))?.as_struct() != table.as_struct() {
+            let why = "the record's schema has a column that the table lacks, or a wider type";
+            return Err(Fault::new(0, why).with_growth(Some(SchemaChange::Columns)));
+        }
+        self.checked.push(ty);
+        Ok(())
+    }
+
+    fn read_old_key(&mut self, row: &Value<'_>, what: &str, hint: &str) -> Result<(), Fault> {
+        self.keys.read(row, &self.place, &mut self.old_key)?;
+        let Some(name) = self.keys.missing(&self.old_key) else { return Ok(()) };
+        let fault =
+            Fault::new(0, format!("{what} has no value for column {name:?}")).with_advice(hint);
+        Err(match self.chunk.source_key.as_ref().filter(|_| self.is_source_key == Some(false)) {
+            Some(key) => fault.with_advice(message![
+                "The source's own key is ",
+                Setting::Key.to(key.join(",")),
+                "."
+            ]),
+            None => fault,
+        })
+    }
+
+    /// Deletes the key in `before`. Where that may be partial, and the key not the source's own, a
+    /// filler would name another row.
+    fn delete_old_key(
+        &mut self,
+        event: &Event<'_>,
+        before: &Value<'_>,
+        origin: Origin,
+    ) -> Result<(), Fault> {
+        self.keys.columns.push_projection(before, &self.place)?;
+        if self.old_key.is_doubtful
+            && self.is_source_key != Some(true)
+            && !event.source.sends_whole_rows
+            && let Some(evidence) = self.keys.evidence(before, &self.place)?
         {
-            let why = "the event's schema has a column that the table lacks, or a wider type";
-            return Err(Fault::new(event.start, why).with_growth(Some(SchemaChange::Columns)));
+            self.depend(event, self.keys.columns.len() - 1, Need::Match(evidence));
         }
-        self.checked_schema.clone_from(&event.schema);
+        self.end_key(event, origin);
         Ok(())
     }
 
-    /// Returns the name of a key column that `old_key` lacks.
-    fn missing_key_column(&self) -> Option<&str> {
-        let column = self.input_key_columns.iter().find(|at| self.old_key[**at].is_none())?;
-        Some(&self.key.columns.nodes[*column].path)
-    }
-
-    fn delete(&mut self, event: &Event, at: usize, what: &str, hint: &str) -> Result<(), Fault> {
-        find_key(self.text, at, &self.key.columns, &mut self.old_key)?;
-        match self.missing_key_column() {
-            Some(name) => {
-                Err(Fault::new(event.start, format!("{what} has no value for column {name:?}"))
-                    .with_advice(hint))
-            }
-            None => self.delete_old_key(event),
-        }
-    }
-
-    fn delete_old_key(&mut self, event: &Event) -> Result<(), Fault> {
-        self.keys.write_key(self.input_key_columns.iter().filter_map(|column| {
-            let KeyPart { name, value } = self.old_key[*column].as_ref()?;
-            let encoding = event.row_encoding().and_then(|row| {
-                row.field(&String::from_utf8_lossy(&name.text(self.text, Syntax::Json).ok()?), 0)
-            });
-            Some(KeyValue { node: &self.key.columns.nodes[*column], offset: value.start, encoding })
-        }))?;
-        self.end_key(event);
-        Ok(())
-    }
-
-    fn end_key(&mut self, event: &Event) {
-        self.keys.end_record(event.start, event.message);
+    fn end_key(&mut self, event: &Event<'_>, origin: Origin) {
+        self.key_messages.extend(event.message);
+        self.origins.push(origin);
         self.is_delete.push(true);
     }
-}
 
-impl Decoded {
-    /// Concatenates the rows and the deletes of `parts`, in order. Returns `None` if there are no
-    /// parts.
-    pub fn concat(mut parts: Vec<Self>) -> Result<Option<Self>> {
-        if parts.len() <= 1 {
-            return Ok(parts.pop());
-        }
-        let concat = |batches: Vec<&RecordBatch>| {
-            concat_batches(batches[0].schema_ref(), batches.iter().copied())
-                .map_err(Error::internal)
+    fn depend(&mut self, event: &Event<'_>, index: usize, need: Need) {
+        let (position, bytes) = match event.message {
+            Some(message) => (message.into(), Vec::new()),
+            None => {
+                self.last_line =
+                    (event.start, self.chunk.position_after(self.last_line, event.start));
+                (self.last_line.1, self.chunk.bytes[event.start..event.end].to_vec())
+            }
         };
-        let order = |part: &Self| match &part.deletes {
-            Some(deletes) => deletes.is_delete.clone(),
-            None => vec![false; part.batch.num_rows()],
-        };
-        let all = || parts.iter().filter_map(|part| part.deletes.as_ref());
-        let deletes = all().next().map(|_| {
-            concat(all().map(|deletes| &deletes.keys).collect()).map(|keys| Deletes {
-                keys,
-                is_delete: parts.iter().flat_map(order).collect(),
-                messages: all().flat_map(|deletes| &deletes.messages).copied().collect(),
-            })
-        });
-        Ok(Some(Self {
-            batch: concat(parts.iter().map(|part| &part.batch).collect())?,
-            blank_rows: parts.iter().map(|part| part.blank_rows).sum(),
-            messages: parts.iter().flat_map(|part| &part.messages).copied().collect(),
-            deletes: deletes.transpose()?,
-            source_tables: parts.iter().flat_map(|part| &part.source_tables).cloned().collect(),
-        }))
+        self.dependents.push(Dependent { index, need, position, bytes });
+    }
+
+    fn finish(self) -> Result<Decoded, Fault> {
+        let count = self.rows.len();
+        let columns = self.rows.finish(self.place.rules)?;
+        let batch = self.decoder.assemble(columns, count).map_err(|it| Fault::from_error(0, it))?;
+        let (keys, is_delete) = (self.keys.finish(&self.place)?, self.is_delete);
+        let deletes =
+            Deletes { keys, is_delete, messages: self.key_messages, origins: self.origins };
+        Ok(Decoded {
+            messages: self.row_messages,
+            deletes: Some(deletes).filter(|deletes| deletes.keys.num_rows() > 0),
+            dependents: self.dependents,
+            history: self.history,
+            source_tables: self.source_tables,
+            truncate: self.truncate,
+            ..Decoded::of(batch)
+        })
     }
 }

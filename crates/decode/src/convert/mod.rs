@@ -30,7 +30,7 @@ use calve_core::text::{
 };
 use calve_core::{Error, Value};
 pub(crate) use evidence::Evidence;
-pub(crate) use number::{non_digits, normalize_number};
+pub(crate) use number::{fast_double, fast_long, non_digits, normalize_number};
 pub(crate) use rules::Rules;
 pub(crate) use time::{DayOrder, FOUR_DIGIT_YEAR_SECONDS};
 pub(crate) use type_set::{Ambiguity, TypeSet};
@@ -65,10 +65,12 @@ pub(crate) fn check_required(
     let Some(nulls) = array.nulls().filter(|_| !node.field.is_nullable()) else { return Ok(()) };
     let missing = (0..nulls.len())
         .find(|row| nulls.is_null(*row) && parent.is_none_or(|parent| parent.is_valid(*row)));
-    missing.map_or(Ok(()), |row| {
-        Err(Fault::new(cells[row].start(), "the column is required, and has no value")
-            .in_column(&node.path))
-    })
+    missing.map_or(Ok(()), |row| Err(required(node, cells[row].start())))
+}
+
+/// The fault for a null in the required column `node`.
+pub(crate) fn required(node: &Node, offset: usize) -> Fault {
+    Fault::new(offset, "the column is required, and has no value").in_column(&node.path)
 }
 
 /// The cells of one column, and how to read them.
@@ -303,25 +305,25 @@ impl Column<'_> {
 }
 
 /// A validity mask that costs nothing until the first null.
-struct Nulls {
+pub(crate) struct Nulls {
     bits: Vec<u8>,
     len: usize,
 }
 
 impl Nulls {
-    fn new(len: usize) -> Self {
+    pub fn new(len: usize) -> Self {
         Self { bits: Vec::new(), len }
     }
 
     #[inline]
-    fn set(&mut self, row: usize) {
+    pub fn set(&mut self, row: usize) {
         if self.bits.is_empty() {
             self.bits = vec![u8::MAX; self.len.div_ceil(8)];
         }
         self.bits[row / 8] &= !(1 << (row % 8));
     }
 
-    fn finish(self) -> Option<NullBuffer> {
+    pub fn finish(self) -> Option<NullBuffer> {
         (!self.bits.is_empty())
             .then(|| NullBuffer::new(BooleanBuffer::new(self.bits.into(), 0, self.len)))
     }

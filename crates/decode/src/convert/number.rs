@@ -79,7 +79,7 @@ fn parse_whole(text: &[u8], start: usize, len: usize) -> Option<u64> {
 }
 
 #[inline(always)]
-pub(super) fn fast_long(text: &[u8], cell: Cell) -> Option<i64> {
+pub(crate) fn fast_long(text: &[u8], cell: Cell) -> Option<i64> {
     let Magnitude { is_negative, start, len } = split_sign(text, cell)?;
     let value = i64::try_from(parse_whole(text, start, len)?).ok()?;
     Some(if is_negative { -value } else { value })
@@ -110,7 +110,7 @@ fn parse_scaled(text: &[u8], cell: Cell) -> Option<Scaled> {
 }
 
 #[inline(always)]
-pub(super) fn fast_double(text: &[u8], cell: Cell) -> Option<f64> {
+pub(crate) fn fast_double(text: &[u8], cell: Cell) -> Option<f64> {
     let Scaled { is_negative, unscaled, scale } = parse_scaled(text, cell)?;
     if unscaled >= POWERS[15] {
         return parse_many_digits(cell.raw(text), unscaled, scale);

@@ -243,7 +243,8 @@ impl Rules {
 
     /// Converts `time` to microseconds since the epoch, unless that would drop digits that the user
     /// wants kept.
-    pub(super) fn micros(&self, time: DateTime) -> Option<i64> {
+    #[inline]
+    pub(crate) fn micros(&self, time: DateTime) -> Option<i64> {
         let dropped = if self.options.truncate_times { time.nanos % 1000 } else { 0 };
         DateTime { nanos: time.nanos - dropped, ..time }.micros()
     }
@@ -301,7 +302,8 @@ impl Rules {
     /// Converts `time` for a column with or without a zone. The user's zone turns a wall clock time
     /// into an instant, and an instant into a wall clock time. Without the user's zone,
     /// `10:00+02:00` is ambiguous in a column with no zone: it could be 10:00 or 08:00.
-    pub(super) fn apply_zone(&self, time: DateTime, has_zone: bool) -> Option<DateTime> {
+    #[inline]
+    pub(crate) fn apply_zone(&self, time: DateTime, has_zone: bool) -> Option<DateTime> {
         let Some(zone) = self.options.timezone.filter(|_| time.offset.is_some() != has_zone) else {
             return Some(time).filter(|_| has_zone || time.offset.unwrap_or(0) == 0);
         };

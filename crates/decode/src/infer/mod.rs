@@ -14,7 +14,6 @@ use shape::{Fields, TypeChoices};
 use values::Values;
 
 use crate::cell::{Cell, Form, Syntax};
-use crate::changes::for_each_schemaless_row;
 use crate::chunk::{Chunk, Layout};
 use crate::convert::{Evidence, Rules};
 use crate::csv::CsvLayout;
@@ -75,7 +74,8 @@ impl Inference {
     }
 
     fn observe(chunk: &Chunk, rules: &Rules) -> Result<Self, crate::BadRecord> {
-        if chunk.has_plain_tombstones() {
+        let has_event_rows = chunk.has_event_rows();
+        if chunk.has_tombstones() && !has_event_rows {
             let observed = chunk.without_tombstones(|live| Self::observe(live, rules));
             return observed.map(|(inference, _)| inference);
         }
@@ -84,17 +84,22 @@ impl Inference {
         let mut columns = chunk.read(|text| {
             let mut columns = Fields::default();
             match &*chunk.layout {
+                _ if has_event_rows => chunk.for_each_json_row(text, |row| {
+                    // A row is a part of the chunk, and its examples are found by their offsets.
+                    let at = row.as_ptr().addr() - text.as_ptr().addr();
+                    columns.observe_object(&mut Lexer { text, at }, 0, rules, &mut 0)
+                })?,
                 Layout::Csv(layout) => {
                     observe_csv(&mut columns, text, layout, &chunk.splitter_faults, rules)?
                 }
-                Layout::Json => observe_json(&mut columns, text, rules)?,
-                Layout::Debezium => for_each_schemaless_row(chunk, text, |lexer| {
-                    columns.observe_object(lexer, 0, rules, &mut 0)
-                })?,
+                Layout::Json | Layout::Debezium => observe_json(&mut columns, text, rules)?,
                 Layout::Text => columns.entry(TEXT_COLUMN).values = Values::text(),
             }
             Ok(columns)
         })?;
+        if matches!(*chunk.layout, Layout::Debezium) {
+            columns.remove(&crate::changes::MARKERS);
+        }
         columns.locate(&|offset| {
             let line = chunk.position_of(offset);
             chunk.message_ends.is_none().then(|| (chunk.source.clone(), line))

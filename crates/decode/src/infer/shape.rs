@@ -112,6 +112,9 @@ impl Shape {
     /// Chooses the field's type. A field that mixes objects, arrays and scalars is a string, which
     /// holds their JSON.
     fn choose_type(&self, path: &str, choices: &mut TypeChoices<'_>) -> Type {
+        if let Some(ty) = choices.options.stated_type(path) {
+            return ty.clone();
+        }
         let members = self.members.as_ref();
         match (self.values.is_seen(), members, &self.items) {
             (false, Some(members), None) if members.count() > 0 => {
@@ -145,6 +148,11 @@ impl Fields {
             self.shapes.len() - 1
         });
         &mut self.shapes[at].1
+    }
+
+    pub fn remove(&mut self, names: &[&str]) {
+        self.shapes.retain(|(name, _)| !names.contains(&name.as_str()));
+        self.positions = self.shapes.iter().map(|(name, _)| name.clone()).zip(0..).collect();
     }
 
     /// Observes one object. The lexer is at the object's opening brace.

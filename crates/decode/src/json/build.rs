@@ -198,7 +198,8 @@ fn find_key(
     let key = lexer.key()?;
     let name = key.text(lexer.text, Syntax::Json)?;
     let name = String::from_utf8_lossy(&name);
-    let has_current_name = |at| has_key(Lexer { text: lexer.text, at: object_start }, members, at);
+    let object = || Lexer { text: lexer.text, at: object_start };
+    let has_current_name = |at: usize| has_key(object(), &members.fields[at].name, true);
     let target = members.resolve(&name, has_current_name, rules);
     match target.map_err(|error| Fault::from_error(key.start(), error))? {
         None if rules.options.evolve
@@ -213,13 +214,14 @@ fn find_key(
     }
 }
 
-/// Whether the object at `lexer` has a key that is the current name of the field `at`.
-fn has_key(mut lexer: Lexer<'_>, members: &Members, at: usize) -> bool {
-    let wanted = members.nodes[at].field.name().as_bytes();
+/// Whether the object at `lexer` has the key `name`.
+pub(crate) fn has_key(mut lexer: Lexer<'_>, name: &str, any_case: bool) -> bool {
     let mut is_found = false;
     // Broken JSON is reported by the parser, which is reading the same object.
     let _ = lexer.items(b'}', |lexer| {
-        is_found |= lexer.key()?.text(lexer.text, Syntax::Json)?.eq_ignore_ascii_case(wanted);
+        let key = lexer.key()?.text(lexer.text, Syntax::Json)?;
+        is_found |=
+            *key == *name.as_bytes() || (any_case && key.eq_ignore_ascii_case(name.as_bytes()));
         lexer.value(0).map(drop)
     });
     is_found
@@ -366,7 +368,11 @@ impl<'p> Builder<'p> {
     }
 }
 
-fn with_default(array: &ArrayRef, default: &ArrayRef, absent: &[usize]) -> Result<ArrayRef, Fault> {
+pub(crate) fn with_default(
+    array: &ArrayRef,
+    default: &ArrayRef,
+    absent: &[usize],
+) -> Result<ArrayRef, Fault> {
     let mut picks: Vec<_> = (0..array.len()).map(|row| (0, row)).collect();
     absent.iter().for_each(|row| picks[*row] = (1, 0));
     arrow_select::interleave::interleave(&[array, default], &picks)
@@ -397,7 +403,7 @@ fn check_keys(text: &[u8], keys: &Builder<'_>, ends: &[i32]) -> Result<(), Fault
     Ok(())
 }
 
-fn assemble(
+pub(crate) fn assemble(
     ty: &DataType,
     mut children: Vec<ArrayRef>,
     ends: &[i32],

@@ -7,7 +7,7 @@ mod frame;
 mod keys;
 mod lexer;
 
-pub(crate) use build::{read_embedded, read_records};
+pub(crate) use build::{assemble, has_key, read_embedded, read_records, with_default};
 pub(crate) use frame::{Framer, first_record_len, standalone_records_len};
 pub(crate) use keys::KnownKeys;
 pub(crate) use lexer::{Lexer, unescape};

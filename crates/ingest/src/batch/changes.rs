@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use arrow_array::RecordBatch;
 use calve_core::{Error, Result, Setting, message};
-use calve_decode::{Chunk, SchemaChange};
+use calve_decode::{Chunk, Origin, SchemaChange};
 use calve_table::Unchanged;
 
 /// The changes that a raw batch's records make, and the records that were rejected.
@@ -12,8 +12,8 @@ use calve_table::Unchanged;
 /// Unless the job has a dead-letter table, decoding ends at the first rejected record.
 #[derive(Default)]
 pub(crate) struct ChangeBatch {
-    /// It is `None` if no record was good.
-    pub changes: Option<Changes>,
+    /// There are none if no record was good, and several if some end with a truncate.
+    pub changes: Vec<Changes>,
     pub rejected: Vec<RejectedRecord>,
 }
 
@@ -28,6 +28,8 @@ pub(crate) struct Changes {
     pub messages: Vec<u32>,
     /// The tables that change events come from.
     pub source_tables: BTreeSet<String>,
+    /// It is set if the source table was truncated after these changes.
+    pub truncate: Option<Origin>,
 }
 
 /// Keys to delete, and their order among the rows.
@@ -40,14 +42,14 @@ pub(crate) struct Deletes {
     pub messages: Vec<u32>,
 }
 
-/// Which rows keep values of the rows that they replace.
+/// What some changes need of the rows that they replace.
 pub(crate) struct PartialRows {
     pub unchanged: Unchanged,
     pub reject: RejectRow,
 }
 
-/// Rejects the record of the row at an index. Only the sink learns that there is no row to replace.
-pub(crate) type RejectRow = Box<dyn Fn(usize, Error) -> Result<RejectedRecord> + Send + Sync>;
+/// Rejects the record of the change at an index. Only the sink learns that the row it needs is missing.
+pub(crate) type RejectRow = Box<dyn Fn(usize) -> Result<RejectedRecord> + Send + Sync>;
 
 /// A record that cannot become a row of the table as the table is now.
 #[derive(Clone)]
@@ -117,6 +119,7 @@ impl Changes {
             blank_rows: 0,
             messages: Vec::new(),
             source_tables: BTreeSet::new(),
+            truncate: None,
         }
     }
 

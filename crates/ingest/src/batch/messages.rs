@@ -129,6 +129,7 @@ impl MessageBatch {
     }
 
     /// The value of a message, or the key of a tombstone.
+    #[inline]
     pub fn payload(&self, message: usize) -> &[u8] {
         let start = message.checked_sub(1).map_or(0, |previous| self.ends[previous]);
         &self.bytes[start as usize..self.ends[message] as usize - 1]
@@ -163,6 +164,7 @@ impl MessageBatch {
         RejectedRecord { message, ..rejected }
     }
 
+    #[inline]
     pub fn is_tombstone(&self, message: usize) -> bool {
         self.tombstones.binary_search(&(message as u32)).is_ok()
     }
@@ -206,8 +208,17 @@ pub(crate) struct MessagePolicy {
     pub keeps_keys: bool,
     pub keeps_headers: bool,
     pub keeps_tombstones: bool,
+    /// Whether a value that is JSON's null is a tombstone, as Debezium's flattened deletes are.
+    pub takes_json_nulls: bool,
     /// It is smaller for a wide table, whose nulls take memory once they are decoded.
     pub max_messages: usize,
+}
+
+/// Whether `value` is a null as Kafka Connect's JSON converter writes it, in an envelope or not.
+#[inline]
+fn is_json_null(value: &[u8]) -> bool {
+    let payload = value.strip_suffix(b"null}").filter(|_| value.starts_with(b"{\"schema\":"));
+    value == b"null" || payload.is_some_and(|it| it.trim_ascii_end().ends_with(b"\"payload\":"))
 }
 
 /// Gathers messages into batches. Get one from
@@ -248,6 +259,10 @@ impl MessageBatchBuilder {
         write_headers: impl FnOnce(&mut Vec<u8>),
     ) {
         let index = self.advance(partition, message.offset + 1);
+        let is_null = self.policy.takes_json_nulls
+            && message.key.is_some()
+            && message.value.is_some_and(is_json_null);
+        let message = if is_null { LogMessage { value: None, ..message } } else { message };
         let deleted_key = message.key.filter(|_| self.policy.keeps_tombstones);
         let Some(payload) = message.value.or(deleted_key) else { return };
         let batch = &mut self.batch;

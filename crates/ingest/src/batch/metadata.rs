@@ -1,4 +1,4 @@
-//! Columns that are filled from each message's metadata, and not from its value.
+//! Columns that are filled from each message's metadata or from its change event, and not from its row.
 
 use std::sync::Arc;
 
@@ -7,10 +7,13 @@ use arrow_array::{
     TimestampMillisecondArray,
 };
 use arrow_schema::Field;
-use calve_core::iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Schema, Type};
+use calve_core::iceberg::spec::{
+    ListType, NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, Type,
+};
 use calve_core::{Error, Result};
+use calve_decode::HistoryEntry;
 
-use super::MessageBatch;
+use super::{MessageBatch, headers, history};
 
 /// A part of a message's metadata that can fill a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,62 +30,104 @@ pub enum MessageField {
     /// The key. A new column is a string, in which a key that is not UTF-8 is hexadecimal after
     /// `0x`. An existing column may be binary.
     Key,
+    /// The headers, as a list of a `key` and a binary `value`. An existing column may be a map.
+    Headers,
 }
 
-/// The metadata columns of a source, by name.
+/// A table that has this column gets the headers along with Kafka's other metadata.
+pub(crate) const HEADERS_COLUMN: &str = "kafka_headers";
+
+/// The columns that a record's own values do not fill.
 #[derive(Clone)]
-pub(crate) struct MetadataColumns(Vec<(String, MessageField)>);
+pub(crate) struct MetadataColumns {
+    /// The source's columns by name. A new table gets only the first `stated`.
+    columns: Vec<(String, MessageField)>,
+    stated: usize,
+    /// Whether each row also says which change event it is.
+    pub keeps_history: bool,
+}
 
 impl MetadataColumns {
-    pub fn new(columns: Vec<(String, MessageField)>) -> Self {
-        Self(columns)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub fn new(mut columns: Vec<(String, MessageField)>) -> Self {
+        let (stated, has) = (columns.len(), |name| columns.iter().any(|(it, _)| it == name));
+        if has("kafka_offset") && !has(HEADERS_COLUMN) {
+            columns.push((HEADERS_COLUMN.to_owned(), MessageField::Headers));
+        }
+        Self { columns, stated, keeps_history: false }
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.0.iter().any(|(column, _)| column == name)
+        self.columns.iter().any(|(column, _)| column == name)
+            || (self.keeps_history && history::COLUMNS.contains(&name))
     }
 
     /// The name of the column that holds each message's key, if there is one.
     pub fn key_column(&self) -> Option<&str> {
-        let (name, _) = self.0.iter().find(|(_, field)| *field == MessageField::Key)?;
+        let (name, _) = self.columns.iter().find(|(_, field)| *field == MessageField::Key)?;
         Some(name)
     }
 
-    /// The columns as a new table has them.
-    pub fn fields(&self) -> Vec<NestedFieldRef> {
-        let column = |(name, field): &(String, MessageField)| {
-            let ty = match field {
-                MessageField::Topic | MessageField::Key => PrimitiveType::String,
-                MessageField::Partition => PrimitiveType::Int,
-                MessageField::Offset => PrimitiveType::Long,
-                MessageField::Timestamp => PrimitiveType::Timestamptz,
-            };
-            NestedField::optional(0, name, Type::Primitive(ty)).into()
-        };
-        self.0.iter().map(column).collect()
+    pub fn has_headers(&self) -> bool {
+        self.columns.iter().any(|(_, field)| *field == MessageField::Headers)
     }
 
-    /// Appends to `rows` the metadata columns that `schema` has. `indexes` has the index in
-    /// `messages` of each row's message.
+    /// The columns as a new table has them: those of the messages, the headers and the history.
+    pub fn groups(&self) -> [Vec<NestedFieldRef>; 3] {
+        let column = |(name, field): &(String, MessageField)| {
+            let ty = match field {
+                MessageField::Topic | MessageField::Key => PrimitiveType::String.into(),
+                MessageField::Partition => PrimitiveType::Int.into(),
+                MessageField::Offset => PrimitiveType::Long.into(),
+                MessageField::Timestamp => PrimitiveType::Timestamptz.into(),
+                MessageField::Headers => {
+                    let pair = [("key", PrimitiveType::String), ("value", PrimitiveType::Binary)];
+                    let pair =
+                        pair.map(|(name, ty)| NestedField::optional(0, name, ty.into()).into());
+                    let element = NestedField::list_element(
+                        0,
+                        Type::Struct(StructType::new(pair.into())),
+                        false,
+                    );
+                    Type::List(ListType::new(element.into()))
+                }
+            };
+            NestedFieldRef::new(NestedField::optional(0, name, ty))
+        };
+        let (plain, headers) = self.columns[..self.stated]
+            .iter()
+            .map(column)
+            .partition(|it| it.field_type.is_primitive());
+        [plain, headers, if self.keeps_history { history::fields() } else { Vec::new() }]
+    }
+
+    /// Appends to `rows` the metadata columns that `schema` has. `messages` has the index of each
+    /// row's message, and `history` its event.
     pub fn append_to(
         &self,
         rows: &RecordBatch,
-        messages: &MessageBatch,
-        indexes: &[u32],
+        messages: Option<(&MessageBatch, &[u32])>,
+        history: &[HistoryEntry],
         schema: &Schema,
     ) -> Result<RecordBatch> {
-        if self.is_empty() {
+        let mut added = Vec::new();
+        for (name, field) in &self.columns {
+            if let Some((column, (messages, indexes))) = schema.field_by_name(name).zip(messages) {
+                added.push((
+                    name.as_str(),
+                    metadata_array(*field, &column.field_type, messages, indexes)?,
+                ));
+            }
+        }
+        if self.keeps_history {
+            let columns = history::COLUMNS.into_iter().zip(history::arrays(history));
+            added.extend(columns.filter(|(name, _)| schema.field_by_name(name).is_some()));
+        }
+        if added.is_empty() {
             return Ok(rows.clone());
         }
         let mut fields = rows.schema_ref().fields().to_vec();
         let mut arrays = rows.columns().to_vec();
-        for (name, field) in &self.0 {
-            let Some(column) = schema.field_by_name(name) else { continue };
-            let array = metadata_array(*field, &column.field_type, messages, indexes);
+        for (name, array) in added {
             fields.push(Field::new(name, array.data_type().clone(), true).into());
             arrays.push(array);
         }
@@ -96,12 +141,15 @@ fn metadata_array(
     ty: &Type,
     messages: &MessageBatch,
     indexes: &[u32],
-) -> ArrayRef {
+) -> Result<ArrayRef> {
     let indexes = indexes.iter().map(|index| *index as usize);
     let partitions = indexes.clone().map(|index| messages.partition(index));
     let origins = indexes.clone().map(|index| &messages.origins[index]);
+    let all_headers = indexes.clone().map(|index| messages.headers(index));
     let keys = indexes.map(|index| messages.key(index));
-    match field {
+    Ok(match field {
+        MessageField::Headers if matches!(ty, Type::Map(_)) => headers::to_maps(all_headers)?,
+        MessageField::Headers => headers::to_lists(all_headers.map(Some)),
         MessageField::Topic => {
             Arc::new(StringArray::from_iter_values(partitions.map(|partition| &partition.topic)))
         }
@@ -120,7 +168,7 @@ fn metadata_array(
             Arc::new(LargeBinaryArray::from_iter(keys))
         }
         MessageField::Key => Arc::new(StringArray::from_iter(keys.map(|key| key.map(key_text)))),
-    }
+    })
 }
 
 fn key_text(key: &[u8]) -> String {

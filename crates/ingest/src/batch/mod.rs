@@ -2,6 +2,7 @@
 
 mod changes;
 pub(crate) mod headers;
+pub(crate) mod history;
 mod messages;
 mod metadata;
 
@@ -16,6 +17,8 @@ pub(crate) use changes::{
 pub use headers::Header;
 pub use messages::{LogMessage, MessageBatchBuilder, Partition};
 pub(crate) use messages::{MessageBatch, MessagePolicy, topic_of};
+#[cfg(feature = "kafka")]
+pub(crate) use metadata::HEADERS_COLUMN;
 pub use metadata::MessageField;
 pub(crate) use metadata::MetadataColumns;
 

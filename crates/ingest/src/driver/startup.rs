@@ -17,7 +17,7 @@ use crate::columns::ColumnMapping;
 use crate::format::path_columns_note;
 use crate::inference::{self, Sample, SourceColumns};
 use crate::job::Job;
-use crate::sink::Target;
+use crate::sink::{Target, soft_delete};
 use crate::source::{Purpose, ReadRequest, SourceStream};
 use crate::{Event, Mode, Report};
 
@@ -49,7 +49,10 @@ pub(crate) async fn run(job: &Job) -> Result<Report> {
     }
 }
 
-async fn run_into_existing(tables: &TableOpener<'_>, table: Table) -> Result<Report> {
+async fn run_into_existing(tables: &TableOpener<'_>, mut table: Table) -> Result<Report> {
+    if tables.mode == Mode::Upsert && (tables.spec.soft_delete || soft_delete::is_set_in(&table)) {
+        Box::pin(soft_delete::set_in(&mut table)).await?;
+    }
     match &tables.job.spec.transform {
         Some(_) if tables.job.spec.source.has_no_files() => Ok(Report::default()),
         Some(_) => run_with_source_columns(tables).await,
@@ -76,6 +79,7 @@ async fn run_with_known_columns(
     let stated = job.input.stated_schema()?.filter(|_| job.spec.transform.is_none());
     tables.spec.definition.check(stated.as_ref(), target.table.metadata())?;
     Box::pin(super::tables::add_metadata_columns(&mut target)).await?;
+    check_column_types(&target)?;
     // What is wrong with the table or the spec should show before a quiet stream has a row.
     target.writer()?;
     let new_converter =
@@ -89,6 +93,16 @@ async fn run_with_known_columns(
         converter = new_converter(&target)?;
     }
     Box::pin(pass::run(target, converter, None)).await
+}
+
+/// One of a routed job's tables need not have a column whose type is stated.
+fn check_column_types(target: &Target<'_>) -> Result<()> {
+    let may_lack = target.evolves() || target.job.lane.is_some();
+    super::tables::check_column_types(
+        target.job,
+        target.mapping.source_schema(&target.table),
+        may_lack,
+    )
 }
 
 fn payload_schema(target: &Target<'_>) -> Result<Arc<Schema>> {
@@ -206,8 +220,9 @@ async fn run_with_sample(
     let quoted = |name: &String| format!("`{}`", name.replace('`', "``"));
     let sampled_key =
         sample.key_fields.as_ref().map(|names| Vec::from_iter(names.iter().map(quoted)));
-    definition.key =
-        definition.key.or(sampled_key.filter(|_| existing.is_none()).map(|key| key.join(", ")));
+    definition.key = definition.key.or(sampled_key
+        .filter(|_| existing.is_none() && tables.mode == Mode::Upsert)
+        .map(|key| key.join(", ")));
     let stored = match &columns {
         SourceColumns::Inferred(inferred) => {
             SourceSchema::of(job, inferred.schema(), existing.as_ref())?
@@ -253,6 +268,7 @@ async fn run_with_columns(
     let job = tables.job;
     let source = job.input.with_metadata_columns(columns.schema().clone())?;
     let target = Box::pin(tables.open_for(&source, definition)).await?;
+    check_column_types(&target)?;
     job.emit(&Event::Inferred(target.mapping.source_schema(&target.table)));
     let (schema, mut options) = (payload_schema(&target)?, target.decode_options());
     let converter = match columns {

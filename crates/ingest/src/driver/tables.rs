@@ -6,15 +6,15 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use calve_core::evolve::union;
 use calve_core::iceberg::spec::{FormatVersion, Schema};
-use calve_core::properties::UPSERT_PROPERTY;
-use calve_core::syntax::format_schema;
+use calve_core::properties::{UPSERT_PROPERTY, upserts_by_default};
+use calve_core::syntax::{format_schema, format_type};
 use calve_core::{Error, ErrorKind, Result, Setting, TableDefinition, message};
-use calve_decode::Options;
+use calve_decode::{ColumnType, Options};
 use calve_table::{Commit, Table};
 
 use crate::columns::ColumnMapping;
 use crate::job::Job;
-use crate::sink::Target;
+use crate::sink::{Target, soft_delete};
 use crate::source::PayloadKind;
 use crate::transform::{Reshape, with_current_names};
 use crate::{Mode, TableSpec, Transform};
@@ -76,9 +76,29 @@ impl<'a> TableOpener<'a> {
     pub fn new(job: &'a Job, spec: &'a TableSpec, existing: Option<&Table>) -> Result<Self> {
         let input = &job.input;
         let metadata = existing.map(|table| &**table.metadata());
-        let chosen =
-            if input.format.has_changes() { Some(Mode::Upsert) } else { spec.mode_for(metadata) };
+        let chosen = match input.format.has_changes() {
+            true => spec.mode.or(Some(Mode::Upsert)),
+            false => spec.mode_for(metadata),
+        };
         let mode = chosen.unwrap_or(Mode::Append);
+        if spec.soft_delete && mode != Mode::Upsert {
+            let why = message![Setting::SoftDelete, " needs ", Setting::Mode.to("upsert")];
+            return Err(Error::described(ErrorKind::InvalidArgument, why));
+        }
+        if input.options.keeps_history
+            && metadata.is_some_and(|table| {
+                upserts_by_default(table.properties().get(UPSERT_PROPERTY)) == Some(true)
+            })
+        {
+            return Err(Error::invalid(
+                "the table mirrors its source, and a history would give a key several rows",
+            )
+            .with_advice(message![
+                "Leave ",
+                Setting::Mode,
+                " out, or name another table."
+            ]));
+        }
         if input.capabilities.is_replay && mode == Mode::Upsert && job.spec.transform.is_some() {
             let why = message![
                 "through ",
@@ -156,6 +176,10 @@ impl<'a> TableOpener<'a> {
         if self.mode == Mode::Upsert {
             definition.properties.entry(UPSERT_PROPERTY.to_owned()).or_insert("true".to_owned());
         }
+        let schema = &match self.spec.soft_delete {
+            true => soft_delete::define(schema, &mut definition)?,
+            false => schema.clone(),
+        };
         let (catalog, name) = (self.spec.catalog.clone(), self.spec.name.clone());
         on_branch(
             Table::stage(catalog, name, self.job.context(), schema, &definition).await?,
@@ -188,7 +212,7 @@ impl<'a> TableOpener<'a> {
             table.evolve(evolved);
         }
         let reshape = Reshape::new(source, bound, table.schema())?;
-        if job.input.format.has_changes() {
+        if job.input.format.has_changes() && self.mode == Mode::Upsert {
             reshape.key()?;
         }
         // A fenced batch takes its change of schema with it, and no record would ask for it again.
@@ -199,23 +223,44 @@ impl<'a> TableOpener<'a> {
     }
 }
 
-/// Adds the source's metadata columns to a table that has none of them, or fails if it may not.
+/// Adds each group of the job's metadata columns to a table that has none of it, or fails if it may not.
 pub(super) async fn add_metadata_columns(target: &mut Target<'_>) -> Result<()> {
-    let fields = target.job.input.metadata.fields();
-    let source = target.mapping.source_schema(&target.table);
-    if fields.is_empty() || fields.iter().any(|field| source.field_by_name(&field.name).is_some()) {
-        return Ok(());
+    let settings =
+        [Setting::WithMetadata.into(), Setting::WithHeaders.into(), Setting::Mode.to("append")];
+    for (fields, setting) in target.job.input.metadata.groups().into_iter().zip(settings) {
+        let source = target.mapping.source_schema(&target.table);
+        if fields.is_empty()
+            || fields.iter().any(|field| source.field_by_name(&field.name).is_some())
+        {
+            continue;
+        }
+        if !target.evolves() {
+            let why = message!["the table has none of the columns that ", setting, " fills"];
+            return Err(Error::described(ErrorKind::InvalidArgument, why).with_advice(message![
+                "Pass ",
+                Setting::Evolve,
+                " to add them."
+            ]));
+        }
+        let table = &mut target.table;
+        table.evolve(union(table.schema(), &fields, false, table.metadata().last_column_id())?);
+        table.commit(Commit::default()).await?;
     }
-    if !target.evolves() {
-        let why =
-            message!["the table has none of the columns that ", Setting::WithMetadata, " fills"];
-        return Err(Error::described(ErrorKind::InvalidArgument, why).with_advice(message![
-            "Pass ",
-            Setting::Evolve,
-            " to add them."
-        ]));
+    Ok(())
+}
+
+/// Fails unless `schema` has the types that the user has stated. It may lack such a column only if it
+/// `may_grow`.
+pub(super) fn check_column_types(job: &Job, schema: &Schema, may_grow: bool) -> Result<()> {
+    for ColumnType { column, ty } in &job.input.options.column_types {
+        let why = match schema.field_by_name(column).map(|field| format_type(&field.field_type)) {
+            Some(actual) if actual != format_type(ty) => {
+                format!("column {column:?} is already of type {actual}")
+            }
+            None if !may_grow => format!("there is no column {column:?}"),
+            _ => continue,
+        };
+        return Err(Error::invalid(why).located(Setting::ColumnType));
     }
-    let table = &mut target.table;
-    table.evolve(union(table.schema(), &fields, false, table.metadata().last_column_id())?);
-    table.commit(Commit::default()).await.map(drop)
+    Ok(())
 }

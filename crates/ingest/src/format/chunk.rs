@@ -1,16 +1,19 @@
-//! Passes a batch through `calve-decode` as one chunk of text, and traces each result back to its
-//! line or its message.
+//! Passes a batch through `calve-decode` as one chunk, and traces each result back to its line or its
+//! message.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use calve_core::{Error, Result};
+use calve_core::{Error, ErrorPlace, Result, Setting, message};
 use calve_decode::{
-    BadRecord, Chunk, Decoded, Format, Inference, Labels, MAX_RECORD_BYTES, Options,
+    BadRecord, Chunk, Decoded, Dependent, Format, HistoryEntry, Inference, Labels,
+    MAX_RECORD_BYTES, Options,
 };
 
+use super::dependents::partial_rows;
+use super::typing::{Schemas, Typing};
 use super::{Check, DecodeTarget, Observation, OnBadRecord, VisitLabeled};
 use crate::batch::{ChangeBatch, Changes, Deletes, MessageBatch, RejectedRecord};
 use crate::source::ReadRequest;
@@ -19,39 +22,24 @@ use crate::source::ReadRequest;
 /// decode in every format.
 const REJECTED: &[u8] = b"\xff";
 
-/// Appends to its last argument the text of a message's value or, if its second argument is true,
-/// of a tombstone's key.
-pub(super) type Convert<'a> = dyn Fn(&[u8], bool, &mut Vec<u8>) -> Result<()> + 'a;
-
-/// What must be done to messages to make them text.
-#[derive(Clone, Copy)]
-pub(super) enum Conversion<'a> {
-    None,
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
-    Each(&'a Convert<'a>),
-}
-
-impl Conversion<'_> {
-    fn write(self, payload: &[u8], is_key: bool, text: &mut Vec<u8>) -> Result<()> {
-        match self {
-            Self::None => text.extend_from_slice(payload),
-            Self::Each(convert) => convert(payload, is_key, text)?,
-        }
-        Ok(())
-    }
-}
-
-pub(super) struct TextBatch<'a> {
+pub(super) struct ChunkBatch<'a> {
     chunk: Cow<'a, Chunk>,
     /// The messages that the chunk was made from, if it was.
     messages: Option<&'a MessageBatch>,
     /// Why some of the messages were rejected before they were decoded, by index.
     failures: BTreeMap<usize, Error>,
+    /// The fields of the messages' keys, if the records are change events.
+    key_fields: Option<Vec<String>>,
 }
 
-impl<'a> TextBatch<'a> {
+impl<'a> ChunkBatch<'a> {
     pub fn from_chunk(chunk: &'a Chunk) -> Self {
-        Self { chunk: Cow::Borrowed(chunk), messages: None, failures: BTreeMap::new() }
+        Self {
+            chunk: Cow::Borrowed(chunk),
+            messages: None,
+            failures: BTreeMap::new(),
+            key_fields: None,
+        }
     }
 
     /// The chunk shares the messages' bytes unless some message must be rewritten.
@@ -59,60 +47,83 @@ impl<'a> TextBatch<'a> {
         messages: &'a MessageBatch,
         format: Format,
         request: &ReadRequest,
-        conversion: Conversion<'_>,
+        schemas: &Schemas,
     ) -> Result<Self> {
-        let skips_keys = !request.decodes_keys() && !messages.tombstones.is_empty();
-        let may_be_rejected =
-            messages.bytes.len() > MAX_RECORD_BYTES || request.required_key_column.is_some();
-        let mut failures = BTreeMap::new();
-        let (bytes, ends) = match conversion {
-            Conversion::None if !skips_keys && !may_be_rejected => {
-                (messages.bytes.clone(), messages.ends.clone())
-            }
-            _ => {
-                let mut bytes = Vec::with_capacity(messages.bytes.len());
-                let mut ends = Vec::with_capacity(messages.len());
-                for index in 0..messages.len() {
-                    let start = bytes.len();
-                    if let Err(error) = write_text(messages, index, request, conversion, &mut bytes)
-                    {
-                        failures.insert(index, error);
-                        bytes.truncate(start);
-                        bytes.extend_from_slice(REJECTED);
-                    }
-                    bytes.push(b'\n');
-                    ends.push(bytes.len() as u32);
+        let (mut typing, mut failures) = (Typing::new(schemas, messages), BTreeMap::new());
+        let mut rewritten: Option<(Vec<u8>, Vec<u32>)> = None;
+        let decodes_keys = request.decodes_keys();
+        for index in 0..messages.len() {
+            let (payload, is_key) = (messages.payload(index), messages.is_tombstone(index));
+            let bytes = match check_message(messages, index, request) {
+                Ok(()) if !is_key || decodes_keys => typing.push(index, payload, is_key)?,
+                other => {
+                    typing.push_text();
+                    other.map(|()| &b"{}"[..])
                 }
-                (Arc::new(bytes), ends)
+            };
+            let bytes = bytes.unwrap_or_else(|error| {
+                failures.insert(index, error);
+                REJECTED
+            });
+            if rewritten.is_none() && !std::ptr::eq(bytes, payload) {
+                let (mut all, ends) =
+                    (Vec::with_capacity(messages.bytes.len()), messages.ends[..index].to_vec());
+                all.extend_from_slice(
+                    &messages.bytes[..ends.last().map_or(0, |end| *end as usize)],
+                );
+                rewritten = Some((all, ends));
             }
-        };
-        let chunk = Chunk::from_messages(format, &request.options, bytes, ends)?;
-        let chunk = Cow::Owned(chunk.with_tombstones(messages.tombstones.clone()));
-        Ok(Self { chunk, messages: Some(messages), failures })
+            if let Some((all, ends)) = &mut rewritten {
+                all.extend_from_slice(bytes);
+                all.push(b'\n');
+                ends.push(all.len() as u32);
+            }
+        }
+        let shared = || (messages.bytes.clone(), messages.ends.clone());
+        let (bytes, ends) = rewritten.map_or_else(shared, |(bytes, ends)| (Arc::new(bytes), ends));
+        let mut chunk = Chunk::from_messages(format, &request.options, bytes, ends)?
+            .with_tombstones(messages.tombstones.clone())
+            .with_types(typing.finish());
+        let (has_key, mut key_fields) = (|index| messages.key(index).is_some(), None);
+        if format == Format::Debezium && (0..messages.len()).any(has_key) {
+            chunk = chunk.with_source_key(None);
+            key_fields = chunk
+                .first_change(has_key)
+                .and_then(|index| fields_of_key(messages, index, schemas));
+            chunk = chunk.with_source_key(key_fields.clone());
+        }
+        Ok(Self { chunk: Cow::Owned(chunk), messages: Some(messages), failures, key_fields })
     }
 
-    pub fn observe(&self, options: &Options, bad: OnBadRecord) -> Result<Observation> {
-        let inference = match bad {
-            OnBadRecord::Fail => Inference::from_chunk(&self.chunk, options)?,
-            OnBadRecord::Skip => Inference::from_valid_records(&self.chunk, options)?,
+    pub fn observe(self, request: &ReadRequest, bad: OnBadRecord) -> Result<Observation> {
+        let options = &request.options;
+        let inference = match (bad, self.failures.first_key_value().zip(self.messages)) {
+            (OnBadRecord::Skip, _) => Inference::from_valid_records(&self.chunk, options)?,
+            (OnBadRecord::Fail, None) => Inference::from_chunk(&self.chunk, options)?,
+            (OnBadRecord::Fail, Some(((index, why), messages))) => {
+                return Err(messages.rejected(*index, why.clone()).error);
+            }
         };
-        let embedded_columns = self.chunk.embedded_columns(options.has_nanosecond_types);
-        Ok(Observation { inference, embedded_columns, key_fields: None })
+        let existing =
+            request.schema.as_ref().map_or(&[][..], |schema| schema.as_struct().fields());
+        let embedded_columns = self.chunk.embedded_columns(existing, options);
+        Ok(Observation { inference, embedded_columns, key_fields: self.key_fields })
     }
 
     pub fn decode(&self, target: &DecodeTarget, check: Option<&Check<'_>>) -> Result<ChangeBatch> {
-        let (converter, chunk) = (&target.converter, &*self.chunk);
-        let parts: Box<dyn Iterator<Item = Result<Decoded, BadRecord>>> = match check {
-            None => Box::new(converter.decode_isolating(chunk)),
-            Some(check) => Box::new(converter.decode_isolating_with(chunk, |decoded| {
-                check(&self.changes(&decoded, target)?).map(|()| decoded)
-            })),
-        };
-        let mut good = Vec::new();
-        let mut rejected = Vec::new();
+        let parts = target.converter.decode_isolating_with(&self.chunk, |decoded| {
+            decoded.truncate.iter().try_for_each(|_| self.check_truncate(&decoded, target))?;
+            check.iter().try_for_each(|check| check(&self.changes(&decoded, target)?))?;
+            Ok(decoded)
+        });
+        let (mut runs, mut rejected) = (vec![Vec::new()], Vec::new());
         for part in parts {
             match part {
-                Ok(decoded) => good.push(decoded),
+                Ok(decoded) => {
+                    let is_last = decoded.truncate.is_some();
+                    runs.last_mut().into_iter().zip([decoded]).for_each(|(run, it)| run.push(it));
+                    runs.extend(is_last.then(Vec::new));
+                }
                 Err(bad) if bad.is_whole_input() => return Err(bad.error),
                 Err(bad) => {
                     rejected.push(self.rejected(bad));
@@ -122,33 +133,68 @@ impl<'a> TextBatch<'a> {
                 }
             }
         }
-        let changes = Decoded::concat(good)?.map(|all| self.changes(&all, target)).transpose()?;
+        let runs = runs.into_iter().filter_map(|run| Decoded::concat(run).transpose());
+        let changes = runs.map(|run| self.changes(&run?, target)).collect::<Result<_>>()?;
         Ok(ChangeBatch { changes, rejected })
     }
 
-    /// `decoded`, with the columns that the messages' metadata fills.
+    /// Fails unless the rows that the table has before a truncate are those that the source lost.
+    fn check_truncate(&self, decoded: &Decoded, target: &DecodeTarget) -> Result<()> {
+        let input = &target.input;
+        let why: calve_core::Message = if input.capabilities.is_replay {
+            "the table has had other rows since".into()
+        } else if input.merges_sources {
+            message![
+                "with ",
+                Setting::MergeSources,
+                " the table also has the rows of other sources"
+            ]
+        } else if self.messages.is_some_and(|messages| input.has_partitions(messages)) {
+            "its topic has several partitions, so it is not known which rows came before".into()
+        } else {
+            return Ok(());
+        };
+        let table = decoded.source_tables.first().map_or("the source table", String::as_str);
+        Err(Error::described(calve_core::ErrorKind::BadInput, message![format!("{table} was truncated, and "), why])
+            .with_advice("To follow it, delete its rows from the table, and have the connector take a new snapshot."))
+    }
+
+    /// `decoded`, with the columns that the messages' metadata and the events fill.
     fn changes(&self, decoded: &Decoded, target: &DecodeTarget) -> Result<Changes> {
-        let with_metadata = |rows: &RecordBatch, indexes: &[u32]| match self.messages {
-            Some(messages) => {
-                target.input.metadata.append_to(rows, messages, indexes, &target.schema)
-            }
-            None => Ok(rows.clone()),
+        let with_metadata = |rows: &RecordBatch, indexes: &[u32], history: &[HistoryEntry]| {
+            target.input.metadata.append_to(
+                rows,
+                self.messages.zip(Some(indexes)),
+                history,
+                &target.schema,
+            )
         };
         let deletes = decoded.deletes.as_ref().map(|deletes| {
-            let keys = with_metadata(&deletes.keys, &deletes.messages);
+            let keys = with_metadata(&deletes.keys, &deletes.messages, &[]);
             keys.map(|keys| Deletes {
                 keys,
                 is_delete: deletes.is_delete.clone(),
                 messages: deletes.messages.clone(),
             })
         });
+        let reject = |Dependent { position, bytes, .. }: &Dependent, error: Error| match self
+            .messages
+        {
+            Some(messages) => messages.rejected(*position as usize, error),
+            None => {
+                let place =
+                    ErrorPlace::Line { input: self.chunk.source().to_owned(), line: *position };
+                RejectedRecord::of_line(&self.chunk, *position, bytes.clone(), error.located(place))
+            }
+        };
         Ok(Changes {
-            rows: with_metadata(&decoded.batch, &decoded.messages)?,
+            rows: with_metadata(&decoded.batch, &decoded.messages, &decoded.history)?,
             deletes: deletes.transpose()?,
-            partial: None,
+            partial: partial_rows(decoded, self.messages, target, reject),
             blank_rows: decoded.blank_rows,
             messages: decoded.messages.clone(),
             source_tables: decoded.source_tables.clone(),
+            truncate: decoded.truncate,
         })
     }
 
@@ -182,42 +228,30 @@ impl<'a> TextBatch<'a> {
     }
 }
 
-/// Appends the text of one message to `text`, or returns why the message is rejected.
-fn write_text(
-    messages: &MessageBatch,
-    index: usize,
-    request: &ReadRequest,
-    conversion: Conversion<'_>,
-    text: &mut Vec<u8>,
-) -> Result<()> {
-    let (payload, is_key) = (messages.payload(index), messages.is_tombstone(index));
-    if let (Some(column), None) = (&request.required_key_column, messages.key(index)) {
+/// Returns why a message is rejected whatever it holds.
+#[inline]
+fn check_message(messages: &MessageBatch, index: usize, request: &ReadRequest) -> Result<()> {
+    if let Some(column) =
+        request.required_key_column.as_ref().filter(|_| messages.key(index).is_none())
+    {
         let why = format!("the message has no key, and column {column:?} is required");
         return Err(Error::bad_input(why));
     }
-    if payload.len() > MAX_RECORD_BYTES {
+    if messages.bytes.len() > MAX_RECORD_BYTES && messages.payload(index).len() > MAX_RECORD_BYTES {
         let limit = MAX_RECORD_BYTES >> 20;
         return Err(Error::bad_input(format!(
             "the message is longer than the limit of {limit} MiB"
         )));
     }
-    if is_key && !request.decodes_keys() {
-        return Conversion::None.write(b"{}", is_key, text);
-    }
-    conversion.write(payload, is_key, text)
+    Ok(())
 }
 
-/// The fields in the key of the first Debezium event that shows them.
-pub(super) fn key_fields(
-    messages: &MessageBatch,
-    conversion: Conversion<'_>,
-) -> Option<Vec<String>> {
-    let as_json = |payload: &[u8], is_key| {
-        let mut json = Vec::new();
-        conversion.write(payload, is_key, &mut json).ok().map(|()| json)
-    };
-    (0..messages.len()).find_map(|index| {
-        let key = as_json(messages.key(index)?, true)?;
-        Chunk::key_fields(&key, &as_json(messages.payload(index), false)?)
-    })
+/// The fields in the key of a message, if the key is a record.
+fn fields_of_key(messages: &MessageBatch, index: usize, schemas: &Schemas) -> Option<Vec<String>> {
+    let mut typing = Typing::new(schemas, messages);
+    let key = [typing.push(index, messages.key(index)?, true).ok()?.ok()?, b"\n"].concat();
+    let ends = vec![key.len().try_into().ok()?];
+    let chunk =
+        Chunk::from_messages(Format::Debezium, &Options::default(), Arc::new(key), ends).ok()?;
+    chunk.with_tombstones(vec![0]).with_types(typing.finish()).key_fields()
 }

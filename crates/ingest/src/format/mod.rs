@@ -4,19 +4,23 @@
 //! Messages and typed rows need no framing. A [`RecordDecoder`] then decodes each batch on one of
 //! the host's workers.
 
-#[cfg(feature = "kafka")]
-mod avro;
+mod bytes;
 mod chunk;
+mod confluent;
+mod dependents;
 mod framing;
+mod proto;
+#[cfg(feature = "kafka")]
+mod registry;
 mod rows;
-mod text;
+mod typing;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use calve_core::iceberg::spec::{NestedFieldRef, Schema};
 use calve_core::{Error, Result};
-use calve_decode::{Decoder, Format, Inference, LabeledRecord, Labels};
+use calve_decode::{Decoder, Inference, LabeledRecord, Labels};
 pub(crate) use framing::{ByteInput, Framer, path_columns_note};
 pub(crate) use rows::reject_row;
 
@@ -35,11 +39,6 @@ pub(crate) trait RecordDecoder: Send + Sync {
     /// before any other method sees the batch, so those methods need no I/O.
     async fn fetch_schemas(&self, _batch: &RawBatch, _link: &SourceLink) -> Result<()> {
         Ok(())
-    }
-
-    /// The most values, nulls included, that a batch of messages may hold.
-    fn max_values(&self) -> usize {
-        1 << 19
     }
 
     /// The columns of each schema that `batch` was written with. This must be quick.
@@ -95,7 +94,7 @@ pub(crate) enum OnBadRecord {
 pub(crate) struct Observation {
     /// The types that the values suggest.
     pub inference: Inference,
-    /// The columns of each schema that the records carry inside them, as Debezium's events may.
+    /// The columns of each schema that the records carry inside them or refer to.
     pub embedded_columns: Vec<Vec<NestedFieldRef>>,
     /// The fields of the messages' keys, if the records are change events.
     pub key_fields: Option<Vec<String>>,
@@ -116,29 +115,18 @@ pub(crate) struct DecodeTarget {
 /// The decoders of a job.
 pub(crate) struct Decoders {
     /// The decoder of the job's format, for the batches that are not typed rows already.
-    bytes: Box<dyn RecordDecoder>,
+    bytes: bytes::BytesDecoder,
 }
 
 impl Decoders {
     pub fn new(format: &FormatSpec) -> Result<Self> {
-        let bytes: Box<dyn RecordDecoder> = match format.registry() {
-            #[cfg(feature = "kafka")]
-            Some(registry) => Box::new(avro::AvroDecoder::new(registry, format.has_changes())?),
-            #[cfg(not(feature = "kafka"))]
-            Some(_) => return Err(Error::invalid("this build has no Avro support")),
-            None => Box::new(text::TextDecoder::new(format.text_format().unwrap_or(Format::Json))),
-        };
-        Ok(Self { bytes })
-    }
-
-    pub fn max_values(&self) -> usize {
-        self.bytes.max_values()
+        Ok(Self { bytes: bytes::BytesDecoder::new(format)? })
     }
 
     /// The decoder for `batch`. One folder may hold both text and Parquet.
     pub fn of(&self, batch: &RawBatch) -> &dyn RecordDecoder {
         match batch.payload {
-            Payload::Text(_) | Payload::Messages(_) => &*self.bytes,
+            Payload::Text(_) | Payload::Messages(_) => &self.bytes,
             Payload::Rows(_) | Payload::Columns(_) | Payload::Rejected(_) | Payload::Empty => {
                 &rows::RowDecoder
             }

@@ -42,23 +42,23 @@ impl RecordDecoder for RowDecoder {
         let batch = match &batch.payload {
             Payload::Rows(batch) => batch,
             Payload::Rejected(records) => {
-                return Ok(ChangeBatch { changes: None, rejected: records.clone() });
+                return Ok(ChangeBatch { changes: Vec::new(), rejected: records.clone() });
             }
             _ => return Ok(ChangeBatch::default()),
         };
         let rows = target.converter.conform(&batch.rows).map_err(|e| e.located(batch.place()))?;
         if let Some(marks) = &batch.marks {
-            let changes = Some(marked_changes(&rows, batch, marks, target)?);
+            let changes = vec![marked_changes(&rows, batch, marks, target)?];
             return Ok(ChangeBatch { changes, rejected: Vec::new() });
         }
         let Some(check) = check else {
-            return Ok(ChangeBatch { changes: Some(Changes::inserts(rows)), rejected: Vec::new() });
+            return Ok(ChangeBatch { changes: vec![Changes::inserts(rows)], rejected: Vec::new() });
         };
         let mut bisection =
             Bisection { batch, target, check, good: Vec::new(), rejected: Vec::new() };
         bisection.visit(rows.clone(), 0)?;
         let good = concat_batches(rows.schema_ref(), &bisection.good).map_err(Error::internal)?;
-        Ok(ChangeBatch { changes: Some(Changes::inserts(good)), rejected: bisection.rejected })
+        Ok(ChangeBatch { changes: vec![Changes::inserts(good)], rejected: bisection.rejected })
     }
 }
 
@@ -103,12 +103,17 @@ fn marked_changes(
     columns.retain(|(_, marks)| marks.true_count() > 0);
     let old_keys = marks.old_keys.as_ref().map(|keys| keep(keys, &is_row)).transpose()?;
     let partial = (!columns.is_empty() || old_keys.is_some()).then(|| {
-        let kept = (0..is_delete.len()).filter(|row| !is_delete[*row]);
-        let numbers = Vec::from_iter(kept.map(|row| batch.number(row)));
-        let (rows, schema, input) = (rows.clone(), target.schema.clone(), batch.input.clone());
+        let numbers = Vec::from_iter((0..all.num_rows()).map(|row| batch.number(row)));
+        let (all, schema, input) = (all.clone(), target.schema.clone(), batch.input.clone());
+        let why = Error::bad_input(
+            "a value is marked as unchanged, and the table has no row to take it from",
+        );
         let reject =
-            move |at, error| reject_row(&rows.slice(at, 1), &schema, &input, numbers[at], error);
-        PartialRows { unchanged: Unchanged { columns, old_keys }, reject: Box::new(reject) }
+            move |at| reject_row(&all.slice(at, 1), &schema, &input, numbers[at], why.clone());
+        PartialRows {
+            unchanged: Unchanged { columns, old_keys, ..Unchanged::default() },
+            reject: Box::new(reject),
+        }
     });
     let deletes =
         (keys.num_rows() > 0).then_some(Deletes { keys, is_delete, messages: Vec::new() });

@@ -58,8 +58,8 @@ const AUDIT_INTERVAL: Duration = Duration::from_secs(20);
 pub(crate) fn check(spec: &JobSpec, routed: &RoutedSpec, input: &mut Input) -> Result<()> {
     let uses = |is_it: fn(&Placeholder) -> bool| routed.template.placeholders().any(is_it);
     let uses_headers = uses(|it| matches!(it, Placeholder::Header(_)));
-    // The keys of Debezium's messages show the key of a new table.
-    input.keeps_envelopes |= uses_headers || spec.format.has_changes();
+    input.keeps_envelopes |= uses_headers;
+    let mode_of_changes = routed.tables.mode.unwrap_or(Mode::Upsert);
     let capabilities = input.capabilities;
     let mut modes = routed.settings.iter().filter_map(|settings| settings.mode);
     check_rules([
@@ -72,6 +72,10 @@ pub(crate) fn check(spec: &JobSpec, routed: &RoutedSpec, input: &mut Input) -> R
             uses(|it| matches!(it, Placeholder::Schema | Placeholder::Table))
                 && !spec.format.has_changes(),
             message!["{schema} and {table} are for ", Setting::Format.to("debezium")],
+        ),
+        (
+            uses(|it| *it == Placeholder::Type) && spec.format.registry().is_none(),
+            message!["{type} is for messages with a ", Setting::SchemaRegistry],
         ),
         (
             capabilities.marks_unchanged
@@ -88,8 +92,8 @@ pub(crate) fn check(spec: &JobSpec, routed: &RoutedSpec, input: &mut Input) -> R
             "an overwrite is for all the tables of a job, and not for some".into(),
         ),
         (
-            spec.format.has_changes() && modes.any(|mode| mode != Mode::Upsert),
-            message![Setting::Format.to("debezium"), " upserts into every table"],
+            spec.format.has_changes() && modes.any(|mode| mode != mode_of_changes),
+            message![Setting::Format.to("debezium"), " has one mode for every table"],
         ),
         (routed.max_tables == 0, message![Setting::MaxTables, " cannot be zero"]),
     ])

@@ -121,6 +121,7 @@ impl Router {
         let label = |placeholder: &Placeholder| match placeholder {
             Placeholder::Schema => Some(Label::SourceSchema),
             Placeholder::Table => Some(Label::SourceTable),
+            Placeholder::Type => Some(Label::RecordType),
             Placeholder::Field(name) => Some(Label::Field(name.clone())),
             Placeholder::Topic | Placeholder::Header(_) => None,
         };
@@ -351,9 +352,7 @@ impl Splitter<'_> {
         let mut values = record.values.iter();
         let route = self.find(|placeholder| match placeholder {
             Placeholder::Topic => Some(topic.as_bytes()),
-            Placeholder::Header(name) => {
-                headers::decode(messages.headers(index)).filter(|(it, _)| it == name).last()?.1
-            }
+            Placeholder::Header(name) => headers::last(messages.headers(index), name),
             // A tombstone does not say where it is from, but Debezium names its topics by that.
             Placeholder::Schema | Placeholder::Table if is_tombstone => {
                 values.next();

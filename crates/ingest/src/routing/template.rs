@@ -13,7 +13,7 @@ const MAX_LEVEL_LEN: usize = 128;
 
 /// The names of a routed job's tables, such as `lake.{field:type}`.
 ///
-/// The placeholders are `{topic}`, `{schema}`, `{table}`, `{field:NAME}` and `{header:NAME}`.
+/// The placeholders are `{topic}`, `{schema}`, `{table}`, `{type}`, `{field:NAME}` and `{header:NAME}`.
 /// `{{` and `}}` are braces.
 #[derive(Clone, Debug)]
 pub struct TableTemplate {
@@ -32,6 +32,7 @@ pub(super) enum Placeholder {
     Topic,
     Schema,
     Table,
+    Type,
     Field(String),
     Header(String),
 }
@@ -42,6 +43,7 @@ impl std::fmt::Display for Placeholder {
             Self::Topic => f.write_str("{topic}"),
             Self::Schema => f.write_str("{schema}"),
             Self::Table => f.write_str("{table}"),
+            Self::Type => f.write_str("{type}"),
             Self::Field(name) => write!(f, "{{field:{name}}}"),
             Self::Header(name) => write!(f, "{{header:{name}}}"),
         }
@@ -59,11 +61,12 @@ fn parse_parts(text: &str) -> Result<Vec<Part>> {
                 None if inside == "topic" => Placeholder::Topic,
                 None if inside == "schema" => Placeholder::Schema,
                 None if inside == "table" => Placeholder::Table,
+                None if inside == "type" => Placeholder::Type,
                 Some(("field", name)) if !name.is_empty() => Placeholder::Field(name.to_owned()),
                 Some(("header", name)) if !name.is_empty() => Placeholder::Header(name.to_owned()),
                 _ => {
                     return Err(Error::invalid(format!("{text:?} has a brace that starts no placeholder"))
-                        .with_hint("Write {topic}, {schema}, {table}, {field:NAME} or {header:NAME}, or {{ for a brace."));
+                        .with_hint("Write {topic}, {schema}, {table}, {type}, {field:NAME} or {header:NAME}, or {{ for a brace."));
                 }
             }));
             rest = after.chars();

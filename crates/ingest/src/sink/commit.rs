@@ -21,7 +21,8 @@ impl TableSink<'_> {
     /// Commits, if there is anything to commit.
     pub async fn commit(&mut self) -> Result<CommitOutcome> {
         let was_staged = self.table().metadata_location().is_none();
-        let changes_schema = self.uncommitted.changes_schema;
+        let (changes_schema, truncates) =
+            (self.uncommitted.changes_schema, self.uncommitted.truncate.is_some());
         let error = match Box::pin(self.try_commit()).await {
             Err(error) if self.job.can_replay() => error,
             other => return other,
@@ -30,9 +31,10 @@ impl TableSink<'_> {
             ErrorKind::Fenced => true,
             // The table's positions show whether the commit has landed.
             ErrorKind::UnknownOutcome => self.job.is_stream() && !was_staged,
-            // Another writer's change of schema has won, and the records may fit that one.
+            // Another writer's change of schema has won, and the records may fit that one. Or it has
+            // added rows, which a truncate is to remove too.
             ErrorKind::Conflict => {
-                changes_schema && !was_staged && !self.target.is_bounded_overwrite()
+                (changes_schema || truncates) && !was_staged && !self.target.is_bounded_overwrite()
             }
             _ => false,
         };
@@ -55,7 +57,8 @@ impl TableSink<'_> {
                 .with_advice(message!["Pass ", Setting::AllowEmpty, " if that is meant."]));
         }
         let (commit, mut report) = self.close_files().await?;
-        let empties_table = replaces && self.target.mode == Mode::Overwrite;
+        let empties_table = (replaces && self.target.mode == Mode::Overwrite)
+            || (self.overwrite.is_none() && commit.overwrite.is_some());
         if !empties_table
             && commit.files.is_empty()
             && report.dead_letters == 0
@@ -103,12 +106,12 @@ impl TableSink<'_> {
         self.flush().await?;
         let changes_schema = self.uncommitted.changes_schema;
         let next = Uncommitted { changes_schema, ..Uncommitted::default() };
-        let Uncommitted { mut source_table, rows, deletes, late_rows, read_at, .. } =
+        let Uncommitted { mut source_table, rows, deletes, late_rows, read_at, truncate, .. } =
             std::mem::replace(&mut self.uncommitted, next);
         let mut commit = Commit::default();
         self.progress.fill(&mut commit, &self.target.table).await?;
         source_table.fill(&mut commit, self.job.spec.merge_sources);
-        (commit.overwrite, commit.read_at) = (self.overwrite.clone(), read_at);
+        (commit.overwrite, commit.read_at) = (truncate.or_else(|| self.overwrite.clone()), read_at);
         commit.deletes_keys = deletes > 0;
         self.held.iter_mut().for_each(|held| held.backfill.finish(&mut commit));
         if let Some(dead_letters) = &mut self.dead_letters {
@@ -145,7 +148,7 @@ impl TableSink<'_> {
         self.uncommitted = Uncommitted::default();
         self.end_waiting();
         lock(&self.job.event_times).clear();
-        self.held = HeldChanges::for_job(self.job);
+        self.held = HeldChanges::for_target(&self.target);
         self.progress.discard();
         std::mem::replace(&mut self.writer, self.target.writer()?).abort().await;
         if let Some(dead_letters) = &mut self.dead_letters {

@@ -9,7 +9,7 @@ use calve_core::properties::UpsertMethod;
 use calve_core::schema::without_nanos;
 use calve_core::syntax::format_schema;
 use calve_core::{Error, Result, Setting, message};
-use calve_decode::{Inference, SchemaChange};
+use calve_decode::{Inference, SchemaChange, with_stated_types};
 use calve_table::Table;
 
 use super::{Plan, PreparedBatch, TableSink};
@@ -122,7 +122,7 @@ impl TableSink<'_> {
         for columns in declared.into_iter().flatten() {
             let columns =
                 if options.has_nanosecond_types { columns } else { without_nanos(&columns) };
-            evolved = add(&evolved, &columns, true)?;
+            evolved = add(&evolved, &with_stated_types(&columns, options), true)?;
         }
         for record in batch.misfits() {
             if let Some(SchemaChange::Promotion(path, ty)) = record.schema_change.as_deref() {

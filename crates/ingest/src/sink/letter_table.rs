@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow_array::builder::{LargeBinaryBuilder, ListBuilder, StringBuilder, StructBuilder};
 use arrow_array::{
     ArrayRef, BooleanArray, Int64Array, LargeBinaryArray, RecordBatch, StringArray,
     TimestampMillisecondArray,
 };
-use arrow_schema::{DataType, Field};
 use calve_core::evolve::union;
 use calve_core::syntax::{format_schema, parse_schema};
 use calve_core::{Error, Result, TableDefinition};
@@ -91,7 +89,7 @@ pub(super) fn to_rows(
         ("record", Arc::new(LargeBinaryArray::from_iter_values(each().map(|r| &r.bytes)))),
         ("record_text", Arc::new(StringArray::from_iter(texts))),
         ("key", Arc::new(LargeBinaryArray::from_iter(envelopes().map(|it| it?.key.as_ref())))),
-        ("headers", header_lists(envelopes().map(|it| Some(&it?.headers[..])))),
+        ("headers", headers::to_lists(envelopes().map(|it| Some(&it?.headers[..])))),
         ("timestamp", Arc::new(TimestampMillisecondArray::from_iter(times))),
         ("is_tombstone", Arc::new(BooleanArray::from_iter(are_tombstones))),
         ("csv_header", Arc::new(StringArray::from_iter(each().map(|r| r.csv_header.as_ref())))),
@@ -103,22 +101,4 @@ pub(super) fn to_rows(
         ),
     ];
     RecordBatch::try_from_iter(columns).map_err(Error::internal)
-}
-
-fn header_lists<'a>(all: impl Iterator<Item = Option<&'a [u8]>>) -> ArrayRef {
-    let fields = [("key", DataType::Utf8), ("value", DataType::LargeBinary)];
-    let fields = Vec::from(fields.map(|(name, ty)| Field::new(name, ty, true)));
-    let mut lists = ListBuilder::new(StructBuilder::from_fields(fields, 0));
-    for encoded in all {
-        for (name, value) in headers::decode(encoded.unwrap_or_default()) {
-            let pair = lists.values();
-            pair.field_builder::<StringBuilder>(0).into_iter().for_each(|it| it.append_value(name));
-            pair.field_builder::<LargeBinaryBuilder>(1)
-                .into_iter()
-                .for_each(|it| it.append_option(value));
-            pair.append(true);
-        }
-        lists.append(encoded.is_some());
-    }
-    Arc::new(lists.finish())
 }

@@ -11,8 +11,10 @@ mod load;
 mod maintenance;
 mod plan;
 mod progress;
+pub(crate) mod soft_delete;
 mod source_table;
 mod target;
+mod truncate;
 mod unchanged;
 
 use std::sync::Arc;
@@ -75,6 +77,8 @@ struct Uncommitted {
     has_records: bool,
     /// Whether records have come since a position last moved. A restart would load them again.
     lacks_position: bool,
+    /// It is set if the commit empties the table first.
+    truncate: Option<Overwrite>,
     /// Whether the commit will also change the table's schema.
     changes_schema: bool,
 }
@@ -100,7 +104,7 @@ impl<'a> TableSink<'a> {
             target.table.set_patient();
         }
         if let Some(lane) = &job.lane {
-            if job.input.format.has_changes() {
+            if job.input.format.has_changes() && !job.input.options.keeps_history {
                 lane.check_key(&target.table)?;
             }
             target.table.health().outlast_refusals();
@@ -128,7 +132,7 @@ impl<'a> TableSink<'a> {
             dead_letters,
             overwrite: target.overwrite(),
             uncommitted: Uncommitted::default(),
-            held: HeldChanges::for_job(job),
+            held: HeldChanges::for_target(&target),
             progress: JobProgress::new(job),
             maintenance: Maintenance::new(job.context(), background, &job.metrics),
             initial_field_count: field_count(target.table.schema()),
@@ -213,11 +217,18 @@ impl<'a> TableSink<'a> {
         if records > 0 && self.job.lane.is_none() {
             self.job.metrics.add_waiting(records, batch.raw.size() as u64, false);
         }
-        let count = changes.rows.as_ref().map_or(0, Prepared::rows);
-        self.uncommitted.has_records |= count > 0 || !changes.rejected.is_empty();
+        self.uncommitted.has_records |= !changes.rejected.is_empty();
         self.totals.blank_rows += changes.blank_rows;
-        let Some(rows) = changes.rows.take() else { return Ok(bad_input) };
-        Ok(self.take_changes(rows, changes.partial.take()).await?.or(bad_input))
+        for run in std::mem::take(&mut changes.runs) {
+            self.uncommitted.has_records |= run.rows.rows() > 0 || run.truncate.is_some();
+            if let Some(unmatched) = self.take_changes(run.rows, run.partial).await? {
+                return Ok(Some(unmatched));
+            }
+            if let Some(origin) = run.truncate {
+                Box::pin(self.truncate(origin)).await?;
+            }
+        }
+        Ok(bad_input)
     }
 
     /// Keeps `changes` for the next [`flush`](Self::flush).

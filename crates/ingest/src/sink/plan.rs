@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use calve_core::Result;
-use calve_decode::Decoder;
+use calve_decode::{Decoder, Origin};
 use calve_table::{Prepared, Preparer, Writer};
 
 use super::Target;
 use crate::RawBatch;
 use crate::batch::{ChangeBatch, Changes, PartialRows, RejectedRecord};
 use crate::columns::ColumnMapping;
-use crate::event_time::EventTimes;
+use crate::event_time::{self, EventTimes};
 use crate::format::DecodeTarget;
 
 /// How batches become rows of the table as it is now. A change of schema makes a new plan.
@@ -34,15 +34,22 @@ pub(crate) struct PreparedBatch {
 /// A [`ChangeBatch`] whose rows are ready for the writer.
 #[derive(Default)]
 pub(super) struct PreparedChanges {
-    pub rows: Option<Prepared>,
+    pub runs: Vec<Run>,
     /// How many good records there were. A transform may have made more rows of them, or fewer.
     pub records: usize,
-    pub partial: Option<PartialRows>,
     pub blank_rows: usize,
     pub rejected: Vec<RejectedRecord>,
     pub source_tables: BTreeSet<String>,
     pub event_times: EventTimes,
     pub late_rows: u64,
+}
+
+/// Changes with no truncate between them.
+pub(super) struct Run {
+    pub rows: Prepared,
+    pub partial: Option<PartialRows>,
+    /// It is set if the source table was truncated after them.
+    pub truncate: Option<Origin>,
 }
 
 impl Plan {
@@ -80,23 +87,29 @@ impl Plan {
     }
 
     fn prepare_changes(&self, batch: ChangeBatch, raw: &RawBatch) -> Result<PreparedChanges> {
-        let ChangeBatch { changes, rejected } = batch;
-        let Some(changes) = changes else {
-            return Ok(PreparedChanges { rejected, ..PreparedChanges::default() });
-        };
-        let column = self.target.input.event_column.as_ref();
-        let measured = column.map(|column| column.measure(&changes, raw)).transpose()?;
-        let (event_times, late_rows) = measured.unwrap_or_default();
-        Ok(PreparedChanges {
-            rows: Some(self.prepare_rows(&changes)?),
-            records: changes.rows.num_rows() + changes.delete_count(),
-            partial: changes.partial,
-            blank_rows: changes.blank_rows,
-            rejected,
-            source_tables: changes.source_tables,
-            event_times,
-            late_rows,
-        })
+        let mut prepared =
+            PreparedChanges { rejected: batch.rejected, ..PreparedChanges::default() };
+        for mut changes in batch.changes {
+            if let Some(column) = &self.target.input.event_column {
+                let (event_times, late_rows) = column.measure(&changes, raw)?;
+                event_time::merge(&mut prepared.event_times, event_times);
+                prepared.late_rows += late_rows;
+            }
+            let rows = self.prepare_rows(&changes)?;
+            if let (ColumnMapping::Transformed(reshape), Some(partial)) =
+                (&self.mapping, &mut changes.partial)
+            {
+                let expected = partial.unchanged.expected.iter();
+                partial.unchanged.expected =
+                    expected.filter_map(|(at, row)| Some((*at, reshape.copied(row)?))).collect();
+            }
+            prepared.records +=
+                changes.rows.num_rows() + changes.delete_count() + changes.truncate.iter().len();
+            prepared.blank_rows += changes.blank_rows;
+            prepared.source_tables.append(&mut changes.source_tables);
+            prepared.runs.push(Run { rows, partial: changes.partial, truncate: changes.truncate });
+        }
+        Ok(prepared)
     }
 
     fn prepare_rows(&self, changes: &Changes) -> Result<Prepared> {

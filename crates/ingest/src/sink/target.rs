@@ -29,6 +29,11 @@ impl Target<'_> {
         self.mode.overwrite_scope().is_some() && !self.job.is_stream()
     }
 
+    /// Whether a delete keeps its row.
+    pub fn deletes_softly(&self) -> bool {
+        self.mode == Mode::Upsert && super::soft_delete::is_set_in(&self.table)
+    }
+
     /// Whether the table grows to fit the records. With a transform it has grown once, at the start.
     pub fn evolves(&self) -> bool {
         self.job.input.options.evolve && matches!(self.mapping, ColumnMapping::Direct)

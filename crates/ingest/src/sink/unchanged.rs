@@ -1,11 +1,11 @@
-//! Passes changes to the writer through a [`Backfill`], if the source may mark values as unchanged.
+//! Passes changes to the writer through a [`Backfill`], if they may depend on the table's rows.
 
 use calve_core::{Error, Result};
 use calve_table::{Backfill, Prepared};
 
-use super::TableSink;
+use super::{TableSink, Target, soft_delete};
+use crate::Mode;
 use crate::batch::{PartialRows, RejectRow, RejectedRecord};
-use crate::job::Job;
 
 /// The backfill of a sink, and how to reject a row of each batch that it holds.
 pub(super) struct HeldChanges {
@@ -16,19 +16,17 @@ pub(super) struct HeldChanges {
 }
 
 impl HeldChanges {
-    /// They are needed only if the job's source marks values.
-    pub fn for_job(job: &Job) -> Option<Self> {
-        let new = || Self {
-            backfill: Backfill::new(job.context()),
-            rejecters: Vec::new(),
-            failure: None,
+    /// They are needed only if a change may depend on the row that it replaces.
+    pub fn for_target(target: &Target<'_>) -> Option<Self> {
+        let input = &target.job.input;
+        let backfill = match Backfill::new(target.job.context()) {
+            backfill if target.deletes_softly() => backfill.with_soft_deletes(soft_delete::COLUMN),
+            backfill if input.capabilities.marks_unchanged => backfill,
+            backfill if input.format.has_changes() && target.mode == Mode::Upsert => backfill,
+            _ => return None,
         };
-        job.input.capabilities.marks_unchanged.then(new)
+        Some(Self { backfill, rejecters: Vec::new(), failure: None })
     }
-}
-
-fn no_row() -> Error {
-    Error::bad_input("a value is marked as unchanged, and the table has no row to take it from")
 }
 
 impl TableSink<'_> {
@@ -40,7 +38,9 @@ impl TableSink<'_> {
         partial: Option<PartialRows>,
     ) -> Result<Option<Error>> {
         let Some(held) = &mut self.held else {
-            if partial.is_some() {
+            if partial.is_some_and(|it| {
+                !it.unchanged.columns.is_empty() || it.unchanged.old_keys.is_some()
+            }) {
                 return Err(Error::invalid(
                     "the source marks values, and has not said that it does",
                 ));
@@ -50,16 +50,16 @@ impl TableSink<'_> {
         };
         let (unchanged, reject) =
             partial.map(|partial| (partial.unchanged, partial.reject)).unzip();
-        if let Some(changes) = held.backfill.push(changes, unchanged)? {
-            self.buffer(changes);
-            return Ok(None);
-        }
+        let released = held.backfill.push(changes, unchanged.unwrap_or_default())?;
         held.rejecters.push(reject);
+        held.rejecters.drain(..released.len());
+        let (has_needs, is_full) = (held.backfill.has_needs(), held.backfill.is_full());
+        released.into_iter().for_each(|changes| self.buffer(changes));
         // What cannot be read again must not wait behind a record that may stop the job.
-        if self.job.is_stream() && !self.job.can_replay() {
+        if has_needs && self.job.is_stream() && !self.job.can_replay() {
             return Box::pin(self.complete_held()).await;
         }
-        if held.backfill.is_full() {
+        if is_full {
             self.release_held().await?;
         }
         Ok(None)
@@ -87,7 +87,7 @@ impl TableSink<'_> {
                 break;
             };
             let reject = |(batch, row): &(usize, usize)| match &held.rejecters[*batch] {
-                Some(reject) => reject(*row, no_row()),
+                Some(reject) => reject(*row),
                 None => Err(Error::internal("a whole row lacks a value")),
             };
             let rejected = completed.unmatched.iter().map(reject).collect::<Result<Vec<_>>>()?;

@@ -16,6 +16,9 @@ use crate::input::Input;
 use crate::sink::FileVersion;
 use crate::{Checkpoint, MessageBatchBuilder, RawBatch, ReadMark};
 
+/// The most values, nulls included, that a batch of messages may hold.
+const MAX_BATCH_VALUES: usize = 1 << 19;
+
 /// What a source tells the driver. The driver takes events strictly in order.
 pub(crate) enum SourceEvent {
     Batch(RawBatch),
@@ -98,15 +101,12 @@ impl SourceLink {
     pub fn message_batch(&self) -> MessageBatchBuilder {
         let SourceLink { input, request, .. } = self;
         let columns = request.schema.as_deref().map_or(1, field_count).max(1);
-        // The keys of Debezium's messages show the key of a new table.
-        let samples_key = request.purpose == Purpose::Sample && input.format.has_changes();
         MessageBatchBuilder::new(MessagePolicy {
-            keeps_keys: samples_key
-                || input.keeps_envelopes
-                || input.metadata.key_column().is_some(),
-            keeps_headers: input.keeps_envelopes,
+            keeps_keys: input.keeps_envelopes || input.metadata.key_column().is_some(),
+            keeps_headers: input.keeps_headers(),
+            takes_json_nulls: input.format.has_changes(),
             keeps_tombstones: request.applies_tombstones,
-            max_messages: (input.decoders.max_values() / columns).clamp(16, 8192),
+            max_messages: (MAX_BATCH_VALUES / columns).clamp(16, 8192),
         })
     }
 }

@@ -1,12 +1,13 @@
 //! The choice of a format, and the options by which records become rows.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use calve_core::iceberg::spec::Schema;
 use calve_core::{Error, Result};
 use calve_decode::{
-    DecimalEncoding, DecimalSeparator, Escape, Format, Options, Quote, TimeFormat, TimeUnit,
-    TimeZone,
+    BinaryEncoding, ColumnType, DecimalEncoding, DecimalSeparator, Escape, Format, Options, Quote,
+    TimeFormat, TimeUnit, TimeZone,
 };
 
 /// The format of a source's bytes.
@@ -28,8 +29,27 @@ pub enum FormatSpec {
     Parquet,
     /// Avro messages in Confluent's framing. This needs the crate's `kafka` feature.
     Avro(RegistrySpec),
+    /// Protobuf messages.
+    Protobuf(ProtobufSpec),
+    /// JSON messages whose JSON Schemas, and the schemas of whose keys, are in a registry.
+    JsonSchema(RegistrySpec),
     /// Debezium's change events.
     Debezium(DebeziumOptions),
+}
+
+/// Where the definition of Protobuf messages is.
+#[derive(Clone)]
+#[non_exhaustive]
+pub enum ProtobufSpec {
+    /// The messages have Confluent's framing. This needs the crate's `kafka` feature.
+    Registry(RegistrySpec),
+    /// The messages are bare.
+    File {
+        /// A file whose name ends in `.proto`, or else a descriptor set.
+        path: PathBuf,
+        /// The message's name. It may be left out if the file has only one.
+        message: Option<String>,
+    },
 }
 
 impl Default for FormatSpec {
@@ -60,13 +80,17 @@ pub struct CsvOptions {
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct DebeziumOptions {
-    /// The registry of the events' Avro schemas. Without one, the events are JSON.
+    /// The registry of the events' schemas. Without one, the events are JSON.
     pub registry: Option<RegistrySpec>,
     /// The units of times in events that have no schema.
     pub time_units: Vec<TimeUnit>,
     /// The encoding of decimals in events that have no schema. By default a value must have only
     /// one reading.
     pub decimals: Option<DecimalEncoding>,
+    /// The scale in the source of each decimal column whose events do not state it.
+    pub scales: Vec<(String, i32)>,
+    /// The encoding of binary values that are sent as strings.
+    pub binary: Option<BinaryEncoding>,
 }
 
 /// A Confluent-style schema registry. It has no `Debug`, because it may hold secrets.
@@ -75,7 +99,7 @@ pub struct DebeziumOptions {
 pub struct RegistrySpec {
     /// The registry's `http://` or `https://` URL.
     pub url: String,
-    /// The client's settings: `basic.auth.user.info` and `ssl.ca.location`.
+    /// The client's settings, as Confluent's clients call them, such as `basic.auth.user.info`.
     pub properties: Vec<(String, String)>,
 }
 
@@ -93,6 +117,8 @@ pub struct RecordOptions {
     /// The table's columns. By default they are the existing table's, or else they are inferred.
     /// With a transform they are the source's columns, and by default they are inferred.
     pub schema: Option<Schema>,
+    /// The types of some columns, in place of those that are inferred or that the input declares.
+    pub column_types: Vec<ColumnType>,
     /// What to do with a column that the table lacks.
     pub unknown_columns: UnknownColumns,
     /// Columns that the input does not hold, each with its value for every row.
@@ -159,17 +185,19 @@ impl FormatSpec {
         match self {
             Self::Csv(_) => Some(Format::Csv),
             Self::Tsv(_) => Some(Format::Tsv),
-            Self::Json => Some(Format::Json),
+            Self::Json | Self::JsonSchema(_) => Some(Format::Json),
             Self::Text => Some(Format::Text),
             Self::Debezium(_) => Some(Format::Debezium),
-            Self::Detect(_) | Self::Parquet | Self::Avro(_) => None,
+            Self::Detect(_) | Self::Parquet | Self::Avro(_) | Self::Protobuf(_) => None,
         }
     }
 
     /// The schema registry, if the format has one.
     pub(crate) fn registry(&self) -> Option<&RegistrySpec> {
         match self {
-            Self::Avro(registry) => Some(registry),
+            Self::Avro(registry)
+            | Self::JsonSchema(registry)
+            | Self::Protobuf(ProtobufSpec::Registry(registry)) => Some(registry),
             Self::Debezium(debezium) => debezium.registry.as_ref(),
             _ => None,
         }
@@ -194,10 +222,13 @@ impl FormatSpec {
             Self::Debezium(debezium) => {
                 options.time_units = debezium.time_units;
                 options.decimals = debezium.decimals;
+                options.scales = debezium.scales;
+                options.binary = debezium.binary;
             }
-            Self::Json | Self::Text | Self::Parquet | Self::Avro(_) => {}
+            _ => {}
         }
         options.constants.clone_from(&records.constants);
+        options.column_types.clone_from(&records.column_types);
         options.skip_rows = records.skip_rows;
         options.nulls.clone_from(&records.nulls);
         options.time_formats.clone_from(&records.time_formats);

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use format::{
-    CsvOptions, DebeziumOptions, Encoding, FormatSpec, RecordOptions, RegistrySpec, UnknownColumns,
+    CsvOptions, DebeziumOptions, Encoding, FormatSpec, ProtobufSpec, RecordOptions, RegistrySpec,
+    UnknownColumns,
 };
 pub use routed::{RoutedSpec, TableSettings};
 pub use sink::{DeadLetterSpec, Mode, SinkSpec, TableSpec};

@@ -51,8 +51,11 @@ pub struct TableSpec {
     pub definition: TableDefinition,
     /// What the new rows do to the table's rows. By default they are appended, unless the format is
     /// Debezium or the table's property `write.upsert.enabled` is true. An upsert sets that property
-    /// in a table that it creates.
+    /// in a table that it creates. Debezium's events are appended as a history.
     pub mode: Option<Mode>,
+    /// Whether an upsert keeps a deleted row, with the time of the delete in the column `_deleted_at`.
+    /// The table remembers this.
+    pub soft_delete: bool,
     /// Whether an overwrite that is one commit may have no rows.
     pub allow_empty: bool,
     /// The branch to write to. A missing branch starts from the head of main.
@@ -72,6 +75,7 @@ impl TableSpec {
             name,
             definition: TableDefinition::default(),
             mode: None,
+            soft_delete: false,
             allow_empty: false,
             branch: None,
             dead_letters: None,

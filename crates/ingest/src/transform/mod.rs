@@ -83,10 +83,11 @@ impl Reshape {
 
     /// What `changes` to the source are to the table.
     pub fn apply(&self, changes: &Changes) -> Result<Changes> {
-        if changes.partial.is_some() {
-            return Err(Error::bad_input(
-                "a row that lacks its unchanged values cannot pass through the query",
-            ));
+        let unchanged = changes.partial.as_ref().map(|partial| &partial.unchanged);
+        if unchanged.is_some_and(|it| !it.columns.is_empty() || it.old_keys.is_some()) {
+            let why = "a row that lacks its unchanged values cannot pass through the query";
+            return Err(Error::bad_input(why)
+                .with_advice("In PostgreSQL, set REPLICA IDENTITY FULL on the source table."));
         }
         let rows = self.rows(&changes.rows)?;
         let deletes = changes.deletes.as_ref().map(|deletes| {
@@ -97,6 +98,15 @@ impl Reshape {
             })
         });
         Ok(Changes { deletes: deletes.transpose()?, ..Changes::inserts(rows) })
+    }
+
+    /// Those of the source's `values` that the table gets as they are, under the table's names.
+    pub fn copied(&self, values: &RecordBatch) -> Option<RecordBatch> {
+        let names = self.bound.schema().as_struct().fields().iter().map(|field| &field.name);
+        let columns = names.filter_map(|name| {
+            Some((name, values.column_by_name(&self.bound.origin(name)?)?.clone()))
+        });
+        RecordBatch::try_from_iter(columns).ok()
     }
 
     fn rows(&self, batch: &RecordBatch) -> Result<RecordBatch> {

@@ -1,42 +1,66 @@
-//! Fills in the values that a source has left out of an upsert because they did not change.
+//! Completes the changes of an upsert that depend on the row which they replace: a row that lacks
+//! its unchanged values, a soft delete, and a delete that must be checked.
 //!
-//! Such a value comes from the row that is being replaced: an earlier change of the same commit, which
-//! the [journal] has, or else the row at the head. Reading the head is slow, so changes are held back,
-//! and many are completed at once.
+//! That row is an earlier change of the same commit, which the [journal] has, or else the row at the
+//! head. Reading the head is slow, so changes are held back, and many are completed at once.
 
+mod departed;
 mod journal;
 mod piece;
+mod replay;
 mod stored;
 
 use std::collections::VecDeque;
 
 use arrow_array::{BooleanArray, RecordBatch};
 use calve_core::Result;
+use departed::Departed;
 use journal::Journal;
 use piece::{Change, Piece};
 pub(crate) use stored::RowsRead;
 
 use crate::{Commit, Context, Prepared, Preparer, Reservation, Table};
 
-/// The held changes, the values that they take and the journal each get one in this many bytes of
-/// the memory.
+/// The held changes, the values that they take, the journal and the departed rows each get one in
+/// this many bytes of the memory.
 const MEMORY_SHARE: u64 = 16;
 
-/// What the rows of a batch take from the rows that they replace.
+/// What the changes of a batch need of the rows that they replace.
 #[derive(Clone, Debug, Default)]
 pub struct Unchanged {
     /// Top-level columns by name, each with the rows whose value in it is only a placeholder.
     pub columns: Vec<(String, BooleanArray)>,
     /// For each row, the key that it had before. If that is another key, the row there is deleted.
     pub old_keys: Option<RecordBatch>,
+    /// Some rows by index, in order, each with the [origin](DeleteEvent::origin) of a delete. If its
+    /// own key has no row, such a row takes its values from the row that the delete removed.
+    pub moved: Vec<(usize, u64)>,
+    /// For each delete, what is known of it. It may be empty, unless deletes are soft.
+    pub deletes: Vec<DeleteEvent>,
+    /// Some deletes by index, in order, each with a row of values that the deleted row must have.
+    pub expected: Vec<(usize, RecordBatch)>,
+    /// The memory that the caller keeps for as long as the batch is held, in bytes.
+    pub extra_bytes: usize,
+}
+
+/// What a source says of one delete.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DeleteEvent {
+    /// What the delete shares with the row that it may move to another key. With 0, that can only be
+    /// the next row.
+    pub origin: Option<u64>,
+    /// Whether the delete is known to move its row, whose new key may then come much later.
+    pub moves_row: bool,
+    /// When the row was deleted, in microseconds since the epoch.
+    pub time_us: i64,
 }
 
 /// Some held changes, in order and with all their values.
 pub struct Completed {
     /// They are ready for the writer.
     pub changes: Prepared,
-    /// The rows that were left out because they replace no row. Each is given by the number of its
-    /// batch among those that were held together, and by its index in that batch.
+    /// The changes that were left out because they did not find the row that they need. Each is given
+    /// by the number of its batch among those that are held, and by its index among that batch's changes.
     pub unmatched: Vec<(usize, usize)>,
 }
 
@@ -54,6 +78,13 @@ pub struct Backfill {
     waiting: VecDeque<Change>,
     /// How many changes to complete at once. It falls where their values would not fit in memory.
     piece_len: usize,
+    /// Whether a held change needs a row. If not, they are held only because they end in a delete.
+    has_needs: bool,
+    departed: Departed,
+    /// The column that says when a row was deleted, if deletes are soft.
+    deleted_at: Option<String>,
+    /// Whether the commit empties the table, so that the head has no rows to read.
+    is_truncated: bool,
     read: Vec<RowsRead>,
     memory: Reservation,
 }
@@ -67,28 +98,62 @@ impl Backfill {
             held: Vec::new(),
             waiting: VecDeque::new(),
             piece_len: usize::MAX,
+            has_needs: false,
+            departed: Departed::new(context, context.memory() / MEMORY_SHARE),
+            deleted_at: None,
+            is_truncated: false,
             read: Vec::new(),
             memory: context.pool().reservation(),
         }
     }
 
-    /// Takes the next changes. Returns them if they can go to the writer at once, and otherwise holds
-    /// them for [`complete`](Self::complete).
-    pub fn push(
-        &mut self,
-        changes: Prepared,
-        unchanged: Option<Unchanged>,
-    ) -> Result<Option<Prepared>> {
-        if unchanged.is_none() && self.held.is_empty() {
-            return self.journal.push(&changes).map(|()| Some(changes));
+    /// Makes each delete keep its row, and set the timestamp `column`.
+    #[must_use]
+    pub fn with_soft_deletes(self, column: &str) -> Self {
+        Self { deleted_at: Some(column.to_owned()), ..self }
+    }
+
+    /// Takes the next changes, and returns the oldest batches that can go to the writer as they are.
+    /// It holds the others for [`complete`](Self::complete).
+    pub fn push(&mut self, changes: Prepared, unchanged: Unchanged) -> Result<Vec<Prepared>> {
+        self.has_needs |= !unchanged.columns.is_empty()
+            || unchanged.old_keys.is_some()
+            || !unchanged.expected.is_empty()
+            || unchanged.deletes.iter().any(|delete| delete.moves_row)
+            || (self.deleted_at.is_some() && changes.deletes() > 0);
+        let mut released = Vec::new();
+        if !self.has_needs && changes.batch().num_rows() > 0 {
+            released.extend(self.held.drain(..).map(|held| held.changes));
+            self.clear_held();
+            self.departed.forget_unknown();
         }
-        let unchanged = unchanged.unwrap_or_default();
-        self.waiting.extend(Change::all_of(self.held.len(), &changes, &unchanged)?);
-        let old_keys = unchanged.old_keys.as_ref().map_or(0, RecordBatch::get_array_memory_size);
-        let size = changes.size() + old_keys + changes.rows() * piece::CHANGE_BYTES;
-        self.memory.resize(self.memory.bytes() + size as u64);
-        self.held.push(Held { changes, unchanged });
-        Ok(None)
+        // The next batch may start with the second half of a change of key.
+        let may_move = changes.keys()?.1.last() == Some(&true)
+            && unchanged.deletes.last().is_some_and(|delete| delete.origin.is_some());
+        if self.has_needs || may_move || !self.held.is_empty() {
+            self.waiting.extend(Change::all_of(self.held.len(), &changes, &unchanged)?);
+            let others = unchanged.expected.iter().map(|(_, row)| row).chain(&unchanged.old_keys);
+            let size =
+                changes.size() + changes.rows() * piece::CHANGE_BYTES + unchanged.extra_bytes;
+            let size = size + others.map(RecordBatch::get_array_memory_size).sum::<usize>();
+            self.memory.resize(self.memory.bytes() + size as u64);
+            self.held.push(Held { changes, unchanged });
+        } else {
+            released.push(changes);
+        }
+        released.iter().try_for_each(|changes| self.journal.push(changes)).map(|()| released)
+    }
+
+    /// Whether a held change may turn out to lack its row.
+    pub fn has_needs(&self) -> bool {
+        self.has_needs
+    }
+
+    fn clear_held(&mut self) {
+        self.held.clear();
+        self.waiting.clear();
+        (self.piece_len, self.has_needs) = (usize::MAX, false);
+        self.memory.resize(0);
     }
 
     /// Whether the held changes should be completed now, to free their memory.
@@ -107,10 +172,17 @@ impl Backfill {
         let budget = self.context.memory() / MEMORY_SHARE;
         while !self.waiting.is_empty() {
             let len = self.piece_len.min(self.waiting.len());
-            let changes = &self.waiting.make_contiguous()[..len];
-            let piece = Piece::new(preparer, &self.held, changes)?;
+            let (changes, later) = self.waiting.make_contiguous().split_at(len);
+            let piece =
+                Piece::new(preparer, &self.held, changes, later, self.deleted_at.as_deref())?;
             let budget = if len == 1 { u64::MAX } else { budget };
-            let outcome = piece.complete(table, &self.journal, budget, stops_at_unmatched).await?;
+            let head = (!self.is_truncated).then_some(table);
+            let mut outcome = None;
+            if let Some((versions, read)) = piece.look_up(head, &self.journal, budget).await? {
+                let completed =
+                    piece.replay(versions, &mut self.departed, budget, stops_at_unmatched)?;
+                outcome = completed.map(|completed| (completed, read));
+            }
             let Some((completed, read)) = outcome else {
                 self.piece_len = len / 2;
                 continue;
@@ -121,15 +193,30 @@ impl Backfill {
             self.journal.push(&completed.changes)?;
             return Ok(Some(completed));
         }
-        self.held.clear();
-        self.piece_len = usize::MAX;
-        self.memory.resize(0);
+        self.clear_held();
         Ok(None)
+    }
+
+    /// How many batches of changes there have been since the last commit.
+    pub fn batch_count(&self) -> usize {
+        self.journal.entries.len()
+    }
+
+    /// The keys of the changes in one of those batches.
+    pub fn keys_of_batch(&self, index: usize) -> Result<RecordBatch> {
+        self.journal.load(&self.journal.entries[index].keys)
+    }
+
+    /// Forgets all rows, since the next commit empties the table first. Nothing may be held.
+    pub fn truncate(&mut self) {
+        self.journal = Journal::new(&self.context, self.context.memory() / MEMORY_SHARE);
+        (self.is_truncated, self.read) = (true, Vec::new());
     }
 
     /// Makes `commit` depend on the stored rows that values came from, and starts afresh. Nothing may
     /// be held. The commit is [fenced](calve_core::ErrorKind::Fenced) if those rows have changed.
     pub fn finish(&mut self, commit: &mut Commit) {
-        commit.rows_read = std::mem::replace(self, Self::new(&self.context.clone())).read;
+        self.journal = Journal::new(&self.context, self.context.memory() / MEMORY_SHARE);
+        (self.is_truncated, commit.rows_read) = (false, std::mem::take(&mut self.read));
     }
 }

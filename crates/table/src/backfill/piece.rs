@@ -1,11 +1,11 @@
-//! Completes a run of held changes, by replaying them over the rows that they replace.
+//! A run of held changes, and the search for the rows that they replace.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow_array::{Array, BooleanArray, RecordBatch, UInt64Array};
+use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt64Array};
 use arrow_schema::SchemaRef;
-use arrow_select::interleave::{interleave, interleave_record_batch};
+use arrow_select::interleave::interleave_record_batch;
 use arrow_select::take::take_record_batch;
 use calve_core::conform::{Matching, conform};
 use calve_core::iceberg::spec::PartitionSpec;
@@ -14,23 +14,26 @@ use calve_core::rows::row_offsets;
 use calve_core::schema::find_field;
 use calve_core::sort::{SortKeyEncoder, SortKeys};
 use calve_core::{Error, Result};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use futures::TryStreamExt;
 
 use super::journal::Journal;
 use super::stored::RowsRead;
-use super::{Completed, Held, Unchanged};
+use super::{DeleteEvent, Held, Unchanged};
 use crate::{Prepared, Preparer, Table};
 
 /// About how much memory completing a change takes, besides its values.
 pub(super) const CHANGE_BYTES: usize = 256;
 
-/// One held change: its batch, its index among the batch's keys, and its row unless it is a delete.
+/// One held change.
 #[derive(Clone, Copy)]
 pub(super) struct Change {
-    batch: usize,
-    key: usize,
-    row: Option<usize>,
+    pub batch: usize,
+    /// Its index among the batch's keys, and among its rows unless it is a delete.
+    pub key: usize,
+    pub row: Option<usize>,
+    /// For a delete, its index among the batch's deletes.
+    pub delete: usize,
 }
 
 impl Change {
@@ -41,7 +44,34 @@ impl Change {
             return Err(Error::invalid("the marks of unchanged values do not fit their rows"));
         }
         let rows = rows_of(changes.rows(), changes.keys()?.1);
-        Ok(rows.enumerate().map(|(key, row)| Self { batch, key, row }).collect())
+        let mut deletes = 0;
+        let change = |(key, row): (usize, Option<usize>)| {
+            deletes += usize::from(row.is_none());
+            Self { batch, key, row, delete: deletes.saturating_sub(1) }
+        };
+        Ok(rows.enumerate().map(change).collect())
+    }
+
+    /// The origin of the delete that this row may take its values from.
+    pub fn moved_by(&self, unchanged: &Unchanged) -> Option<u64> {
+        let at = unchanged.moved.binary_search_by_key(&self.row?, |(row, _)| *row).ok()?;
+        Some(unchanged.moved[at].1)
+    }
+
+    pub fn event(&self, unchanged: &Unchanged) -> DeleteEvent {
+        unchanged
+            .deletes
+            .get(self.delete)
+            .filter(|_| self.row.is_none())
+            .copied()
+            .unwrap_or_default()
+    }
+
+    /// The values that the row which this change deletes must have.
+    pub fn expected<'a>(&self, unchanged: &'a Unchanged) -> Option<&'a RecordBatch> {
+        let at =
+            unchanged.expected.binary_search_by_key(&self.delete, |(delete, _)| *delete).ok()?;
+        self.row.is_none().then_some(&unchanged.expected[at].1)
     }
 }
 
@@ -52,46 +82,51 @@ fn rows_of(count: usize, is_delete: &[bool]) -> impl Iterator<Item = Option<usiz
 }
 
 /// A batch and a row in it.
-type Place = (usize, usize);
+pub(super) type Place = (usize, usize);
 
 /// A held batch, with its keys encoded.
-struct Input<'a> {
-    rows: &'a RecordBatch,
-    keys: (RecordBatch, SortKeys),
+pub(super) struct Input<'a> {
+    pub rows: &'a RecordBatch,
+    pub unchanged: &'a Unchanged,
+    pub keys: (RecordBatch, SortKeys),
     /// For each row. They are the rows' own keys unless the source has given others.
-    old_keys: (RecordBatch, SortKeys),
+    pub old_keys: (RecordBatch, SortKeys),
     /// For each of the piece's `columns`, the rows that lack its value, if any do.
     marks: Vec<Option<&'a BooleanArray>>,
 }
 
 impl Input<'_> {
-    fn lacks(&self, column: usize, row: usize) -> bool {
+    pub fn lacks(&self, column: usize, row: usize) -> bool {
         self.marks[column].is_some_and(|marks| marks.is_valid(row) && marks.value(row))
     }
 
-    fn lacks_any(&self, row: usize) -> bool {
+    pub fn lacks_any(&self, row: usize) -> bool {
         (0..self.marks.len()).any(|column| self.lacks(column, row))
     }
 }
 
 pub(super) struct Piece<'a> {
-    preparer: &'a Preparer,
-    changes: &'a [Change],
+    pub preparer: &'a Preparer,
+    pub changes: &'a [Change],
     /// The batches from that of the first change on.
-    inputs: Vec<Input<'a>>,
-    /// The indexes of the columns that have marks, and their schema.
-    columns: Vec<usize>,
-    values_schema: SchemaRef,
+    pub inputs: Vec<Input<'a>>,
+    /// The indexes of the columns whose old values are read, and their schema.
+    pub columns: Vec<usize>,
+    pub values_schema: SchemaRef,
+    /// For each change, whether it is a delete whose row may move to another key.
+    pub departs: Vec<bool>,
+    /// The index among `columns` of the one that says when a row was deleted, if deletes are soft.
+    pub deleted_at: Option<usize>,
     key_schema: SchemaRef,
     keyer: SortKeyEncoder,
 }
 
-/// The newest values in the marked columns, for each key that a change takes values from.
-struct Versions<'a> {
+/// The newest values in the piece's columns, for each key whose row a change needs.
+pub(super) struct Versions<'a> {
     /// Batches of those columns: one for each input, and then the rows that were looked up.
-    values: Vec<RecordBatch>,
+    pub values: Vec<Vec<ArrayRef>>,
     /// Where each column's value is. A key has none while it has no row.
-    by_key: HashMap<&'a [u8], Option<Vec<Place>>>,
+    pub by_key: HashMap<&'a [u8], Option<Vec<Place>>>,
     /// How many more bytes the rows that are looked up may take.
     room: u64,
 }
@@ -103,14 +138,44 @@ impl<'a> Versions<'a> {
             self.by_key.insert(key, Some(vec![(self.values.len(), row); rows.num_columns()]));
         }
         let size = row_offsets(rows.columns(), rows.num_rows())[rows.num_rows()];
-        self.values.push(rows);
+        self.values.push(rows.columns().to_vec());
         self.room.checked_sub(size).map(|room| self.room = room).is_some()
     }
 }
 
+/// For each of `changes`, whether it is a delete whose row one of them or a `later` one may take, or
+/// one that has yet to come. The second half of a change of key follows a delete and its tombstone.
+fn departures(held: &[Held], changes: &[Change], later: &[Change]) -> Vec<bool> {
+    let all = || changes.iter().chain(later);
+    let awaited = HashSet::from_iter(all().filter_map(|it| it.moved_by(&held[it.batch].unchanged)));
+    let (mut departs, mut is_next_moved, mut distance) = (Vec::new(), true, 0);
+    for change in all().rev() {
+        let unchanged = &held[change.batch].unchanged;
+        let DeleteEvent { origin, moves_row, .. } = change.event(unchanged);
+        let is_awaited = |origin| {
+            moves_row
+                || (is_next_moved && distance < 2)
+                || (origin != 0 && awaited.contains(&origin))
+        };
+        departs.push(origin.is_some_and(is_awaited));
+        distance += 1;
+        if change.row.is_some() {
+            (is_next_moved, distance) = (change.moved_by(unchanged).is_some(), 0);
+        }
+    }
+    departs.into_iter().rev().take(changes.len()).collect()
+}
+
 impl<'a> Piece<'a> {
-    /// `changes` must not be empty.
-    pub fn new(preparer: &'a Preparer, held: &'a [Held], changes: &'a [Change]) -> Result<Self> {
+    /// `changes` must not be empty. `deleted_at` names the column for soft deletes.
+    pub fn new(
+        preparer: &'a Preparer,
+        held: &'a [Held],
+        changes: &'a [Change],
+        later: &[Change],
+        deleted_at: Option<&str>,
+    ) -> Result<Self> {
+        let departs = departures(held, changes, later);
         let held = &held[changes[0].batch..=changes[changes.len() - 1].batch];
         let (schema, key_schema) =
             (held[0].changes.batch().schema(), held[0].changes.keys()?.0.schema());
@@ -120,7 +185,28 @@ impl<'a> Piece<'a> {
             let each = held.unchanged.columns.iter();
             each.filter_map(|(name, marks)| Some((find_field(names(), name)?, marks)))
         };
-        let columns = BTreeSet::from_iter(held.iter().flat_map(marks).map(|(column, _)| column));
+        let mut columns =
+            BTreeSet::from_iter(held.iter().flat_map(marks).map(|(column, _)| column));
+        if let Some(name) = columns
+            .iter()
+            .map(|at| schema.field(*at).name())
+            .find(|it| key_schema.field_with_name(it).is_ok())
+        {
+            return Err(Error::bad_input(format!(
+                "column {name:?} is in the key, so it needs a value"
+            )));
+        }
+        if deleted_at.is_some()
+            || departs.contains(&true)
+            || held.iter().any(|it| !it.unchanged.expected.is_empty())
+        {
+            columns.extend(0..schema.fields().len());
+        }
+        let missing =
+            |name| Error::invalid(format!("the table has no column {name:?} for soft deletes"));
+        let deleted_at = deleted_at
+            .map(|name| find_field(names(), name).ok_or_else(|| missing(name)))
+            .transpose()?;
         let key = preparer.key_columns()?;
         let ids = Vec::from_iter(preparer.columns().identifier_field_ids());
         let unpartitioned = Partitioner::new(&PartitionSpec::unpartition_spec(), &key)?;
@@ -134,6 +220,7 @@ impl<'a> Piece<'a> {
             let of = |column: &usize| marks(held).find(|(at, _)| at == column).map(|pair| pair.1);
             Ok(Input {
                 rows,
+                unchanged: &held.unchanged,
                 keys: encoded(held.changes.keys()?.0, Matching::Id)?,
                 old_keys: match &held.unchanged.old_keys {
                     Some(old_keys) => encoded(old_keys, Matching::KnownName)?,
@@ -145,76 +232,94 @@ impl<'a> Piece<'a> {
         let inputs = held.iter().map(input).collect::<Result<_>>()?;
         let columns = Vec::from_iter(columns);
         let values_schema = Arc::new(schema.project(&columns).map_err(Error::internal)?);
-        if let Some(field) =
-            key_schema.fields().iter().find(|f| values_schema.field_with_name(f.name()).is_ok())
-        {
-            let name = field.name();
-            return Err(Error::bad_input(format!(
-                "column {name:?} is in the key, so it needs a value"
-            )));
-        }
-        Ok(Self { preparer, changes, inputs, columns, values_schema, key_schema, keyer })
+        Ok(Self {
+            preparer,
+            changes,
+            inputs,
+            columns,
+            values_schema,
+            departs,
+            deleted_at,
+            key_schema,
+            keyer,
+        })
     }
 
-    /// Each change, with the index of its input.
-    fn each(&self) -> impl Iterator<Item = (usize, &Change)> {
-        self.changes.iter().map(|change| (change.batch - self.changes[0].batch, change))
+    /// The index of the input of `change`.
+    pub fn input_of(&self, change: &Change) -> usize {
+        change.batch - self.changes[0].batch
     }
 
-    /// Returns `None` if the values would take more than `budget` bytes.
-    pub async fn complete(
+    /// The keys of all the inputs, and then their old keys.
+    pub fn all_keys(&self) -> Vec<&RecordBatch> {
+        let keys = self.inputs.iter().map(|input| &input.keys.0);
+        keys.chain(self.inputs.iter().map(|input| &input.old_keys.0)).collect()
+    }
+
+    /// Finds the rows that the changes need, in the journal or else at the head of `table`. Returns
+    /// `None` if their values would take more than `budget` bytes.
+    pub async fn look_up(
         &self,
-        table: &Table,
+        table: Option<&Table>,
         journal: &Journal,
         budget: u64,
-        stops_at_unmatched: bool,
-    ) -> Result<Option<(Completed, Option<RowsRead>)>> {
-        let own = self.inputs.iter().map(|input| input.rows.project(&self.columns));
-        let values = own.collect::<Result<_, _>>().map_err(Error::internal)?;
+    ) -> Result<Option<(Versions<'_>, Option<RowsRead>)>> {
+        let own = |input: &Input<'_>| {
+            self.columns.iter().map(|at| input.rows.column(*at).clone()).collect()
+        };
+        let values = self.inputs.iter().map(own).collect();
         let mut versions = Versions { values, by_key: HashMap::default(), room: budget };
-        // The keys whose row must be looked up, each with its place among the old keys.
+        // The keys whose row must be looked up, each with its place among all the keys.
         let mut unknown = HashMap::default();
-        let mut changed = foldhash::HashSet::default();
-        for (at, change) in self.each() {
-            let input = &self.inputs[at];
-            if let Some(row) = change.row.filter(|row| input.lacks_any(*row)) {
-                let old_key = input.old_keys.1.get(row);
-                versions.by_key.insert(old_key, None);
-                unknown.extend((!changed.contains(old_key)).then_some((old_key, (at, row))));
-            } else {
-                // A row that lacks values may turn out to change nothing.
-                changed.insert(input.keys.1.get(change.key));
-            }
+        let mut changed = HashSet::default();
+        for (change, departs) in self.changes.iter().zip(&self.departs) {
+            let at = self.input_of(change);
+            let (input, key) = (&self.inputs[at], self.inputs[at].keys.1.get(change.key));
+            let (key, place) = match change.row {
+                Some(row) if input.lacks_any(row) => {
+                    (input.old_keys.1.get(row), (self.inputs.len() + at, row))
+                }
+                None if *departs
+                    || self.deleted_at.is_some()
+                    || change.expected(input.unchanged).is_some() =>
+                {
+                    (key, (at, change.key))
+                }
+                // Any other change may turn out to change nothing.
+                _ => {
+                    changed.insert(key);
+                    continue;
+                }
+            };
+            versions.by_key.insert(key, None);
+            unknown.extend((!changed.contains(key)).then_some((key, place)));
         }
         if !self.look_in_journal(journal, &mut unknown, &mut versions)? {
             return Ok(None);
         }
         let mut unknown = Vec::from_iter(unknown);
         unknown.sort_unstable_by_key(|(_, place)| *place);
-        let mut read = None;
-        if !unknown.is_empty() {
-            let mut table = table.clone();
-            table.refresh_with_retries().await?;
-            let old_keys = Vec::from_iter(self.inputs.iter().map(|input| &input.old_keys.0));
-            let places = Vec::from_iter(unknown.iter().map(|(_, place)| *place));
-            let keys = interleave_record_batch(&old_keys, &places).map_err(Error::internal)?;
-            let schema = self.preparer.columns();
-            if let Some((rows, keys)) = RowsRead::find(&table, schema, keys).await? {
-                let names = Vec::from_iter(self.values_schema.fields().iter().map(|f| f.name()));
-                let scan = table.with_share(table.context.memory() / 4).scan();
-                let scan = scan.with_schema(schema.clone()).select(&names)?;
-                let mut batches = scan.read_rows(rows.rows.clone())?;
-                let mut keys = keys.into_iter().map(|key| unknown[key].0);
-                while let Some(batch) = batches.try_next().await? {
-                    if !versions.add(conform(&batch, &self.values_schema, Matching::Id)?, &mut keys)
-                    {
-                        return Ok(None);
-                    }
-                }
-                read = Some(rows);
+        let Some(mut table) = table.filter(|_| !unknown.is_empty()).cloned() else {
+            return Ok(Some((versions, None)));
+        };
+        table.refresh_with_retries().await?;
+        let places = Vec::from_iter(unknown.iter().map(|(_, place)| *place));
+        let keys = interleave_record_batch(&self.all_keys(), &places).map_err(Error::internal)?;
+        let schema = self.preparer.columns();
+        let Some((rows, keys)) = RowsRead::find(&table, schema, keys).await? else {
+            return Ok(Some((versions, None)));
+        };
+        let names = Vec::from_iter(self.values_schema.fields().iter().map(|f| f.name()));
+        let scan = table.with_share(table.context.memory() / 4).scan();
+        let mut batches =
+            scan.with_schema(schema.clone()).select(&names)?.read_rows(rows.rows.clone())?;
+        let mut keys = keys.into_iter().map(|key| unknown[key].0);
+        while let Some(batch) = batches.try_next().await? {
+            if !versions.add(conform(&batch, &self.values_schema, Matching::Id)?, &mut keys) {
+                return Ok(None);
             }
         }
-        Ok(self.replay(versions, budget, stops_at_unmatched)?.map(|completed| (completed, read)))
+        Ok(Some((versions, Some(rows))))
     }
 
     /// Settles the `unknown` keys that the journal has. Returns false if their values do not fit.
@@ -245,79 +350,5 @@ impl<'a> Piece<'a> {
             }
         }
         Ok(true)
-    }
-
-    /// Applies the changes in order. Returns `None` if their values take more than `budget` bytes.
-    fn replay(
-        &self,
-        Versions { values, mut by_key, .. }: Versions<'_>,
-        budget: u64,
-        stops_at_unmatched: bool,
-    ) -> Result<Option<Completed>> {
-        let (mut rows, mut deleted, mut is_delete) = (Vec::new(), Vec::new(), Vec::new());
-        let mut sources = vec![Vec::new(); self.columns.len()];
-        let mut unmatched = Vec::new();
-        for (at, change) in self.each() {
-            let input = &self.inputs[at];
-            let key = input.keys.1.get(change.key);
-            let mut version = None;
-            if let Some(row) = change.row {
-                let old_key = input.old_keys.1.get(row);
-                let source = |column| match input.lacks(column, row) {
-                    true => Some(by_key.get(old_key)?.as_ref()?[column]),
-                    false => Some((at, row)),
-                };
-                let Some(places) = (0..self.columns.len()).map(source).collect::<Option<Vec<_>>>()
-                else {
-                    unmatched.push((change.batch, row));
-                    if stops_at_unmatched { break } else { continue }
-                };
-                if old_key != key {
-                    by_key.get_mut(old_key).map(Option::take);
-                    deleted.push((self.inputs.len() + at, row));
-                    is_delete.push(true);
-                }
-                sources.iter_mut().zip(&places).for_each(|(all, place)| all.push(*place));
-                rows.push((at, row));
-                version = Some(places);
-            } else {
-                deleted.push((at, change.key));
-            }
-            is_delete.push(version.is_none());
-            if let Some(known) = by_key.get_mut(key) {
-                *known = version;
-            }
-        }
-        let size_of_column = |(column, places): (usize, &Vec<Place>)| {
-            let sizes = |batch: &RecordBatch| {
-                row_offsets(&[batch.column(column).clone()], batch.num_rows())
-            };
-            let offsets = Vec::from_iter(values.iter().map(sizes));
-            places
-                .iter()
-                .map(|(batch, row)| offsets[*batch][row + 1] - offsets[*batch][*row])
-                .sum::<u64>()
-        };
-        if sources.iter().enumerate().map(size_of_column).sum::<u64>() > budget {
-            return Ok(None);
-        }
-        let schema = self.inputs[0].rows.schema();
-        let column = |index: usize| {
-            let (arrays, places): (Vec<&dyn Array>, _) = match self.columns.binary_search(&index) {
-                Ok(at) => (values.iter().map(|batch| &**batch.column(at)).collect(), &sources[at]),
-                Err(_) => {
-                    (self.inputs.iter().map(|input| &**input.rows.column(index)).collect(), &rows)
-                }
-            };
-            interleave(&arrays, places)
-        };
-        let columns = (0..schema.fields().len()).map(column).collect::<Result<_, _>>();
-        let rows = columns.and_then(|columns| RecordBatch::try_new(schema, columns));
-        let keys = self.inputs.iter().map(|input| &input.keys.0);
-        let keys = Vec::from_iter(keys.chain(self.inputs.iter().map(|input| &input.old_keys.0)));
-        let deleted = interleave_record_batch(&keys, &deleted).map_err(Error::internal)?;
-        let changes =
-            self.preparer.prepare_changes(&rows.map_err(Error::internal)?, &deleted, &is_delete)?;
-        Ok(Some(Completed { changes, unmatched }))
     }
 }

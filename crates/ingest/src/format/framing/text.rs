@@ -87,8 +87,9 @@ impl TextInput<'_> {
         let options = &self.sender.request().options;
         path_columns::check(self.sender.request(), self.name, || {
             let valued = Inference::from_valid_records(first, options)?.typed_fields(options);
-            let fields =
-                valued.into_iter().chain(first.embedded_columns(true).into_iter().flatten());
+            let fields = valued
+                .into_iter()
+                .chain(first.embedded_columns(&[], options).into_iter().flatten());
             Ok(fields.map(|field| field.name.clone()).collect())
         })
     }

@@ -37,6 +37,8 @@ pub struct KafkaSpec {
     pub group: Option<String>,
     /// Whether to add each message's topic, partition, offset, time and key as columns.
     pub with_metadata: bool,
+    /// Whether to add each message's headers as a column too.
+    pub with_headers: bool,
     /// Properties of librdkafka.
     pub properties: Vec<(String, String)>,
 }
@@ -66,6 +68,7 @@ impl KafkaSpec {
             until_end: false,
             group: None,
             with_metadata: false,
+            with_headers: false,
             properties: Vec::new(),
         }
     }

@@ -6,7 +6,7 @@ use arrow_array::{Array, RecordBatch};
 use calve_core::{Error, Result};
 use calve_decode::{Chunk, Format, Splitter};
 
-use crate::batch::Payload;
+use crate::batch::{Payload, headers};
 use crate::source::SourceLink;
 use crate::{LogMessage, Partition, RawBatch};
 
@@ -18,6 +18,8 @@ pub(super) struct Letter {
     pub position: i64,
     pub record: Vec<u8>,
     key: Option<Vec<u8>>,
+    /// The [encoded](headers::encode) headers.
+    headers: Vec<u8>,
     pub timestamp_ms: Option<i64>,
     /// It is not known for a letter from before dead letters kept their messages whole.
     pub is_tombstone: Option<bool>,
@@ -49,6 +51,9 @@ impl Letter {
             Some(Self {
                 id: format!("{:032x}", murmur3::murmur3_x64_128(&mut &name[..], 0).ok()?),
                 key: bytes("key", row),
+                headers: column("headers", row)
+                    .and_then(|all| headers::from_list(all, row))
+                    .unwrap_or_default(),
                 timestamp_ms: millis("timestamp", row),
                 is_tombstone: column("is_tombstone", row)
                     .and_then(|it| Some(it.as_boolean_opt()?.value(row))),
@@ -101,7 +106,11 @@ pub(super) fn batch_of(letters: &[&Letter], link: &SourceLink) -> Result<RawBatc
                 timestamp_ms: letter.timestamp_ms,
                 ..LogMessage::new(letter.position, &[])
             };
-            letter.partition().into_iter().for_each(|partition| batch.push(&partition, message));
+            let write_headers = |out: &mut Vec<u8>| out.extend_from_slice(&letter.headers);
+            letter
+                .partition()
+                .into_iter()
+                .for_each(|it| batch.push_with(&it, message, write_headers));
         }
         return Ok(batch.finish());
     };

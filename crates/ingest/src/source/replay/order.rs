@@ -79,7 +79,7 @@ pub(super) async fn judge(
     }
     // Each key that a letter touches, and whether the letter only deletes it.
     let mut touched = Vec::new();
-    if let Some(changes) = decoded.changes {
+    for changes in decoded.changes {
         let deletes = changes.deletes.map(|deletes| (deletes.keys, deletes.messages, true));
         for (rows, messages, is_delete) in
             [(changes.rows, changes.messages, false)].into_iter().chain(deletes)
@@ -160,7 +160,10 @@ fn key_decoder(key: &Schema, link: &SourceLink) -> Result<DecodeTarget> {
     let mut options = link.request.options.clone();
     (options.ignore_unknown, options.allows_null_rows, options.evolve) = (true, true, false);
     options.constants.retain(|(name, _)| key.field_by_name_case_insensitive(name).is_some());
-    options.time_units.clear();
+    options
+        .time_units
+        .retain(|unit| unit.column().is_none_or(|it| key.field_by_name(it).is_some()));
+    options.scales.retain(|(name, _)| key.field_by_name(name).is_some());
     let payload = link.input.payload_schema(key)?;
     let request = ReadRequest {
         schema: Some(payload.clone()),

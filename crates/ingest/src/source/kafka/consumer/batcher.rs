@@ -48,7 +48,7 @@ impl<'a> Batcher<'a> {
         Self {
             sender: cluster.sender,
             needs_timestamps: cluster.kafka.spec.with_metadata || keeps_envelopes,
-            needs_headers: keeps_envelopes,
+            needs_headers: cluster.sender.input().keeps_headers(),
             assigned: Vec::new(),
             last: None,
             batch: cluster.sender.message_batch(),

@@ -161,6 +161,7 @@ impl<'a> Cluster<'a> {
             .filter(|topic| is_wanted(topic.name()))
             .map(|topic| (topic.name().to_owned(), topic.partitions().len() as i32))
             .collect();
+        crate::lock(&self.sender.input().partition_counts).clone_from(&counts);
         let names = Vec::from_iter(counts.keys().cloned());
         let unanswered = KafkaError::MetadataFetch(Code::OperationTimedOut);
         let ids = if names.is_empty() {

@@ -20,6 +20,7 @@ use cluster::Cluster;
 use tokio::sync::watch;
 
 use super::{KafkaSpec, METADATA_COLUMNS};
+use crate::batch::HEADERS_COLUMN;
 use crate::source::{BlockingSender, PayloadKind, Purpose};
 use crate::{Capabilities, Checkpoint, Extent, MessageField, Partition, Source, SourceSender};
 
@@ -63,7 +64,8 @@ impl Source for KafkaSource {
 
     fn metadata_columns(&self) -> Vec<(String, MessageField)> {
         let columns = METADATA_COLUMNS.into_iter().filter(|_| self.0.spec.with_metadata);
-        columns.map(|(name, field)| (name.to_owned(), field)).collect()
+        let headers = self.0.spec.with_headers.then_some((HEADERS_COLUMN, MessageField::Headers));
+        columns.chain(headers).map(|(name, field)| (name.to_owned(), field)).collect()
     }
 
     /// The consumer asks for the table's positions itself, whenever it is assigned partitions.

@@ -1,15 +1,20 @@
 //! Flink's source tables, as the sources of an ingest job.
 
+mod format;
+
 use calve_connect::{Connector, absolute_location};
 use calve_core::iceberg::spec::{NestedFieldRef, Schema};
 use calve_core::schema::new_schema;
+use calve_core::syntax::parse_schema;
 use calve_core::{Error, Result};
 use calve_ingest::{
-    CsvOptions, DebeziumOptions, FolderFiles, FolderSpec, FormatSpec, InputFile, KafkaSpec, Quote,
-    RecordOptions, RegistrySpec, SocketSpec, SourceRows, SourceSpec, StartAt, UnknownColumns,
+    FolderFiles, FolderSpec, FormatSpec, InputFile, KafkaSpec, RecordOptions, SocketSpec,
+    SourceRows, SourceSpec, StartAt,
 };
 use calve_table::Context;
 use datafusion::sql::sqlparser::ast::{Expr, TableFactor};
+pub(crate) use format::parse_format_name;
+use format::parse_format_options;
 
 use crate::catalogs::DEFAULT_CATALOG;
 use crate::error::{mistake, refusal};
@@ -47,19 +52,6 @@ pub(crate) async fn list_files(path: &str, connector: &Connector) -> Result<Sour
     files.map(SourceSpec::Files)
 }
 
-/// Returns the format that Flink or Spark calls `name`, if the format needs no schema registry.
-pub(crate) fn parse_format_name(name: &str) -> Option<FormatSpec> {
-    Some(match name {
-        "csv" => FormatSpec::Csv(CsvOptions::default()),
-        "tsv" => FormatSpec::Tsv(CsvOptions::default()),
-        "json" => FormatSpec::Json,
-        "raw" | "text" => FormatSpec::Text,
-        "debezium-json" => FormatSpec::Debezium(DebeziumOptions::default()),
-        "parquet" => FormatSpec::Parquet,
-        _ => return None,
-    })
-}
-
 impl SourceTable {
     pub fn new(table: CreateTable) -> Result<Self> {
         let CreateTable { name, columns, mut options, .. } = table;
@@ -69,12 +61,20 @@ impl SourceTable {
         if table.query.is_some() || table.location.is_some() {
             return Err(refusal(name.at(), "AS or LOCATION in a source table"));
         }
-        let stored = Vec::from_iter(columns.iter().filter_map(|column| match column {
+        let mut stored = Vec::from_iter(columns.iter().filter_map(|column| match column {
             Column::Stored(field) => Some(NestedFieldRef::new(field.clone())),
             _ => None,
         }));
         if stored.is_empty() {
             return Err(mistake(name.at(), "a source table needs columns"));
+        }
+        if columns
+            .iter()
+            .any(|column| matches!(column, Column::Metadata(_, key) if key == "headers"))
+        {
+            stored.extend_from_slice(
+                parse_schema("kafka_headers map<string, binary>")?.as_struct().fields(),
+            );
         }
         let mut records = RecordOptions::default();
         records.schema = Some(new_schema(&stored)?);
@@ -103,10 +103,11 @@ impl SourceTable {
         for column in &columns {
             if let Column::Metadata(name, key) = column
                 && (connector != Some("kafka")
-                    || !["topic", "partition", "offset", "timestamp"].contains(&&**key))
+                    || !["topic", "partition", "offset", "timestamp", "headers"].contains(&&**key))
             {
-                return Err(refusal(name.span.start, format!("the metadata '{key}'"))
-                    .with_hint("Kafka's topic, partition, offset and timestamp can be read."));
+                return Err(refusal(name.span.start, format!("the metadata '{key}'")).with_hint(
+                    "Kafka's topic, partition, offset, timestamp and headers can be read.",
+                ));
             }
         }
         Ok(Self { name, columns, dead_letters, format, records, origin })
@@ -222,87 +223,4 @@ fn parse_kafka_options(options: &mut Options) -> Result<KafkaSpec> {
     let others = others.map(|(key, value)| (key["properties.".len()..].to_owned(), value));
     spec.properties = others.chain(refresh).collect();
     Ok(spec)
-}
-
-/// Returns the table's format, and sets the parts of `records` that its options choose.
-fn parse_format_options(
-    origin: &Origin,
-    records: &mut RecordOptions,
-    options: &mut Options,
-) -> Result<FormatSpec> {
-    let prefix = if options.has("value.format") { "value." } else { "" };
-    let formats =
-        "csv, json, raw, parquet, avro-confluent, debezium-json or debezium-avro-confluent";
-    let is_avro = |name: &str| matches!(name, "avro-confluent" | "debezium-avro-confluent");
-    let name = options.read(&format!("{prefix}format"), formats, |name| {
-        (is_avro(name) || parse_format_name(name).is_some()).then(|| name.to_owned())
-    })?;
-    let name = name.ok_or_else(|| Error::invalid("the option 'format' is missing"))?;
-    let key = |option: &str| format!("{prefix}{name}.{option}");
-    records.truncate_times = options.flag("truncate-times")?.unwrap_or(false);
-    if options.flag(&key("ignore-parse-errors"))? == Some(true) {
-        let key = key("ignore-parse-errors");
-        return Err(refusal(options.at(&key), format!("'{key}'='true'")).with_hint(
-            "No record is dropped unseen. Give 'dead-letter'='TABLE' to set bad ones aside.",
-        ));
-    }
-    if let "csv" | "tsv" = name.as_str() {
-        let mut csv = parse_csv_options(key, options)?;
-        records.nulls.extend(options.take(&key("null-literal")));
-        if name == "tsv" {
-            return Ok(FormatSpec::Tsv(csv));
-        }
-        csv.delimiter.get_or_insert(b',');
-        return Ok(FormatSpec::Csv(csv));
-    }
-    // As in Flink, a table declares only the fields that it wants.
-    records.unknown_columns = UnknownColumns::Project;
-    if let "json" | "debezium-json" = name.as_str() {
-        options.allow(&key("fail-on-missing-field"), &["false"])?;
-        options.allow(&key("timestamp-format.standard"), &["sql", "iso-8601"])?;
-    }
-    match name.as_str() {
-        "debezium-json" => drop(options.flag(&key("schema-include"))?),
-        "raw" => options.allow(&key("charset"), &["utf-8"])?,
-        _ => {}
-    }
-    if let Some(format) = parse_format_name(&name) {
-        return Ok(format);
-    }
-    let url = options.need(&key("url"))?;
-    let registry = match origin {
-        Origin::Stream(SourceSpec::Kafka(kafka)) => kafka.registry(url),
-        _ => RegistrySpec::new(url),
-    };
-    if name == "avro-confluent" {
-        return Ok(FormatSpec::Avro(registry));
-    }
-    let mut debezium = DebeziumOptions::default();
-    debezium.registry = Some(registry);
-    Ok(FormatSpec::Debezium(debezium))
-}
-
-/// `key` returns the full name of one of the format's options.
-fn parse_csv_options(key: impl Fn(&str) -> String, options: &mut Options) -> Result<CsvOptions> {
-    let mut csv = CsvOptions::default();
-    csv.header = Some(false);
-    let delimiter = options.take(&key("field-delimiter"));
-    csv.delimiter = match delimiter.as_deref().map(str::as_bytes) {
-        None => None,
-        Some(b"\\t") => Some(b'\t'),
-        Some([byte]) if !b"\"\r\n".contains(byte) => Some(*byte),
-        Some(_) => {
-            let at = options.at(&key("field-delimiter"));
-            return Err(mistake(at, "a delimiter is one ASCII character"));
-        }
-    };
-    let mark = "one punctuation mark";
-    csv.quote = options.read(&key("quote-character"), mark, |text| text.parse().ok())?;
-    if options.flag(&key("disable-quote-character"))? == Some(true) {
-        csv.quote = Some(Quote::NONE);
-    }
-    csv.escape = options.read(&key("escape-character"), mark, |text| text.parse().ok())?;
-    let has_comments = options.flag(&key("allow-comments"))?;
-    csv.comment = has_comments.map(|has| if has { "#" } else { "" }.to_owned());
-    Ok(csv)
 }
