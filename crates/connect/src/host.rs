@@ -1,13 +1,15 @@
 //! The [`Host`] of a native program.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
 use calve_core::{Error, Result};
-use calve_table::{DiskCache, Host, SpillFile};
+use calve_table::{DiskCache, Host, SpillFile, TokenSource};
 use futures::future::BoxFuture;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::KeyCache;
+use crate::msk::MskTokens;
 
 /// A host with the system clock, one thread per core, and the system's temporary folder.
 #[derive(Debug)]
@@ -75,5 +77,13 @@ impl Host for NativeHost {
 
     fn disk_cache(&self) -> Option<&dyn DiskCache> {
         self.key_cache.as_ref().map(|cache| cache as _)
+    }
+
+    fn msk_tokens(
+        &self,
+        brokers: &str,
+        properties: BTreeMap<String, String>,
+    ) -> Result<Box<dyn TokenSource>> {
+        Ok(Box::new(MskTokens::new(brokers, properties)?))
     }
 }

@@ -12,6 +12,7 @@ mod config;
 mod hive;
 mod host;
 mod key_cache;
+mod msk;
 mod network;
 mod rest;
 mod settings;

@@ -1,6 +1,7 @@
 //! What tables need from the program around them. Nothing else in this crate reads a clock, makes
 //! a random number or starts a thread, so a test can replay a whole run from one seed.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::io::{Read, Seek, Write};
 use std::sync::Arc;
@@ -18,6 +19,22 @@ use crate::{DiskCache, MemoryPool};
 pub trait SpillFile: Read + Write + Seek + Send + Sync {}
 
 impl<T: Read + Write + Seek + Send + Sync> SpillFile for T {}
+
+/// A bearer token. It has no `Debug`, because it is a secret.
+#[doc(hidden)]
+#[derive(Clone)]
+pub struct Token {
+    pub value: String,
+    /// Milliseconds since the epoch.
+    pub expires_at_ms: i64,
+}
+
+/// Makes the tokens with which a source signs in.
+#[doc(hidden)]
+pub trait TokenSource: Send + Sync {
+    /// The token to use now. It is the same as the last one until that should be replaced.
+    fn token(&self) -> BoxFuture<'_, Result<Token>>;
+}
 
 /// The clock, the threads and the scratch space of the program.
 pub trait Host: Send + Sync + 'static {
@@ -55,6 +72,17 @@ pub trait Host: Send + Sync + 'static {
     #[doc(hidden)]
     fn disk_cache(&self) -> Option<&dyn DiskCache> {
         None
+    }
+
+    /// Tokens for the brokers of an Amazon MSK cluster, from the program's AWS credentials or from
+    /// those that the `aws.` properties choose.
+    #[doc(hidden)]
+    fn msk_tokens(
+        &self,
+        _brokers: &str,
+        _properties: BTreeMap<String, String>,
+    ) -> Result<Box<dyn TokenSource>> {
+        Err(Error::unsupported("signing in with IAM needs the `NativeHost` of `calve-connect`"))
     }
 }
 

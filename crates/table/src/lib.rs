@@ -80,7 +80,7 @@ pub use compact::{CompactOptions, CompactReport};
 pub use disk_cache::{CachedFile, DiskCache};
 pub use expire::{ExpireReport, ORPHAN_AGE, SAFE_ORPHAN_AGE};
 pub use follow::{Follower, Increment, Start};
-pub use host::{Context, Host, InlineHost, SpillFile};
+pub use host::{Context, Host, InlineHost, SpillFile, Token, TokenSource};
 pub use memory::{MemoryPool, Reservation};
 pub use refs::{RefKind, RefRetention};
 pub use scan::Scan;

@@ -31,6 +31,11 @@ fn keys(settings: &Settings, service: &str) -> Option<AwsCredential> {
 }
 
 pub(crate) fn region(settings: &Settings, service: &str) -> String {
+    find_region(settings, service).unwrap_or_else(|| "us-east-1".to_owned())
+}
+
+/// Returns the region that the settings, the environment or the profile names.
+pub(crate) fn find_region(settings: &Settings, service: &str) -> Option<String> {
     let stated = service_property(settings, service, "region").map(str::to_owned);
     let region = stated.or_else(|| {
         ["AWS_REGION", "AWS_DEFAULT_REGION"].iter().find_map(|name| env::var(name).ok())
@@ -38,11 +43,11 @@ pub(crate) fn region(settings: &Settings, service: &str) -> String {
     #[cfg(feature = "aws-profiles")]
     let region =
         region.or_else(|| profiles::region(service_property(settings, service, "profile-name")));
-    region.unwrap_or_else(|| "us-east-1".to_owned())
+    region
 }
 
 /// Returns the keys in `settings`, or else the credentials that AWS's own tools would find.
-/// `service` is the prefix of the properties: `s3` or `rest`.
+/// `service` is the prefix of the properties: `s3`, `rest`, or `aws` for Kafka.
 pub(crate) fn credentials(settings: &Settings, service: &str) -> Result<AwsCredentialProvider> {
     let keys = keys(settings, service);
     let profile = service_property(settings, service, "profile-name");
@@ -68,7 +73,8 @@ pub(crate) fn credentials(settings: &Settings, service: &str) -> Result<AwsCrede
                     .to_owned(),
                 external_id: settings.get("client.assume-role.external-id").map(str::to_owned),
             });
-            Ok(Arc::new(profiles::Chain::new(region(settings, service), profile, keys, role)))
+            let region = region(settings, service);
+            Ok(Arc::new(profiles::Chain::new(region, profile, keys, role, service == "s3")))
         }
         #[cfg(not(feature = "aws-profiles"))]
         (_, role) if role.or(profile).is_some() || env::var_os("AWS_PROFILE").is_some() => {

@@ -38,6 +38,7 @@ pub struct Chain {
     profile: Option<String>,
     keys: Option<AwsCredential>,
     role: Option<Role>,
+    is_for_bucket: bool,
     cached: Mutex<Option<CachedKeys>>,
 }
 
@@ -62,8 +63,10 @@ impl Chain {
         profile: Option<&str>,
         keys: Option<AwsCredential>,
         role: Option<Role>,
+        is_for_bucket: bool,
     ) -> Self {
-        Self { region, profile: profile.map(str::to_owned), keys, role, cached: Mutex::default() }
+        let profile = profile.map(str::to_owned);
+        Self { region, profile, keys, role, is_for_bucket, cached: Mutex::default() }
     }
 
     async fn ask(&self) -> Result<Credentials, CredentialsError> {
@@ -134,10 +137,17 @@ impl CredentialProvider for Chain {
             *renew_at = now + Duration::from_secs(5);
             return Ok(keys.clone());
         }
+        let hint = match self.is_for_bucket {
+            true => {
+                "Set AWS_PROFILE or AWS_ACCESS_KEY_ID, or for a public bucket the property s3.anonymous=true."
+            }
+            false => "Set AWS_PROFILE or AWS_ACCESS_KEY_ID.",
+        };
         let found = found.map_err(|error| {
             to_store_error(match error {
-                CredentialsError::CredentialsNotLoaded(_) => Error::io("no AWS credentials were found")
-                    .with_hint("Set AWS_PROFILE or AWS_ACCESS_KEY_ID, or for a public bucket the property s3.anonymous=true."),
+                CredentialsError::CredentialsNotLoaded(_) => {
+                    Error::io("no AWS credentials were found").with_hint(hint)
+                }
                 _ => Error::io(format!("signing in to AWS failed: {}", root_cause(&error))),
             })
         })?;
