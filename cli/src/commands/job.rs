@@ -91,6 +91,7 @@ impl Job {
                     advance.step(key, None, Some(offset.clone()))?;
                 }
                 let stored = positions.job(name).unwrap_or_default();
+                calve_ingest::accept_gaps(&stored, &mut advance)?;
                 calve_ingest::reset_routed_tables(&stored, &mut advance)?;
             }
             _ if positions.jobs().all(|job| job != name) => {

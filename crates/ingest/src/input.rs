@@ -44,9 +44,20 @@ pub(crate) struct Input {
     pub merges_sources: bool,
     /// The number of partitions of each topic, as far as the source has said.
     pub partition_counts: Arc<Mutex<BTreeMap<String, i32>>>,
+    /// It is set if the job writes many tables.
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+    pub routing: Option<Routing>,
     pub event_column: Option<Arc<EventColumn>>,
     pub context: Context,
     pub metrics: Arc<Metrics>,
+}
+
+/// What a source needs to know of a job that writes many tables.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+pub(crate) struct Routing {
+    /// Whether the job is told to upsert into any of them.
+    pub upserts: bool,
 }
 
 /// Fails with the message of the first rule that is broken.
@@ -102,6 +113,7 @@ impl Input {
             keeps_envelopes: format.has_changes(),
             merges_sources: false,
             partition_counts: Arc::default(),
+            routing: None,
             event_column: None,
             format: format.clone(),
             encoding: records.encoding,

@@ -68,6 +68,8 @@ pub use rows::SourceRows;
 pub use sink::publishes_time;
 pub use source::files::{InputFile, StoredObject};
 pub use source::folder::{FolderFiles, FolderSpec, OnChanged};
+#[doc(hidden)]
+pub use source::kafka::keys::accept_gaps;
 pub use source::kafka::{KafkaSpec, StartAt};
 pub use source::replay::{ReplaySpec, ReplayTally};
 pub use source::socket::SocketSpec;

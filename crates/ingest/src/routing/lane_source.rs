@@ -88,6 +88,13 @@ impl LaneSource {
             opening.extend(offsets::before_records(topic, positions, &held.positions));
         }
         set_positions(opening, held, sender).await?;
+        let mut epochs = Vec::new();
+        for positions in delivery.positions.values() {
+            epochs.extend(offsets::leader_epochs(sender.job_name(), positions, &held.positions)?);
+        }
+        if epochs.iter().any(|(key, epoch)| held.positions.get(key) != Some(epoch)) {
+            set_positions(epochs, held, sender).await?;
+        }
         self.send_records(delivery, held, sender).await?;
         let topics = delivery.positions.values();
         let closing = topics.flat_map(|it| offsets::after_records(it, &held.positions)).collect();

@@ -45,7 +45,7 @@ pub use template::TableTemplate;
 use tokio::sync::{mpsc, watch};
 
 use crate::driver::pass::MAX_QUEUED_STREAM_STEPS;
-use crate::input::{Input, check_rules};
+use crate::input::{Input, Routing, check_rules};
 use crate::job::Job;
 use crate::sink::Background;
 use crate::source::{PayloadKind, Purpose, ReadRequest, SourceStream};
@@ -62,6 +62,8 @@ pub(crate) fn check(spec: &JobSpec, routed: &RoutedSpec, input: &mut Input) -> R
     let mode_of_changes = routed.tables.mode.unwrap_or(Mode::Upsert);
     let capabilities = input.capabilities;
     let mut modes = routed.settings.iter().filter_map(|settings| settings.mode);
+    let upserts = modes.clone().chain(routed.tables.mode).any(|mode| mode == Mode::Upsert);
+    input.routing = Some(Routing { upserts: upserts || spec.format.has_changes() });
     check_rules([
         (
             (uses_headers || uses(|it| *it == Placeholder::Topic))

@@ -9,8 +9,10 @@ use calve_core::positions::{Advance, JobPositions};
 use calve_core::{Error, ErrorKind, Remedy, Result, message};
 
 use super::floor::PLACEHOLDERS_KEY;
+use super::registry::JOB_TABLE_KEY;
 use crate::Checkpoint;
 use crate::batch::topic_of;
+use crate::source::kafka::keys::{Fact, had_no_id_key, is_no_id};
 
 /// The job's positions of one topic, each with whether this process has moved it.
 pub(super) type TopicPositions = BTreeMap<String, (String, bool)>;
@@ -57,16 +59,26 @@ fn after_reset(held: &JobPositions, partition: &str, reset: Option<&String>) -> 
     Some(unseen.and_then(|it| parse_reset(it)).map_or(stored, |(_, to)| to.min(stored)))
 }
 
+/// Whether the offsets `held` of `topic` are from another topic than the one that now has `id`. A routed
+/// table's offsets with no id are from that topic only if the job saw it when it `had_no_id`.
+fn is_recreated(held: &JobPositions, topic: &str, id: Option<&String>, had_no_id: bool) -> bool {
+    let Some((stored, id)) = held.get(&format!("{topic}/id")).zip(id) else { return false };
+    let has_got_id = is_no_id(stored) && (had_no_id || !held.contains_key(JOB_TABLE_KEY));
+    stored != id && !has_got_id
+}
+
 /// The offset from which a table with the positions `held` may lack records of `partition`.
 pub(super) fn first_missing(
     held: &JobPositions,
     floor: &JobPositions,
     partition: &str,
 ) -> Option<i64> {
-    let id = format!("{}/id", topic_of(partition)?);
+    let topic = topic_of(partition)?;
+    let (id, had_no_id) = (format!("{topic}/id"), floor.contains_key(&had_no_id_key(topic)));
+    let is_same_topic = held.contains_key(&id) == floor.contains_key(&id)
+        && !is_recreated(held, topic, floor.get(&id), had_no_id);
     let own = after_reset(held, partition, floor.get(&reset_key(partition)));
-    own.filter(|_| held.get(&id) == floor.get(&id))
-        .or(floor.get(&start_key(partition)).and_then(|it| offset(it)))
+    own.filter(|_| is_same_topic).or(floor.get(&start_key(partition)).and_then(|it| offset(it)))
 }
 
 /// The positions that a table must take before the records of `topic`.
@@ -78,7 +90,7 @@ pub(super) fn before_records(
     let id_key = format!("{topic}/id");
     let id = job.get(&id_key).map(|(id, _)| id);
     // The offsets of a topic that was deleted say nothing of a new topic of the same name.
-    let is_recreated = held.get(&id_key).is_some_and(|stored| id.is_some_and(|id| id != stored));
+    let is_recreated = is_recreated(held, topic, id, job.contains_key(&had_no_id_key(topic)));
     let mut positions = Vec::from_iter(id.map(|id| (id_key, id.clone())));
     if is_recreated {
         let old = held.keys().filter(|old| topic_of(old) == Some(topic));
@@ -92,6 +104,41 @@ pub(super) fn before_records(
         positions.push((key.clone(), reset.clone()));
     }
     positions
+}
+
+/// The leader epochs that a table must take before the records of a topic. Fails if the table is ahead
+/// of the job `name` on a log that has since been cut, where it would skip the records that came anew.
+pub(super) fn leader_epochs(
+    name: &str,
+    job: &TopicPositions,
+    held: &JobPositions,
+) -> Result<Vec<(String, String)>> {
+    let of_job = |key: &str| offset(&job.get(key)?.0);
+    let of_table = |key: &str| offset(held.get(key)?);
+    let mut epochs = Vec::new();
+    for (key, _) in job.iter().filter(|(key, (_, is_moved))| *is_moved && topic_of(key).is_some()) {
+        let epoch_key = Fact::Epoch.key(key);
+        let Some(epoch) = of_job(&epoch_key) else { continue };
+        if let Some((start, stored)) = of_job(&Fact::EpochStart.key(key)).zip(of_table(key))
+            && start < stored
+            && of_table(&epoch_key).is_some_and(|old| old < epoch)
+        {
+            let why = format!(
+                "{key} was cut back and written again from offset {start}, before the table's offset {stored}, so the table may have records that Kafka has lost"
+            );
+            let positions = vec![(key.clone(), start.to_string())];
+            let set = Remedy::SetPositions { job: name.to_owned(), positions };
+            return Err(Error::new(ErrorKind::NotFound, why).with_advice(message![
+                "To accept the gap and go on, run ",
+                set,
+                " on this table."
+            ]));
+        }
+        if of_job(key) >= of_table(key) {
+            epochs.push((epoch_key, epoch.to_string()));
+        }
+    }
+    Ok(epochs)
 }
 
 /// The positions that a table takes once it has the records.
@@ -113,15 +160,17 @@ pub(super) fn check_earlier_loads(
 ) -> Result<()> {
     let id_key = format!("{topic}/id");
     let Some((id, _)) = job.get(&id_key) else { return Ok(()) };
+    let may_be_same = |stored: &String| stored == id || is_no_id(stored) || is_no_id(id);
     let of_topic = |positions: &JobPositions| {
-        let is_same_topic = positions.get(&id_key).is_none_or(|stored| stored == id);
+        let is_same_topic = positions.get(&id_key).is_none_or(may_be_same);
         let offsets =
             positions.iter().filter(|(key, _)| is_same_topic && topic_of(key) == Some(topic));
         Vec::from_iter(offsets.map(|(key, offset)| (key.clone(), offset.clone())))
     };
     let set = |positions| Remedy::SetPositions { job: name.to_owned(), positions };
     let own = of_topic(&table.positions);
-    let mut others = table.other_jobs.iter().filter(|(_, it)| it.get(&id_key) == Some(id));
+    let mut others =
+        table.other_jobs.iter().filter(|(_, it)| it.get(&id_key).is_some_and(may_be_same));
     if let Some((other, positions)) = others.next().filter(|_| own.is_empty()) {
         let drop = Remedy::DropPositions { job: other.clone(), topic: None };
         return Err(Error::new(

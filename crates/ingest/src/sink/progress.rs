@@ -229,6 +229,7 @@ impl<'a> JobProgress<'a> {
         Ok(Checkpoint {
             positions,
             job_id: format!("{uuid}-{}-{job}", table.branch()),
+            complete_through_ms: all.complete_through(job),
             files,
             epoch: epoch(table, rollback_count),
             rollback_count,

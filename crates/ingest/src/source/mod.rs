@@ -161,6 +161,9 @@ pub struct Checkpoint {
     pub positions: JobPositions,
     /// Identifies the job, its table and its branch. It is the same in each of the job's processes.
     pub job_id: String,
+    /// The time through which the job is complete, if that is known.
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+    pub(crate) complete_through_ms: Option<i64>,
     /// The files that a folder job has loaded.
     pub(crate) files: LoadedFiles,
     /// It changes whenever the table is replaced, or a rollback moves the job back.

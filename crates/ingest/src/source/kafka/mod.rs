@@ -2,6 +2,8 @@
 
 #[cfg(feature = "kafka")]
 mod consumer;
+#[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+pub(crate) mod keys;
 
 use std::sync::Arc;
 
@@ -39,7 +41,8 @@ pub struct KafkaSpec {
     pub with_metadata: bool,
     /// Whether to add each message's headers as a column too.
     pub with_headers: bool,
-    /// Properties of librdkafka.
+    /// Properties of librdkafka. `sasl.mechanism` may also be `AWS_MSK_IAM`, with properties that
+    /// start with `aws.`, if the job's host is the `NativeHost` of `calve-connect`.
     pub properties: Vec<(String, String)>,
 }
 
@@ -87,7 +90,7 @@ impl KafkaSpec {
             return Err(Error::described(ErrorKind::InvalidArgument, why));
         }
         #[cfg(feature = "kafka")]
-        return Ok(Arc::new(consumer::KafkaSource::new(self)));
+        return Ok(Arc::new(consumer::KafkaSource::new(self)?));
         #[cfg(not(feature = "kafka"))]
         Err(Error::invalid("this build has no Kafka support"))
     }

@@ -97,7 +97,7 @@ impl<'a> Batcher<'a> {
     }
 
     /// Takes in the consumer's own positions, which also pass transaction markers and aborted
-    /// records. Unless `always`, those alone start no batch, so that an idle job commits nothing.
+    /// records. Unless `always`, those alone start no batch, so that they cause few commits.
     pub fn catch_up(&mut self, positions: &Offsets, always: bool) {
         for assigned in &mut self.assigned {
             let Some(position) = positions.get(&assigned.partition) else { continue };
@@ -109,13 +109,23 @@ impl<'a> Batcher<'a> {
         }
     }
 
+    /// The index of the partition of `message` and the offset that is expected next there, unless the
+    /// message is not wanted.
+    #[inline]
+    pub fn place(&mut self, message: &BorrowedMessage<'_>) -> Option<(usize, i64)> {
+        let index = self.find(message)?;
+        let Assigned { next, end, .. } = self.assigned[index];
+        (next <= message.offset() && next < end).then_some((index, next))
+    }
+
     pub fn add(&mut self, message: &BorrowedMessage<'_>) -> Result<()> {
-        let Some(index) = self.find(message) else { return Ok(()) };
+        self.place(message).map_or(Ok(()), |(index, _)| self.add_at(index, message))
+    }
+
+    /// Adds a message whose [`place`](Self::place) has `index`.
+    pub fn add_at(&mut self, index: usize, message: &BorrowedMessage<'_>) -> Result<()> {
         let (Assigned { partition, next, end }, offset) =
             (&mut self.assigned[index], message.offset());
-        if offset < *next || next >= end {
-            return Ok(());
-        }
         *next = (offset + 1).min(*end);
         if offset < *end {
             let timestamp_ms =

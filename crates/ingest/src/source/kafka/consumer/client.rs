@@ -1,5 +1,6 @@
 //! Makes librdkafka clients, and handles their callbacks. No secret reaches an error or a log.
 
+use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -11,7 +12,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
-use super::Offsets;
+use super::tokens::{Subscription, Tokens};
+use super::{Offsets, damage};
 use crate::input::Input;
 use crate::source::kafka::REGISTRY_PREFIX;
 use crate::{KafkaSpec, Partition};
@@ -29,7 +31,8 @@ const FIXED: [(&str, &str); 7] = [
 
 /// The properties that a user may change. A killed process holds its partitions for one session
 /// timeout.
-const DEFAULTS: [(&str, &str); 8] = [
+const DEFAULTS: [(&str, &str); 9] = [
+    ("check.crcs", "true"),
     ("session.timeout.ms", "6000"),
     ("heartbeat.interval.ms", "500"),
     ("topic.metadata.refresh.interval.ms", "3000"),
@@ -62,10 +65,24 @@ struct Pending {
     rebalance: Option<Rebalance>,
     /// A failure that trying again will not fix.
     refusal: Option<String>,
+    /// What was wrong with the first batch that could not be read.
+    damage: Option<String>,
     last_warning: Option<Duration>,
 }
 
-pub(super) type Client = BaseConsumer<Callbacks>;
+pub(super) struct Client {
+    /// It is dropped first, so that the client is closed on the thread that owns it.
+    _tokens: Option<Subscription>,
+    consumer: Arc<BaseConsumer<Callbacks>>,
+}
+
+impl Deref for Client {
+    type Target = BaseConsumer<Callbacks>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.consumer
+    }
+}
 
 impl Callbacks {
     fn pending(&self) -> std::sync::MutexGuard<'_, Pending> {
@@ -78,6 +95,10 @@ impl Callbacks {
 
     pub fn take_refusal(&self) -> Option<String> {
         self.pending().refusal.take()
+    }
+
+    pub fn take_damage(&self) -> Option<String> {
+        self.pending().damage.take()
     }
 
     /// Logs a request that got no answer. The source counts as unreachable until one gets an answer.
@@ -107,6 +128,12 @@ impl ClientContext for Callbacks {
             Some(RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL) => {
                 self.pending().refusal = Some(reason)
             }
+            // In TLS 1.3 a broker refuses a client's certificate after the handshake. librdkafka tells
+            // that from a lost connection only by OpenSSL's words.
+            _ if reason.contains("SSL alert number") => self.pending().refusal = Some(reason),
+            _ if damage::is_damage(&error) => _ = self.pending().damage.get_or_insert(reason),
+            // Neither is an outage, and whoever polls the client acts on them.
+            Some(RDKafkaErrorCode::PartitionEOF | RDKafkaErrorCode::AutoOffsetReset) => {}
             _ => self.warn(&reason),
         }
     }
@@ -115,7 +142,7 @@ impl ClientContext for Callbacks {
 impl ConsumerContext for Callbacks {
     fn rebalance(
         &self,
-        consumer: &Client,
+        consumer: &BaseConsumer<Self>,
         kind: RDKafkaRespErr,
         partitions: &mut TopicPartitionList,
     ) {
@@ -133,30 +160,31 @@ impl ConsumerContext for Callbacks {
     }
 }
 
-/// A client in `group`. Its client id ends with `id_suffix`, by which the processes of one job know
-/// each other.
-pub(super) fn create(
-    spec: &KafkaSpec,
-    input: &Arc<Input>,
-    group: &str,
-    id_suffix: &str,
-) -> Result<Client> {
-    create_at_level(spec, input, group, id_suffix, "read_committed")
+/// Makes the clients of one reading.
+pub(super) struct ClientFactory<'a> {
+    pub spec: &'a KafkaSpec,
+    pub input: &'a Arc<Input>,
+    pub tokens: Option<Arc<Tokens>>,
 }
 
-/// A client that reads nothing. For it a partition ends at the high watermark, and not at the first
-/// record of an open transaction.
-pub(super) fn create_for_watermarks(spec: &KafkaSpec, input: &Arc<Input>) -> Result<Client> {
-    let group = spec.group.as_deref().unwrap_or("calve-probe");
-    create_at_level(spec, input, group, "probe", "read_uncommitted")
+impl ClientFactory<'_> {
+    /// A client in `group`. Its client id ends with `job_id`, by which the processes of one job know
+    /// each other.
+    pub fn member(&self, group: &str, job_id: &str) -> Result<Client> {
+        create(self, group, job_id, &[])
+    }
+
+    /// A client that joins no group. `overrides` win over all other properties.
+    pub fn probe(&self, overrides: &[(&str, &str)]) -> Result<Client> {
+        create(self, self.spec.group.as_deref().unwrap_or("calve-probe"), "probe", overrides)
+    }
 }
 
-fn create_at_level(
-    spec: &KafkaSpec,
-    input: &Arc<Input>,
+fn create(
+    ClientFactory { spec, input, tokens }: &ClientFactory<'_>,
     group: &str,
     id_suffix: &str,
-    isolation_level: &str,
+    overrides: &[(&str, &str)],
 ) -> Result<Client> {
     let mut config = ClientConfig::new();
     let queue_kib = (input.context.memory() / 16 / 1024).min(1 << 20);
@@ -186,23 +214,33 @@ fn create_at_level(
     config
         .set("bootstrap.servers", &spec.brokers)
         .set("group.id", group)
-        .set("isolation.level", isolation_level)
         .set("client.id", client_id);
+    for (key, value) in overrides {
+        config.set(*key, *value);
+    }
+    // The OpenSSL that is built in does not know where the system keeps its authorities.
+    let names_authorities = spec.properties.iter().any(|(key, _)| key.starts_with("ssl.ca."))
+        || ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| std::env::var_os(name).is_some());
+    if cfg!(unix) && !names_authorities {
+        config.set("ssl.ca.location", "probe");
+    }
     let secrets = Secrets::among(&spec.properties);
     let callbacks = Callbacks {
-        input: input.clone(),
+        input: Arc::clone(input),
         secrets: secrets.clone(),
         is_closing: false.into(),
         pending: Mutex::default(),
     };
-    config.create_with_context(callbacks).map_err(|error| match error {
+    let consumer = config.create_with_context(callbacks).map_err(|error| match error {
         KafkaError::ClientConfig(_, why, key, value) => {
             let why = why.replace(&format!("value {value:?}"), "value");
             let why = message![Setting::KafkaProperty.to(key), ": ", secrets.hide(&why)];
             Error::described(ErrorKind::InvalidArgument, why)
         }
         other => Error::invalid(secrets.hide(&other.to_string())),
-    })
+    });
+    let consumer = Arc::new(consumer?);
+    Ok(Client { _tokens: tokens.as_ref().map(|tokens| tokens.subscribe(&consumer)), consumer })
 }
 
 /// The words of the properties that hold secrets, which librdkafka sometimes quotes.

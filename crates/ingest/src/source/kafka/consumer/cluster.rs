@@ -4,6 +4,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use calve_core::{Error, ErrorKind, Result, Setting, message};
@@ -12,9 +13,13 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 use regex_lite::Regex;
 
-use super::client::{self, Client};
+use super::admin::{Admin, substitute_for_controller};
+use super::client::{self, Client, ClientFactory};
+use super::leader_epochs::{self, Epochs};
+use super::tokens::Tokens;
 use super::{Kafka, Offsets};
 use crate::source::BlockingSender;
+use crate::source::kafka::keys::is_no_id;
 use crate::{Partition, StartAt};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -28,11 +33,24 @@ enum TopicPattern {
 pub(super) struct Cluster<'a> {
     pub kafka: &'a Kafka,
     pub sender: &'a BlockingSender,
+    pub clients: ClientFactory<'a>,
     probe: Client,
+    /// For this client a partition ends at the high watermark, and not at the first record of an open
+    /// transaction.
     watermarks: Client,
     patterns: Vec<TopicPattern>,
     /// Until the cluster has answered once, a refused sign-in is a mistake and not an outage.
     has_answered: Cell<bool>,
+    /// It is cleared once the cluster has failed to list a group's members.
+    lists_groups: Cell<bool>,
+    admin_broker: Cell<Option<i32>>,
+}
+
+/// Where the committed records of some partitions end, and the epochs of their leaders at that time.
+#[derive(Default)]
+pub(super) struct Ends {
+    pub offsets: Offsets,
+    pub epochs: Epochs,
 }
 
 /// The cluster's id, and the job's topics by name.
@@ -54,6 +72,14 @@ impl ClusterMetadata {
                 (0..topic.partition_count).map(|index| Partition::new(name, index))
             })
             .collect()
+    }
+
+    /// Gives each topic that came with no id the one that is `known`. While a cluster is being
+    /// upgraded, only some of its brokers give ids.
+    pub fn keep_ids<'a>(&mut self, known: impl Fn(&str) -> Option<&'a String>) {
+        for (name, topic) in self.topics.iter_mut().filter(|(_, topic)| is_no_id(&topic.id)) {
+            known(name).into_iter().for_each(|id| topic.id.clone_from(id));
+        }
     }
 
     /// Whether `other` is of the same cluster, and has the same topics with the same ids.
@@ -82,20 +108,40 @@ fn parse_topics(topics: &str) -> Result<Vec<TopicPattern>> {
 }
 
 impl<'a> Cluster<'a> {
-    pub fn connect(kafka: &'a Kafka, sender: &'a BlockingSender) -> Result<Self> {
-        let group = kafka.spec.group.as_deref().unwrap_or("calve-probe");
+    pub fn connect(
+        kafka: &'a Kafka,
+        sender: &'a BlockingSender,
+        tokens: Option<Arc<Tokens>>,
+    ) -> Result<Self> {
+        let clients = ClientFactory { spec: &kafka.spec, input: &sender.link().input, tokens };
         Ok(Self {
             kafka,
             sender,
             patterns: parse_topics(&kafka.spec.topics)?,
-            probe: client::create(&kafka.spec, &sender.link().input, group, "probe")?,
-            watermarks: client::create_for_watermarks(&kafka.spec, &sender.link().input)?,
+            probe: clients.probe(&[])?,
+            watermarks: clients.probe(&[("isolation.level", "read_uncommitted")])?,
+            clients,
             has_answered: false.into(),
+            lists_groups: true.into(),
+            admin_broker: None.into(),
         })
     }
 
     pub fn probe(&self) -> &Client {
         &self.probe
+    }
+
+    pub fn admin<'c>(&self, client: &'c Client) -> Admin<'c> {
+        Admin { client, broker: self.admin_broker.get(), timeout: TIMEOUT }
+    }
+
+    /// A client for a request that the job can do without. If that request gets no answer, it holds up
+    /// all that follows it on its connection.
+    pub fn client_for_advice(&self) -> Result<Client> {
+        let client = self.clients.probe(&[])?;
+        // Some requests go only to the brokers that a client already knows.
+        let _ = client.fetch_metadata(None, TIMEOUT);
+        Ok(client)
     }
 
     /// Repeats a request until the cluster answers or refuses it.
@@ -155,6 +201,7 @@ impl<'a> Cluster<'a> {
             })
         };
         let metadata = self.probe.fetch_metadata(None, TIMEOUT)?;
+        self.admin_broker.set(substitute_for_controller(&self.probe, &metadata));
         let counts: BTreeMap<_, _> = metadata
             .topics()
             .iter()
@@ -167,7 +214,7 @@ impl<'a> Cluster<'a> {
         let ids = if names.is_empty() {
             Some(Vec::new())
         } else {
-            super::topic_ids::topic_ids(&self.probe, &names, TIMEOUT)
+            super::topic_ids::topic_ids(self.admin(&self.probe), &names)
         };
         let (ids, cluster_id) =
             ids.zip(self.probe.client().fetch_cluster_id(TIMEOUT)).ok_or(unanswered)?;
@@ -183,9 +230,10 @@ impl<'a> Cluster<'a> {
     /// Whether the cluster answers at once that the topics of `metadata` still have their ids.
     pub fn confirms_ids(&self, metadata: &ClusterMetadata) -> bool {
         let names = Vec::from_iter(metadata.topics.keys().cloned());
-        super::topic_ids::topic_ids(&self.probe, &names, TIMEOUT).is_some_and(|ids| {
-            ids.iter()
-                .all(|(name, id)| metadata.topics.get(name).is_some_and(|known| known.id == *id))
+        super::topic_ids::topic_ids(self.admin(&self.probe), &names).is_some_and(|ids| {
+            ids.iter().all(|(name, id)| {
+                metadata.topics.get(name).is_some_and(|known| known.id == *id || is_no_id(id))
+            })
         })
     }
 
@@ -220,6 +268,30 @@ impl<'a> Cluster<'a> {
         Ok(offsets)
     }
 
+    pub fn ends(&self, partitions: &[Partition]) -> Result<Ends> {
+        if partitions.is_empty() {
+            return Ok(Ends::default());
+        }
+        self.with_retries(|| {
+            let answer = Self::try_ends(&self.probe, partitions)?;
+            Ok(Ends {
+                offsets: client::from_list(&answer),
+                epochs: leader_epochs::of_list(&answer),
+            })
+        })
+    }
+
+    fn try_ends(client: &Client, partitions: &[Partition]) -> KafkaResult<TopicPartitionList> {
+        let mut request = TopicPartitionList::new();
+        for Partition { topic, index } in partitions {
+            request.add_partition_offset(topic, *index, Offset::End)?;
+        }
+        let answer = client.offsets_for_times(request, TIMEOUT)?;
+        answer.elements().iter().try_for_each(|partition| partition.error())?;
+        let has_all = client::from_list(&answer).len() == partitions.len();
+        has_all.then_some(answer).ok_or(KafkaError::MetadataFetch(Code::OffsetNotAvailable))
+    }
+
     /// The high watermark of each of `partitions`. Records before it may wait behind an open transaction.
     pub fn high_watermarks(&self, partitions: &[Partition]) -> Result<Offsets> {
         self.with_retries(|| self.try_high_watermarks(partitions))
@@ -228,21 +300,26 @@ impl<'a> Cluster<'a> {
     /// As [`high_watermarks`](Self::high_watermarks), with one attempt.
     pub fn try_high_watermarks(&self, partitions: &[Partition]) -> KafkaResult<Offsets> {
         while let Some(Err(_)) = self.watermarks.poll(Duration::ZERO) {}
-        let mut request = TopicPartitionList::new();
-        for Partition { topic, index } in partitions {
-            request.add_partition_offset(topic, *index, Offset::End)?;
-        }
         if partitions.is_empty() {
             return Ok(Offsets::new());
         }
-        let ends = client::from_list(&self.watermarks.offsets_for_times(request, TIMEOUT)?);
-        let has_all = ends.len() == partitions.len();
-        has_all.then_some(ends).ok_or(KafkaError::MetadataFetch(Code::OffsetNotAvailable))
+        Self::try_ends(&self.watermarks, partitions).map(|answer| client::from_list(&answer))
     }
 
-    /// Fails if anything but this job is consuming in `group`, since each would get only a part.
+    /// Fails if anything but this job is consuming in `group`, since each would get only a part. No
+    /// record depends on this check, so a cluster that does not answer it is not waited for.
     pub fn check_group(&self, group: &str, job_id: &str) -> Result<()> {
-        let found = self.with_retries(|| self.probe.fetch_group_list(Some(group), TIMEOUT))?;
+        if !self.lists_groups.get() {
+            return Ok(());
+        }
+        let found = match self.client_for_advice()?.fetch_group_list(Some(group), TIMEOUT) {
+            Ok(found) => found,
+            Err(error) => {
+                tracing::warn!("could not check that only this job is in group {group:?}: {error}");
+                self.lists_groups.set(false);
+                return Ok(());
+            }
+        };
         let stranger = found
             .groups()
             .iter()

@@ -13,12 +13,15 @@ use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use tokio::sync::watch;
 
-use super::Offsets;
 use super::batcher::Batcher;
 use super::client::{self, Client, Rebalance, failed};
 use super::cluster::{Cluster, ClusterMetadata};
+use super::continuity::Continuity;
+use super::gaps::check_gaps;
 use super::horizon::Horizon;
-use super::resume::{check_gaps, resume, stored_offsets};
+use super::resume::{resume, stored_facts, stored_offsets};
+use super::{Offsets, damage};
+use crate::source::kafka::keys::Fact;
 use crate::source::{BlockingSender, SourceEvent};
 use crate::{Partition, ReadMark, StartAt};
 
@@ -48,6 +51,7 @@ struct Member<'a> {
     group: String,
     job_id: String,
     batcher: Batcher<'a>,
+    continuity: Continuity<'a>,
     metadata: ClusterMetadata,
     /// When the topic ids in `metadata` were last confirmed.
     ids_checked_at: Duration,
@@ -73,7 +77,7 @@ pub(super) fn run(cluster: &Cluster<'_>) -> Result<()> {
     if spec.group.is_some() {
         cluster.check_group(&group, &checkpoint.job_id)?;
     }
-    let consumer = client::create(spec, &sender.link().input, &group, &checkpoint.job_id)?;
+    let consumer = cluster.clients.member(&group, &checkpoint.job_id)?;
     let mut member = Member {
         sender,
         cluster,
@@ -81,6 +85,7 @@ pub(super) fn run(cluster: &Cluster<'_>) -> Result<()> {
         group,
         job_id: checkpoint.job_id,
         batcher: Batcher::new(cluster),
+        continuity: Continuity::new(cluster),
         metadata,
         ids_checked_at: sender.input().now(),
         ends,
@@ -146,7 +151,7 @@ impl Member<'_> {
                 next_metadata_check = self.now() + METADATA_INTERVAL;
             }
         }
-        self.send()?;
+        self.send_all()?;
         self.sender.commit().map(drop)
     }
 
@@ -158,7 +163,7 @@ impl Member<'_> {
                     self.batcher.send()?;
                     return self.seek_to_table().map(|()| true);
                 }
-                Some(Ok(message)) => self.batcher.add(&message)?,
+                Some(Ok(message)) => self.continuity.add(&message, &mut self.batcher)?,
                 Some(Err(error)) => return self.on_error(error).map(|()| true),
                 None => return Ok(true),
             }
@@ -184,13 +189,10 @@ impl Member<'_> {
             Some(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation) => {
                 self.rejoin()
             }
-            // The client would skip what it cannot unpack.
-            Some(
-                Code::BadMessage
-                | Code::BadCompression
-                | Code::NotImplemented
-                | Code::InvalidMessage,
-            ) => Err(failed(error)),
+            _ if damage::is_damage(&error) => {
+                self.batcher.send()?;
+                Err(damage::report(self.cluster, self.consumer, &self.batcher.offsets()))
+            }
             Some(
                 Code::TopicAuthorizationFailed
                 | Code::GroupAuthorizationFailed
@@ -207,9 +209,24 @@ impl Member<'_> {
     }
 
     fn send(&mut self) -> Result<()> {
+        self.send_passed(self.ends.is_some())
+    }
+
+    /// Also sends the offsets of quiet partitions that have moved past transaction markers and aborted
+    /// records alone. Retention may delete those, which would then look like a gap.
+    fn send_all(&mut self) -> Result<()> {
+        self.send_passed(true)
+    }
+
+    fn send_passed(&mut self, always: bool) -> Result<()> {
         let positions = client::from_list(&self.consumer.position().map_err(failed)?);
-        self.batcher.catch_up(&positions, self.ends.is_some());
-        self.batcher.send()
+        self.batcher.catch_up(&positions, always);
+        self.batcher.send()?;
+        if self.continuity.keeps_times() {
+            let stored = stored_offsets(&self.acknowledged.borrow(), &self.batcher.partitions())?;
+            self.continuity.send_times(&self.batcher.offsets(), &stored, &self.horizon)?;
+        }
+        Ok(())
     }
 
     /// Commits what was sent. If the table's positions then differ from this process's, which no
@@ -226,12 +243,12 @@ impl Member<'_> {
     fn is_finished(&self, stored: &JobPositions) -> Result<bool> {
         let Some(ends) = &self.ends else { return Ok(false) };
         let offsets = stored_offsets(stored, &Vec::from_iter(ends.keys().cloned()))?;
-        if offsets.iter().any(|(partition, offset)| *offset > ends[partition]) {
-            check_gaps(self.cluster, &offsets)?;
+        let reaches = |(partition, end)| offsets.get(partition) >= Some(end);
+        let is_finished = ends.iter().all(reaches);
+        if is_finished || offsets.iter().any(|(partition, offset)| *offset > ends[partition]) {
+            check_gaps(self.cluster, &offsets, &stored_facts(stored, Fact::Epoch, offsets.keys()))?;
         }
-        Ok(ends
-            .iter()
-            .all(|(partition, end)| offsets.get(partition).is_some_and(|offset| offset >= end)))
+        Ok(is_finished)
     }
 
     fn subscribe(&self) -> Result<()> {
@@ -248,7 +265,7 @@ impl Member<'_> {
         self.batcher.reset(&Offsets::new(), None);
         let (checkpoint, metadata) = resume(self.cluster)?;
         let offsets = stored_offsets(&checkpoint.positions, partitions)?;
-        check_gaps(self.cluster, &offsets)?;
+        self.continuity.resume(&checkpoint, &offsets)?;
         self.batcher.reset(&offsets, self.ends.as_ref());
         let has_other_topics = !metadata.topics.keys().eq(self.metadata.topics.keys());
         self.metadata = metadata;
@@ -273,7 +290,7 @@ impl Member<'_> {
     }
 
     fn on_revoke(&mut self) -> Result<()> {
-        self.batcher.send()?;
+        self.send_all()?;
         self.sender.commit()?;
         self.commit_group_offsets()?;
         self.batcher.reset(&Offsets::new(), None);
@@ -326,7 +343,11 @@ impl Member<'_> {
         }
         let now_ms = self.sender.input().context.host().now_ms();
         let partitions = self.batcher.partitions();
-        let ends = match self.cluster.try_metadata() {
+        let metadata = self.cluster.try_metadata().map(|mut metadata| {
+            metadata.keep_ids(|topic| Some(&self.metadata.topics.get(topic)?.id));
+            metadata
+        });
+        let ends = match metadata {
             Ok(metadata) if !metadata.has_same_topics(&self.metadata) => return self.rejoin(),
             Ok(metadata) => {
                 self.metadata = metadata;
@@ -353,29 +374,22 @@ impl Member<'_> {
     /// Reports the lag, and how far in time each partition has been read. At `now_ms` the partitions
     /// had no records beyond `ends`.
     fn report_progress(&mut self, now_ms: i64, ends: Offsets) -> Result<()> {
-        self.batcher.send()?;
+        self.horizon.add(now_ms, ends.clone());
+        self.send_all()?;
         let sent = self.batcher.offsets();
         let stored = stored_offsets(&self.acknowledged.borrow(), &self.batcher.partitions())?;
-        // The consumer also passes transaction markers and aborted records, which are never sent.
-        let passed = client::from_list(&self.consumer.position().map_err(failed)?);
-        let read = |(partition, next): (&Partition, &i64)| {
-            let passed = passed.get(partition).filter(|_| self.ends.is_none());
-            (partition.clone(), *passed.unwrap_or(next).max(next))
-        };
-        let read = Offsets::from_iter(sent.iter().map(read));
         let gap = |ahead: &Offsets, behind: &Offsets| {
             let gaps =
                 ahead.iter().filter_map(|(partition, end)| Some(end - behind.get(partition)?));
             gaps.map(|gap| gap.max(0) as u64).sum()
         };
         if self.is_assigned {
-            self.sender.input().metrics.source.set_lag(gap(&ends, &read), gap(&sent, &stored));
+            self.sender.input().metrics.source.set_lag(gap(&ends, &sent), gap(&sent, &stored));
         }
-        self.horizon.add(now_ms, ends);
-        self.horizon.prune(&read);
+        self.horizon.prune(&sent);
         let mut mark = ReadMark::of_log(&self.metadata.partitions());
         for (partition, next) in &sent {
-            mark.add(partition, *next, self.horizon.time_at(partition, read[partition]));
+            mark.add(partition, *next, self.horizon.time_at(partition, *next));
         }
         self.sender.send_event(SourceEvent::Mark(mark))
     }

@@ -1,13 +1,23 @@
 //! The Kafka source itself, on librdkafka.
 
+mod admin;
 mod batcher;
 mod client;
 mod cluster;
+mod continuity;
+mod damage;
+mod gaps;
 mod headers;
 mod horizon;
+mod leader_epochs;
+mod lookup;
 mod member;
 mod preview;
 mod resume;
+mod sign_in;
+mod tokens;
+mod tombstones;
+mod topic_configs;
 mod topic_ids;
 
 use std::collections::BTreeMap;
@@ -17,11 +27,12 @@ use async_trait::async_trait;
 use calve_core::Result;
 use calve_core::positions::JobPositions;
 use cluster::Cluster;
+use tokens::Tokens;
 use tokio::sync::watch;
 
 use super::{KafkaSpec, METADATA_COLUMNS};
 use crate::batch::HEADERS_COLUMN;
-use crate::source::{BlockingSender, PayloadKind, Purpose};
+use crate::source::{BlockingSender, PayloadKind, Purpose, interrupted};
 use crate::{Capabilities, Checkpoint, Extent, MessageField, Partition, Source, SourceSender};
 
 /// An offset in each of some partitions.
@@ -32,6 +43,8 @@ pub(super) struct KafkaSource(Arc<Kafka>);
 /// What lasts from one reading of the topics to the next.
 struct Kafka {
     spec: KafkaSpec,
+    /// For Amazon MSK's IAM sign-in, the properties that choose the credentials.
+    aws: Option<BTreeMap<String, String>>,
     /// Where the spec's start pointed while the schema was being inferred, before there was a table
     /// to commit those offsets to.
     sampled_start: OnceLock<Offsets>,
@@ -40,9 +53,10 @@ struct Kafka {
 }
 
 impl KafkaSource {
-    pub fn new(spec: KafkaSpec) -> Self {
+    pub fn new(mut spec: KafkaSpec) -> Result<Self> {
+        let aws = sign_in::take_msk_iam(&mut spec.properties)?;
         let acknowledged = watch::Sender::default();
-        Self(Arc::new(Kafka { spec, sampled_start: OnceLock::new(), acknowledged }))
+        Ok(Self(Arc::new(Kafka { spec, aws, sampled_start: OnceLock::new(), acknowledged })))
     }
 }
 
@@ -70,17 +84,37 @@ impl Source for KafkaSource {
 
     /// The consumer asks for the table's positions itself, whenever it is assigned partitions.
     async fn read(&self, _: &Checkpoint, sender: &SourceSender) -> Result<()> {
-        let kafka = self.0.clone();
+        let (kafka, context) = (self.0.clone(), &sender.link.input.context);
+        let source =
+            kafka.aws.clone().map(|aws| context.host().msk_tokens(&kafka.spec.brokers, aws));
+        let tokens = match source.transpose()? {
+            Some(source) => {
+                let tokens = sender.link.stop.run_until_cancelled(Tokens::start(source)).await;
+                Some(tokens.ok_or_else(interrupted)??)
+            }
+            None => None,
+        };
+        let renewal = tokens.clone().map(|tokens| Box::pin(tokens.renew(context.clone())));
+        let renewal = async {
+            if let Some(renewal) = renewal {
+                context.host().run_in_background(renewal).await;
+            }
+            std::future::pending().await
+        };
         let read = move |sender: BlockingSender| {
             let sender = sender.resuming_in_place();
-            let cluster = Cluster::connect(&kafka, &sender)?;
+            let cluster = Cluster::connect(&kafka, &sender, tokens)?;
             match sender.request().purpose {
                 Purpose::Sample => preview::sample(&cluster),
                 Purpose::Scan => preview::scan(&cluster),
                 Purpose::Load => member::run(&cluster),
             }
         };
-        sender.read_blocking(read).await
+        tokio::select! {
+            biased;
+            never = renewal => never,
+            result = sender.read_blocking(read) => result,
+        }
     }
 
     fn acknowledge(&self, positions: &JobPositions) {

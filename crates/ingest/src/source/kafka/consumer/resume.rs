@@ -3,11 +3,15 @@
 //! Every partition's start is committed before the partition is read. Otherwise a crash before the
 //! first commit would resolve `latest` again, and skip the records in between.
 
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
 use calve_core::positions::JobPositions;
 use calve_core::{Error, ErrorKind, Remedy, Result, Setting, message};
 
 use super::Offsets;
 use super::cluster::{Cluster, ClusterMetadata};
+use crate::source::kafka::keys::{Fact, had_no_id_key, is_no_id};
 use crate::{Checkpoint, Partition, RawBatch, StartAt};
 
 const CLUSTER_KEY: &str = "cluster-id";
@@ -16,8 +20,9 @@ const CLUSTER_KEY: &str = "cluster-id";
 pub(super) fn resume(cluster: &Cluster<'_>) -> Result<(Checkpoint, ClusterMetadata)> {
     loop {
         let checkpoint = cluster.sender.resume()?;
-        let metadata = cluster.metadata()?;
+        let mut metadata = cluster.metadata()?;
         let stored = &checkpoint.positions;
+        metadata.keep_ids(|topic| stored.get(&format!("{topic}/id")));
         check_ids(cluster.sender.job_name(), &metadata, stored)?;
         check_other_jobs(&metadata, &checkpoint)?;
         let mut unknown = metadata.partitions();
@@ -28,11 +33,15 @@ pub(super) fn resume(cluster: &Cluster<'_>) -> Result<(Checkpoint, ClusterMetada
         let start = if is_new_job { cluster.kafka.spec.start } else { StartAt::Earliest };
         let mut offsets = cluster.offsets(&unknown, start)?;
         offsets.extend(sampled.cloned().unwrap_or_default());
-        let offsets = offsets
-            .iter()
-            .map(|(partition, offset)| (partition.position_key(), offset.to_string()));
-        let new_ids = ids(&metadata).filter(|(key, _)| !stored.contains_key(key));
-        let missing = Vec::from_iter(new_ids.chain(offsets));
+        // The epochs are asked for last, so that none is older than a record before its offset.
+        let epochs = cluster.ends(&unknown)?.epochs;
+        let mut missing = new_ids(&metadata, stored);
+        missing.extend(offsets.iter().map(|(it, offset)| (it.position_key(), offset.to_string())));
+        missing.extend(
+            epochs
+                .iter()
+                .map(|(it, epoch)| (Fact::Epoch.key(&it.position_key()), epoch.to_string())),
+        );
         if missing.is_empty() {
             return Ok((checkpoint, metadata));
         }
@@ -48,9 +57,19 @@ fn ids(metadata: &ClusterMetadata) -> impl Iterator<Item = (String, String)> {
     topics.chain([(CLUSTER_KEY.to_owned(), metadata.cluster_id.clone())])
 }
 
+/// The positions for the ids that are not stored yet, or were stored before the brokers had any.
+fn new_ids(metadata: &ClusterMetadata, stored: &JobPositions) -> Vec<(String, String)> {
+    let mut new = Vec::from_iter(ids(metadata).filter(|(key, id)| stored.get(key) != Some(id)));
+    let replaced = new.iter().filter(|(key, _)| stored.contains_key(key));
+    let topics =
+        Vec::from_iter(replaced.filter_map(|(key, _)| key.strip_suffix("/id")).map(had_no_id_key));
+    new.extend(topics.into_iter().map(|key| (key, "true".to_owned())));
+    new
+}
+
 fn check_ids(job: &str, metadata: &ClusterMetadata, stored: &JobPositions) -> Result<()> {
-    let changed =
-        ids(metadata).filter(|(key, id)| stored.get(key).is_some_and(|known| known != id));
+    let changed = ids(metadata)
+        .filter(|(key, id)| stored.get(key).is_some_and(|known| known != id && !is_no_id(known)));
     let Some((key, _)) = changed.last() else { return Ok(()) };
     let topic = key.strip_suffix("/id").map(str::to_owned);
     let why = match &topic {
@@ -71,7 +90,9 @@ fn check_ids(job: &str, metadata: &ClusterMetadata, stored: &JobPositions) -> Re
 /// topics, so a changed list would otherwise load them all a second time.
 fn check_other_jobs(metadata: &ClusterMetadata, checkpoint: &Checkpoint) -> Result<()> {
     for (job, stored) in &checkpoint.other_jobs {
-        let mut shared = ids(metadata).filter(|(key, id)| stored.get(key) == Some(id));
+        let mut shared = ids(metadata).filter(|(key, id)| {
+            stored.get(key).is_some_and(|known| known == id || is_no_id(known) || is_no_id(id))
+        });
         let (Some((key, _)), Some((last, _))) = (shared.next(), shared.last()) else { continue };
         if last == CLUSTER_KEY {
             let topic = key.trim_end_matches("/id");
@@ -108,36 +129,12 @@ pub(super) fn stored_offsets(stored: &JobPositions, partitions: &[Partition]) ->
     Ok(offsets)
 }
 
-/// Fails if a partition no longer holds the offset that it is to be read from.
-pub(super) fn check_gaps(cluster: &Cluster<'_>, offsets: &Offsets) -> Result<()> {
-    let partitions = Vec::from_iter(offsets.keys().cloned());
-    let lows = cluster.offsets(&partitions, StartAt::Earliest)?;
-    let highs = cluster.offsets(&partitions, StartAt::Latest)?;
-    let mut gaps = Vec::new();
-    let mut positions = Vec::new();
-    for (partition, &offset) in offsets {
-        let (low, high) = (lows[partition], highs[partition]);
-        gaps.push(match offset {
-            _ if offset < low => {
-                format!(
-                    "offsets {offset} to {} of {partition} were deleted before they were read",
-                    low - 1
-                )
-            }
-            _ if offset > high => {
-                format!("{partition} ends at offset {high}, before the stored offset {offset}")
-            }
-            _ => continue,
-        });
-        positions.push((partition.position_key(), offset.clamp(low, high.max(low)).to_string()));
-    }
-    if gaps.is_empty() {
-        return Ok(());
-    }
-    let skip = Remedy::SetPositions { job: cluster.sender.job_name().to_owned(), positions };
-    Err(Error::new(ErrorKind::NotFound, gaps.join("; ")).with_advice(message![
-        "To accept the gap and go on, run ",
-        skip,
-        "."
-    ]))
+/// The stored `fact` of each of `partitions` that has it.
+pub(super) fn stored_facts<'a, T: FromStr>(
+    stored: &JobPositions,
+    fact: Fact,
+    partitions: impl IntoIterator<Item = &'a Partition>,
+) -> BTreeMap<Partition, T> {
+    let of = |partition: &Partition| stored.get(&fact.key(&partition.position_key()))?.parse().ok();
+    partitions.into_iter().filter_map(|it| Some((it.clone(), of(it)?))).collect()
 }
