@@ -2,6 +2,7 @@
 
 import uuid
 
+import kafka_iam
 import kafka_security
 import pytest
 from confluent_kafka.admin import AdminClient
@@ -19,8 +20,11 @@ def certificate(tmp_path_factory):
 def broker(tmp_path_factory, certificate):
     # Without auto-creation, a producer cannot bring back a topic that a test has deleted.
     settings = kafka_security.settings(certificate) | {"auto.create.topics.enable": "false"}
+    settings |= kafka_iam.settings() | {"log.cleaner.backoff.ms": "200"}
     folder = tmp_path_factory.mktemp("kafka")
-    with Broker(folder, protocols=kafka_security.PROTOCOLS, settings=settings) as running:
+    protocols = (*kafka_security.PROTOCOLS, kafka_iam.LISTENER)
+    classes = (kafka_iam.compile_validator(folder / "classes"),)
+    with Broker(folder, protocols=protocols, settings=settings, classes=classes) as running:
         yield running
 
 

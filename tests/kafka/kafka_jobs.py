@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import time
@@ -27,6 +28,12 @@ def until(condition, what, pause=0.02):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(pause)
     return found
+
+
+def follow_advice(calve, table, log):
+    """Runs the `calve job` command that an error names."""
+    words = shlex.split(re.search(r"run `calve (job .*)`", log)[1])
+    calve.run(*(table if word == "TABLE" else word for word in words))
 
 
 class Job:

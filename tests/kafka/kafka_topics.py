@@ -18,6 +18,22 @@ def members(admin, group):
     return results(admin.describe_consumer_groups([group]))[0].members
 
 
+def begin(topic, ids):
+    """A producer whose open transaction holds records with these ids."""
+    producer = Producer(topic.settings | {"transactional.id": f"{topic.name}-{ids[0]}"})
+    producer.init_transactions(PATIENCE)
+    producer.begin_transaction()
+    for id in ids:
+        producer.produce(topic.name, json.dumps({"id": id}), partition=id % topic.partitions)
+    assert producer.flush(PATIENCE) == 0
+    return producer
+
+
+def await_markers(topic, ends):
+    """A transaction's markers take one offset each, and come after its producer has its answer."""
+    until(lambda: topic.ends() == ends, "the markers")
+
+
 class Topic:
     def __init__(self, address, admin, name, partitions, settings):
         self.address, self.admin, self.name, self.partitions = address, admin, name, partitions
@@ -34,9 +50,9 @@ class Topic:
 
     def _create(self):
         results(self.admin.create_topics([NewTopic(self.name, self.partitions)]))
-        self._connect()
+        self.connect()
 
-    def _connect(self):
+    def connect(self):
         """Makes a producer, once every partition has a leader."""
 
         def is_served():
@@ -113,7 +129,7 @@ class Topic:
         results(self.admin.create_partitions([NewPartitions(self.name, partitions)]))
         self.partitions = partitions
         self.producer.close()
-        self._connect()
+        self.connect()
 
     def recreate(self):
         self.producer.close()

@@ -2,11 +2,11 @@
 
 import json
 import re
-import shlex
 from datetime import UTC, datetime
 
 import pytest
-from kafka_jobs import HOLDING, IDS, OFTEN
+from kafka_jobs import HOLDING, IDS, OFTEN, follow_advice
+from kafka_topics import await_markers, begin
 from support import engines
 
 NOON = datetime(2024, 5, 1, 12, tzinfo=UTC)
@@ -21,12 +21,6 @@ def drain(topic, table, start):
         return start("ingest", topic.url, table, *IDS, "--until-end", *options).ends(code)
 
     return run
-
-
-def follow_advice(calve, table, log):
-    """Runs the `calve job` command that an error names."""
-    words = shlex.split(re.search(r"run `calve (job .*)`", log)[1])
-    calve.run(*(table if word == "TABLE" else word for word in words))
 
 
 def test_start_latest_is_kept_through_a_crash_before_the_first_rows(topic, table, start, drain):
@@ -174,6 +168,22 @@ def test_a_topic_trimmed_up_to_the_stored_offset_has_no_gap(topic, table, drain)
     topic.trim(topic.ends())
     topic.add(30)
     drain()
+    table.assert_holds(topic.ids)
+
+
+def test_an_aborted_transaction_that_was_passed_and_then_deleted_is_no_gap(
+    topic, table, start, drain
+):
+    job = start("ingest", topic.url, table, *IDS, *OFTEN)
+    job.fills(table, len(topic.add(3)))
+    begin(topic, range(100, 106)).abort_transaction()
+    ends = {0: 4, 1: 4, 2: 4}
+    await_markers(topic, ends)
+    job.until(lambda: table.offsets(topic) == ends, "a commit past the markers", pause=0.3)
+    job.kill()
+    topic.trim(ends)
+    topic.add(3)
+    drain("--group", f"{topic.name}-again")
     table.assert_holds(topic.ids)
 
 

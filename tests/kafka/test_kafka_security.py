@@ -78,6 +78,14 @@ def test_a_client_certificate(certificate, topic, table, load):
     table.assert_holds(topic.ids)
 
 
+@pytest.mark.parametrize("has_one", [False, True], ids=["none", "not trusted"])
+def test_a_client_without_the_right_certificate_is_refused(tmp_path, table, load, has_one):
+    other = write_certificate(tmp_path)
+    settings = {"ssl.certificate.location": other.public, "ssl.key.location": other.key}
+    assert "certificate" in load("SSL", settings if has_one else {}, code=1)
+    assert not table.path.exists()
+
+
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256"])
 def test_a_wrong_password_is_an_error(table, load, mechanism):
     log = load("SASL_PLAINTEXT", sign_in(mechanism, "melted-pack-ice"), code=1)

@@ -1,10 +1,8 @@
 """Which topics and partitions are read, and which of their offsets are rows."""
 
-import json
-
 import pytest
-from confluent_kafka import Producer
-from kafka_jobs import IDS, OFTEN, PATIENCE, until
+from kafka_jobs import IDS, OFTEN, PATIENCE
+from kafka_topics import await_markers, begin
 
 
 @pytest.mark.parametrize(
@@ -63,22 +61,6 @@ def test_a_partition_added_while_running_is_read_from_its_beginning(topic, table
     assert table.offsets(topic) == topic.ends()
 
 
-def begin(topic, ids):
-    """A producer whose open transaction holds records with these ids."""
-    producer = Producer(topic.settings | {"transactional.id": f"{topic.name}-{ids[0]}"})
-    producer.init_transactions(PATIENCE)
-    producer.begin_transaction()
-    for id in ids:
-        producer.produce(topic.name, json.dumps({"id": id}), partition=id % topic.partitions)
-    assert producer.flush(PATIENCE) == 0
-    return producer
-
-
-def await_markers(topic, ends):
-    """A transaction's markers take one offset each, and come after its producer has its answer."""
-    until(lambda: topic.ends() == ends, "the markers")
-
-
 @pytest.mark.parametrize("last", ["commit", "abort"])
 def test_only_committed_transactions_are_rows(topic, table, start, last):
     begin(topic, range(10)).abort_transaction(PATIENCE)
@@ -120,6 +102,25 @@ def test_tombstones_are_not_rows(topic, table, start):
     start("ingest", topic.url, table, *IDS, "--until-end").ends()
     table.assert_holds([1, 2])
     assert table.offsets(topic) == {0: 4, 1: 1, 2: 0}
+
+
+@pytest.mark.parametrize("content", ["nothing", "tombstones", "aborted records"])
+def test_until_end_ends_if_there_is_no_record_to_infer_from(topic, table, start, content):
+    if content == "tombstones":
+        topic.send([None] * 5, key="k")
+    elif content == "aborted records":
+        begin(topic, range(3)).abort_transaction(PATIENCE)
+        await_markers(topic, {0: 2, 1: 2, 2: 2})
+    assert "--schema" in start("ingest", topic.url, table, "--until-end").ends(1)
+    assert not table.path.exists()
+
+
+def test_a_job_that_has_only_tombstones_says_what_it_waits_for(topic, table, start):
+    topic.send([None] * 5, key="k")
+    job = start("ingest", topic.url, table, *OFTEN)
+    job.says("waiting for a message")
+    job.fills(table, len(topic.add(3)))
+    table.assert_holds(topic.ids)
 
 
 @pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])

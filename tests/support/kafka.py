@@ -37,7 +37,8 @@ class Broker:
     """A broker that keeps its data and its log in `folder`. As a context manager, it runs.
 
     `address` is its plaintext listener. Each of `protocols`, such as SASL_SSL, gets another, in
-    `addresses`. `settings` go into server.properties. Ports and data outlast a restart.
+    `addresses`, and NAME:PROTOCOL gives that one a name of its own. `settings` go into
+    server.properties, and `classes` on the class path. Ports and data outlast a restart.
     """
 
     def __init__(
@@ -49,8 +50,10 @@ class Broker:
         protocols: tuple[str, ...] = (),
         settings: Mapping[str, str] | None = None,
         java_options: tuple[str, ...] = FRUGAL,
+        classes: tuple[Path, ...] = (),
     ) -> None:
-        names = ("PLAINTEXT", "CONTROLLER", *protocols)
+        listed = ("PLAINTEXT", "CONTROLLER:PLAINTEXT", *protocols)
+        names = {each.split(":")[0]: each.split(":")[-1] for each in listed}
         ports = dict(zip(names, free_ports(len(names)), strict=True))
         ports["PLAINTEXT"] = port or ports["PLAINTEXT"]
         self.addresses = {name: f"{HOST}:{number}" for name, number in ports.items()}
@@ -59,13 +62,14 @@ class Broker:
         self.log = self.folder / "broker.log"
         self.process: subprocess.Popen[bytes] | None = None
         self._java_options = (f"-Xmx{heap}", *java_options)
+        self._classes = classes
 
         listeners = ",".join(f"{name}://{address}" for name, address in self.addresses.items())
         own = {
             "listeners": listeners,
             "advertised.listeners": listeners,
             "listener.security.protocol.map": ",".join(
-                f"{name}:{'PLAINTEXT' if name == 'CONTROLLER' else name}" for name in names
+                f"{name}:{protocol}" for name, protocol in names.items()
             ),
             "controller.quorum.voters": f"1@{self.addresses['CONTROLLER']}",
             "log.dirs": str(self.folder / "data"),
@@ -113,7 +117,7 @@ class Broker:
         self.start()
 
     def _java(self, *args: str) -> list[str]:
-        return java(maven.jars(*ARTIFACTS), *self._java_options, *args)
+        return java([*maven.jars(*ARTIFACTS), *self._classes], *self._java_options, *args)
 
     def _format(self) -> None:
         cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
