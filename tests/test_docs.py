@@ -109,6 +109,8 @@ class Reader:
             shutil.copy(sample, self.folder)
             shutil.copy(sample, self.folder / "examples")
         shutil.copy(stand_ins.certificate.public, self.folder / "ca.pem")
+        shutil.copy(stand_ins.certificate.public, self.folder / "client.pem")
+        shutil.copy(stand_ins.certificate.key, self.folder / "client.key")
         changes = [{"id": 1, "loc": "lima", "active": True, "gone": False}]
         pq.write_table(pa.Table.from_pylist(changes), self.folder / "changes.parquet")
         (names,) = (text for language, text in blocks(CATALOGS) if language == "yaml")

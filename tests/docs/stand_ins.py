@@ -16,7 +16,7 @@ from confluent_kafka.admin import (
     ScramMechanism,
     UserScramCredentialUpsertion,
 )
-from kafka import kafka_security
+from kafka import kafka_iam, kafka_security
 from support import servers
 from support.fakes.bucket import Bucket
 from support.fakes.rest import CLIENT, SECRET, Rest
@@ -30,6 +30,14 @@ MESSAGES = {
     "orders": {"id": 1, "body": '{"total": 12.5}'},
     "shop.public.orders": {"op": "c", "after": {"id": 1, "total": 12.5}},
 }
+CONNECTION_STRING = (
+    f"Endpoint=sb://my-namespace/;SharedAccessKeyName=calve;SharedAccessKey={SECRET}"
+)
+# The users of Confluent Cloud and of Event Hubs.
+PLAIN_LOGIN = (
+    f'{kafka_security.PACKAGE}.plain.PlainLoginModule required user_{CLIENT}="{SECRET}" '
+    f'user_$ConnectionString="{CONNECTION_STRING}";'
+)
 # The host of a URL, a host with a port, and the option of a socket in SQL.
 ADDRESS = re.compile(r"""(?<=://)[^/\s'"]+|(?:[a-z][\w.-]*|\d+(?:\.\d+){3}):\d+|'hostname'""")
 
@@ -67,7 +75,14 @@ class StandIns(ExitStack):
     @cached_property
     def broker(self):
         settings = kafka_security.settings(self.certificate)
-        broker = Broker(self.folder / "kafka", protocols=("SASL_SSL",), settings=settings)
+        settings |= kafka_iam.settings(CLIENT, SECRET)
+        settings["listener.name.sasl_ssl.plain.sasl.jaas.config"] = PLAIN_LOGIN
+        broker = Broker(
+            self.folder / "kafka",
+            protocols=("SSL", "SASL_SSL", kafka_iam.LISTENER),
+            settings=settings,
+            classes=(kafka_iam.compile_validator(self.folder / "classes"),),
+        )
         client = {"bootstrap.servers": self.enter_context(broker).address}
         self.admin = AdminClient(client)
         done(self.admin.create_topics([NewTopic(topic, 1) for topic in MESSAGES]))
@@ -96,16 +111,29 @@ class StandIns(ExitStack):
             "AWS_EC2_METADATA_DISABLED": "true",
             "ALL_PROXY": self.bucket.url,
             "NO_PROXY": "127.0.0.1",
+            "AWS_REGION": kafka_iam.REGION,
+            "SSL_CERT_FILE": str(self.certificate.public),
             "KAFKA_PASSWORD": SECRET,
+            "CONFLUENT_API_KEY": CLIENT,
+            "CONFLUENT_API_SECRET": SECRET,
+            "EVENT_HUBS_CONNECTION_STRING": CONNECTION_STRING,
             "REGISTRY_LOGIN": self.registry.credentials,
         }
 
     def substitute(self, text):
         """`text` with our addresses. It fails if any other is left, so that none is contacted."""
+
+        def listener(name):
+            return lambda: self.broker.addresses[name]
+
         words = f"127.0.0.1:{self.words.server_address[1]}"
         ours = {
             "localhost:9092": lambda: self.broker.address,
-            "broker:9093": lambda: self.broker.addresses["SASL_SSL"],
+            "broker:9093": listener("SASL_SSL"),
+            "broker:9094": listener("SSL"),
+            "b-1.main.x1y2z3.c2.kafka.us-east-1.amazonaws.com:9098": listener("IAM"),
+            "pkc-x1y2z.us-east-1.aws.confluent.cloud:9092": listener("SASL_SSL"),
+            "my-namespace.servicebus.windows.net:9093": listener("SASL_SSL"),
             "https://registry.example.com": lambda: self.registry.url,
             "localhost:9999": lambda: words,
             "127.0.0.1:9999": lambda: words,
