@@ -9,6 +9,7 @@ from confluent_kafka.admin import AdminClient
 from kafka_jobs import Job, Table
 from kafka_topics import Topic
 from support.kafka import Broker
+from support.registry import Registry
 
 
 @pytest.fixture(scope="session")
@@ -68,6 +69,12 @@ def table(calve, duck):
 def letters(calve, duck):
     """The dead-letter table."""
     return Table(calve, duck, calve.folder / "db" / "letters")
+
+
+@pytest.fixture
+def registry():
+    with Registry() as running:
+        yield running
 
 
 @pytest.fixture
