@@ -1,6 +1,7 @@
 """Measures streams against a real Kafka broker.
 
 drain    one topic of JSON events, with Calve and with each JVM peer
+formats  the same rows as JSON, Avro, Protobuf and Debezium's events
 latency  from produce to the output of --follow
 restart  from the start after a kill -9 to consuming again
 folder   the commit time of a folder job that has loaded few files, and many
@@ -21,6 +22,7 @@ from itertools import islice
 from pathlib import Path
 from statistics import median
 
+import stream_formats
 import stream_live
 from flink import flink_command
 from measure import CALVE, DATA, measure
@@ -30,7 +32,7 @@ sys.path.append(str(HERE.parent / "tests"))
 from support.kafka import Broker  # noqa: E402
 from support.maven import jars  # noqa: E402
 
-PARTS = ["drain", "latency", "restart", "folder"]
+PARTS = ["drain", "formats", "latency", "restart", "folder"]
 PEERS = ["flink", "spark"]
 SCHEMA = (
     "id long, ts timestamp, user_id long, name string, age int, loc string, path string,"
@@ -130,6 +132,8 @@ def main() -> None:
             with Broker(folder / "broker", heap="512m", java_options=()) as broker:
                 if "drain" in parts:
                     drain(broker.address, folder, args.rows, args.runs, args.peers)
+                if "formats" in parts:
+                    stream_formats.formats(broker.address, folder, args.rows, args.runs)
                 if "latency" in parts:
                     stream_live.latency(broker.address, folder / "live", args.seconds)
                 if "restart" in parts:
