@@ -7,13 +7,14 @@ from pathlib import Path
 import pytest
 from support import engines, web
 from support.calve import Calve
+from support.cdc.shop import record_shop
 from support.lake import Lake
 
 pytest.register_assert_rewrite("support.live", "support.upserts")
 from support.live import Running  # noqa: E402
 
 # The fixtures that start a server or an engine, from the dearest to the cheapest.
-SHARED_FIXTURES = ["server", "broker", "spark", "browser"]
+SHARED_FIXTURES = ["server", "broker", "shop", "spark", "browser"]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -89,6 +90,12 @@ def browser():
     """The one Chromium: Playwright cannot be started twice in a thread."""
     with web.chromium() as browser:
         yield browser
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    """What a real Debezium made of a real PostgreSQL's changes, and the rows that they left."""
+    return record_shop(tmp_path_factory.mktemp("debezium"))
 
 
 @pytest.fixture

@@ -6,12 +6,11 @@ import socket
 
 import pytest
 from support import engines
-from support.debezium import SOURCE, encoded, event, lines, typed, unscaled
+from support.debezium import PLACEHOLDER, SOURCE, encoded, event, lines, typed
 
 DEBEZIUM = ("--format", "debezium", "--key", "id")
 INGEST = ("ingest", "-", "t", *DEBEZIUM)
 FIELDS = {"id": "int32", "v": "string"}
-PLACEHOLDER = "__debezium_unavailable_value"
 
 
 def history(seed, count, fields):
@@ -90,11 +89,10 @@ def test_messages_that_change_no_row_are_passed_over(calve, select):
 
 
 BAD = {
-    "truncated": event("t"),
     "not an op": event("x", {"id": 1}),
     'no "op"': {"id": 1, "v": "a", "ts_ms": 1},
     "not a Debezium event": {"id": 2, "status": "END", "ddl": "x"},
-    "already flattened": {"payload": None, "id": 2},
+    "For flattened rows": {"payload": None, "id": 2},
     'no "after"': event("u", before={"id": 1}),
     'no "before"': event("d"),
     'no value for column "id"': event("d", before={"id": None, "v": "a"}),
@@ -102,13 +100,12 @@ BAD = {
     "not an int": event("d", before={"id": "x"}),
     "is required": event("u", {"v": "b"}, {"id": 1}),
     "Kafka Connect": {"schema": {"type": "what"}, "payload": event("c", {"id": 1})},
-    "placeholder": event("u", {"id": 9, "v": PLACEHOLDER}, {"id": 1}),
 }
 
 
 @pytest.mark.parametrize("words", BAD)
 def test_a_bad_event_stops_the_load(calve, table, words):
-    rows = lines(event("c", {"id": 1}), BAD[words], event("t"))
+    rows = lines(event("c", {"id": 1}), BAD[words], event("x"))
     message = calve.fails(*INGEST, "--schema", "id int, v string", stdin=rows)
     assert "stdin line 2" in message and words in message
     assert not table.exists()
@@ -127,17 +124,22 @@ def test_bad_events_are_dead_letters_and_change_nothing(calve, select):
     ("type", "value"),
     [
         ("binary", encoded(PLACEHOLDER.encode())),
+        ("binary", PLACEHOLDER),
+        ("binary", PLACEHOLDER.encode().hex()),
+        ("decimal(38, 0)", PLACEHOLDER),
         ("list<string>", [PLACEHOLDER]),
+        ("list<binary>", [encoded(PLACEHOLDER.encode())]),
+        ("list<uuid>", ["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]),
+        ("list<date>", list(PLACEHOLDER.encode())),
         ("list<int>", list(PLACEHOLDER.encode())),
-        ("list<double>", [float(byte) for byte in PLACEHOLDER.encode()]),
-        ("list<decimal(5, 1)>", [unscaled(10 * byte) for byte in PLACEHOLDER.encode()]),
         ("map<string, string>", {PLACEHOLDER: PLACEHOLDER}),
         ("string", json.dumps({PLACEHOLDER: PLACEHOLDER})),
     ],
 )
 def test_no_form_of_the_placeholder_is_stored(calve, type, value):
     rows = lines(event("u", {"id": 1, "v": value}))
-    assert "REPLICA IDENTITY" in calve.fails(*INGEST, "--schema", f"id int, v {type}", stdin=rows)
+    flags = ("--schema", f"id int, v {type}", "--decimals=base64")
+    assert "REPLICA IDENTITY" in calve.fails(*INGEST, *flags, stdin=rows)
 
 
 def test_the_placeholder_may_be_left_out_or_mentioned(calve, select):

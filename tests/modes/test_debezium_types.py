@@ -72,6 +72,7 @@ def test_without_the_envelope_the_table_guides(calve, table):
     units = {"clock_ms": "ms", "connect_clock": "ms", "at_ms": "ms", "connect_at": "ms"}
     units |= {"clock_ns": "ns", "at_ns": "ns"}
     flags = [f"--time-unit={name}={unit}" for name, unit in units.items()]
+    flags += ["--scale=price=2", "--scale=huge=0"]
     rows = lines(event("c", ENCODED))
     calve.run(*INGEST, "--schema", columns, "--time-unit=us", *flags, stdin=rows)
     assert engines.PyIceberg().rows(table) == [EXPECTED]
@@ -98,7 +99,8 @@ def test_decimals_of_any_size_keep_every_digit(calve, select, scale):
     [
         ("12.5", (), "12.50"),
         (12.5, (), "12.50"),
-        (unscaled(1250), (), "12.50"),
+        (unscaled(1250), ("--decimals=base64",), "12.50"),
+        (unscaled(125), ("--scale=v=1",), "12.50"),
         ({"scale": 1, "value": unscaled(125)}, (), "12.50"),
         ("1234", ("--decimals=string",), "1234.00"),
         ("1234", ("--decimals=base64",), "-26588.24"),
@@ -116,13 +118,14 @@ def test_each_decimal_mode_without_the_envelope(calve, select, value, flags, exp
         ("timestamp", None, 1529507596945104, "--time-unit"),
         ("time", None, 1000, "--time-unit"),
         ("decimal(9, 2)", None, "1234", "--decimals"),
+        ("decimal(9, 2)", None, unscaled(1250), "--scale"),
         ("decimal(9, 2)", None, "n/a", "not a decimal"),
         ("decimal(9, 2)", VARIABLE, {"scale": 3, "value": unscaled(1)}, "0.001"),
         ("decimal(9, 2)", VARIABLE, {"scale": 2**40, "value": "AQ=="}, "not a decimal"),
-        ("timestamp", typed("int64", "time.NanoTimestamp"), 1, "00.000000001"),
-        ("timestamp", typed("int64", "time.MicroTimestamp"), 9223372036825200000, "--null"),
-        ("time", typed("int64", "time.MicroTime"), -1, "not a time of day"),
-        ("date", DAY, 2**31 - 1, "not a count of days"),
+        ("timestamp", typed("int64", "time.NanoTimestamp"), 1, "--truncate-times"),
+        ("timestamp", typed("int64", "time.MicroTimestamp"), 9223372036825200000, "--type"),
+        ("time", typed("int64", "time.MicroTime"), -1, "--type"),
+        ("date", DAY, 2**31 - 1, "--type"),
         ("binary", typed("bytes"), "!", "not base64"),
     ],
 )

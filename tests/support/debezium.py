@@ -4,6 +4,7 @@ import base64
 import json
 
 SOURCE = {"version": "3.0.0.Final", "connector": "postgresql", "ts_ms": 1, "schema": "public"}
+PLACEHOLDER = "__debezium_unavailable_value"
 
 
 def typed(type, name=None, **more):
@@ -43,6 +44,11 @@ def event(op, after=None, before=None, fields=None):
     row = struct(fields)
     parts = {"before": row, "after": row, "source": struct({"version": "string"}), "op": "string"}
     return {"schema": struct(parts), "payload": payload}
+
+
+def flat(row, fields):
+    """A row in Connect's envelope, as a flattened event or another connector has it."""
+    return {"schema": struct(fields), "payload": row}
 
 
 def key(values, fields=None):

@@ -23,7 +23,8 @@ class Postgres:
 
 
 @contextmanager
-def postgres(folder: Path) -> Iterator[Postgres]:
+def postgres(folder: Path, **settings: str) -> Iterator[Postgres]:
+    """`settings` are the server's parameters, such as `wal_level`."""
     folder, (port,) = made(folder), free_ports(1)
     debian = Path("/usr/lib/postgresql").glob("*/bin")
     programs = program("initdb", *debian, TOOLS / "postgres/bin").parent
@@ -54,6 +55,7 @@ def postgres(folder: Path) -> Iterator[Postgres]:
 
         # No fsync, and no Unix socket.
         command = [str(programs / "postgres"), "-Ddata", f"-h{HOST}", f"-p{port}", "-F", "-k", ""]
+        command += [f"--{name}={value}" for name, value in settings.items()]
         # Its children leave the process group. On SIGQUIT it ends them at once, and then itself.
         with running("Postgres", command, folder, ready, stop="QUIT", **options):
             yield Postgres(f"postgresql://{USER}:{PASSWORD}@{HOST}:{port}/postgres")

@@ -1,0 +1,1 @@
+"""A real Debezium, capturing a real PostgreSQL."""
