@@ -27,6 +27,7 @@ from support.registry import Registry
 PERSON = {"id": 9, "name": "ml", "age": 21, "loc": "oslo"}
 MESSAGES = {
     "people": PERSON,
+    "boats": None,
     "orders": {"id": 1, "body": '{"total": 12.5}'},
     "shop.public.orders": {"op": "c", "after": {"id": 1, "total": 12.5}},
 }
@@ -162,6 +163,8 @@ class StandIns(ExitStack):
         value = json.dumps(MESSAGES[topic])
         if "--format csv" in command:
             value = ",".join(map(str, PERSON.values()))
+        elif "--proto" in command:
+            value = b"\x08\x01\x12\x04Tern"
         elif "--format avro" in command:
             value = self.registry.encode(self.registry.register(id="long"), {"id": 1})
         sent = []

@@ -1,6 +1,9 @@
 """TLS, SASL and the other settings of -X."""
 
+import base64
+import json
 import os
+import time
 
 import pytest
 from confluent_kafka.admin import (
@@ -11,6 +14,7 @@ from confluent_kafka.admin import (
 from kafka_jobs import IDS
 from kafka_security import PASSWORD, USER, write_certificate
 from kafka_topics import results
+from support.registry import Registry
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -66,6 +70,36 @@ def test_oauthbearer(topic, table, load):
         "sasl.oauthbearer.config": f"principal={USER}",
     }
     load("SASL_PLAINTEXT", settings)
+    table.assert_holds(topic.ids)
+
+
+class Issuer(Registry):
+    """Its tokens are JWTs with no signature, which the broker takes."""
+
+    def _issue_token(self, headers, form):
+        status, reply = super()._issue_token(headers, form)
+        parts = ({"alg": "none"}, {"sub": USER, "iat": time.time(), "exp": time.time() + 600})
+        encoded = (base64.urlsafe_b64encode(json.dumps(it).encode()).rstrip(b"=") for it in parts)
+        return status, reply | {"access_token": b".".join([*encoded, b""]).decode()}
+
+
+def test_oidc(topic, table, load):
+    with Issuer() as issuer:
+        issuer.client, issuer.scope = f"{USER}:{PASSWORD}", "read write"
+        oidc = {
+            "method": "oidc",
+            "token.endpoint.url": issuer.token_url,
+            "client.id": USER,
+            "client.secret": PASSWORD,
+            "scope": issuer.scope,
+            "extensions": "logicalCluster=lkc-1,identityPoolId=pool-1",
+        }
+        settings = {f"sasl.oauthbearer.{key}": value for key, value in oidc.items()}
+        settings["sasl.mechanism"] = "OAUTHBEARER"
+        log = load("SASL_PLAINTEXT", settings | {"sasl.oauthbearer.client.secret": "brash"}, code=1)
+        assert "HTTP status 401" in log
+        assert "brash" not in log
+        load("SASL_PLAINTEXT", settings)
     table.assert_holds(topic.ids)
 
 

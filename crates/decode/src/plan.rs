@@ -23,6 +23,8 @@ pub(crate) struct Node {
     pub kind: Kind,
     /// The field's key as compact JSON writes it: `"name":`.
     pub json_key: Vec<u8>,
+    /// How many columns one value of the field fills.
+    pub width: usize,
     /// Whether the field's type is only a placeholder, because inference saw no value for it.
     pub is_unseen: bool,
     /// The field's write default as an array of one row, unless the default is null.
@@ -218,7 +220,11 @@ fn build_nodes(
         let json_key = format!("{}:", serde_json::Value::from(field.name.as_str())).into_bytes();
         let is_unseen = unseen.contains(&path);
         let default = write_default(field, arrow.data_type())?;
-        Ok(Node { path, field: arrow.clone(), kind, json_key, is_unseen, default })
+        let width = match &kind {
+            Kind::Struct(members) => 1 + members.nodes.iter().map(|node| node.width).sum::<usize>(),
+            _ => 1,
+        };
+        Ok(Node { width, path, field: arrow.clone(), kind, json_key, is_unseen, default })
     };
     fields.iter().zip(arrow).map(node).collect()
 }

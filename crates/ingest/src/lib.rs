@@ -38,6 +38,8 @@ mod driver;
 mod event;
 mod event_time;
 mod format;
+#[cfg(feature = "kafka")]
+mod http;
 mod inference;
 mod input;
 mod job;

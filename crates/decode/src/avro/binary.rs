@@ -32,9 +32,9 @@ pub(super) enum Wire {
     Union(Vec<TypeId>, bool),
 }
 
-/// The encoding of each type of a schema.
+/// The encoding of each type of a schema, and the types that Kafka Connect has named.
 #[derive(Debug)]
-pub(super) struct Avro(pub Vec<Wire>);
+pub(super) struct Avro(pub Vec<Wire>, pub Vec<TypeId>);
 
 #[cold]
 fn damaged(why: &str) -> Fault {
@@ -183,6 +183,11 @@ impl Avro {
 }
 
 impl Codec for Avro {
+    /// A later schema may order its symbols otherwise, or count time in another unit.
+    fn is_number(&self, ty: TypeId) -> bool {
+        self.1.contains(&ty)
+    }
+
     fn read(
         &self,
         schema: &WriterSchema,

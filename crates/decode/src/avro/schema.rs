@@ -29,10 +29,14 @@ impl MessageType {
         for text in references.iter().chain([&schema]) {
             root = parser.parse(&serde_json::from_str(text).map_err(malformed)?, "")?;
         }
-        let Parser { kinds, wires, .. } = parser;
+        let Parser { kinds, wires, named_by_connect, .. } = parser;
         let mut counts = vec![0; wires.len()];
         (0..wires.len()).try_for_each(|ty| count_fields(&wires, ty, 0, &mut counts).map(drop))?;
-        let schema = Arc::new(WriterSchema::new(kinds, Box::new(Avro(wires)), is_debezium));
+        let schema = Arc::new(WriterSchema::new(
+            kinds,
+            Box::new(Avro(wires, named_by_connect)),
+            is_debezium,
+        ));
         Ok(Self { schema, root, json_title: None })
     }
 }
@@ -61,6 +65,7 @@ struct Parser {
     names: HashMap<String, TypeId>,
     /// The full name of each named type, and the name of any other type.
     labels: Vec<String>,
+    named_by_connect: Vec<TypeId>,
 }
 
 impl Parser {
@@ -112,7 +117,9 @@ impl Parser {
             }
         };
         let (kind, wire) = self.with_logical_type(schema, kind, wire);
-        Ok(self.add(name, kind, wire))
+        let ty = self.add(name, kind, wire);
+        self.named_by_connect.extend(schema.get("connect.name").map(|_| ty));
+        Ok(ty)
     }
 
     /// The type of the values of `ty` that are not null.
@@ -176,7 +183,11 @@ impl Parser {
                 for field in list("fields")? {
                     let name = field["name"].as_str().filter(|name| !name.is_empty());
                     let name = name.ok_or_else(|| malformed("a field has no name"))?;
-                    let ty = self.parse(&field["type"], namespace)?;
+                    // A logical type is often written on the field, beside the name of its base type.
+                    let is_plain =
+                        matches!(field["type"].as_str(), Some("int" | "long" | "bytes" | "string"));
+                    let ty =
+                        self.parse(if is_plain { field } else { &field["type"] }, namespace)?;
                     fields.push(Field::new(name, self.plain(ty)));
                     types.push(ty);
                 }
@@ -196,15 +207,14 @@ impl Parser {
             _ => None,
         };
         let connect = annotation(schema);
-        let is_connects = self.is_debezium || logical.is_empty();
-        if let Some(decimal) = connect
-            .decimal()
-            .filter(|_| is_connects)
-            .and_then(|(precision, scale)| decimal(precision, scale))
+        if let Some(decimal) =
+            connect.decimal().and_then(|(precision, scale)| decimal(precision, scale))
         {
             return decimal;
         }
-        if let Some(kind) = connect.kind(&kind, self.is_debezium).filter(|_| is_connects) {
+        if let Some(kind) =
+            connect.kind(&kind, self.is_debezium).filter(|_| self.is_debezium || logical.is_empty())
+        {
             return (kind, wire);
         }
         let (is_local, instant) =

@@ -91,8 +91,11 @@ impl Chunk {
             let (types, all) = &mut *seen.borrow_mut();
             let row = event.change.row().filter(|_| !matches!(event.change, Change::Tombstone(_)));
             if let Some(row) =
-                row.filter(|row| !is_untyped(row) && types.insert((row.schema.id, row.ty)))
+                row.filter(|row| !is_untyped(row) && !types.contains(&(row.schema.id, row.ty)))
             {
+                // Junk may happen to start with the id of any schema.
+                row.walk(&mut |_, _| Ok(()))?;
+                types.insert((row.schema.id, row.ty));
                 all.push(columns_of(&row, existing, is_debezium, options));
             }
             Ok(())
@@ -140,15 +143,13 @@ impl Chunk {
         (read.is_ok() && !names.is_empty()).then_some(names)
     }
 
-    /// Calls `visit` with each new row in `text` that is JSON with no schema of Debezium's.
+    /// Calls `visit` with each new row in `text` that is JSON with no schema.
     pub(crate) fn for_each_json_row(
         &self,
         text: &[u8],
         mut visit: impl FnMut(&[u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let has_binary = self.has_binary_messages();
         for_each_event(self, text, &[], true, &mut |event| match event.change {
-            Change::Row(Value { datum: Datum::Nested(json), .. }) if !has_binary => visit(json),
             Change::Row(row) | Change::Upsert { after: row, .. }
                 if let Datum::Json(json @ [b'{', ..], _) = row.datum =>
             {

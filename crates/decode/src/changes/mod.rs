@@ -310,6 +310,7 @@ impl<'a> Changes<'a> {
             chunks::columns_of(row, &self.decoder.columns.fields, self.place.is_debezium, options);
         let evolved = union(table, &options.column_names.resolve(table, &stated), true, 0);
         if evolved.map_err(|error| Fault::from_error(0, error))?.as_struct() != table.as_struct() {
+            row.walk(&mut |_, _| Ok(()))?;
             let why = "the record's schema has a column that the table lacks, or a wider type";
             return Err(Fault::new(0, why).with_growth(Some(SchemaChange::Columns)));
         }

@@ -29,6 +29,8 @@ pub struct Inference {
     /// Whether names came from a CSV header, and so match in any letter case.
     has_header: bool,
     has_records: bool,
+    /// The columns of the first of Kafka Connect's envelopes, for an input that has nothing else.
+    embedded: Option<Vec<NestedFieldRef>>,
 }
 
 /// An inferred schema.
@@ -108,12 +110,18 @@ impl Inference {
             columns,
             has_header: matches!(*chunk.layout, Layout::Csv(_)),
             has_records: chunk.has_records(),
+            embedded: (has_event_rows
+                && matches!(*chunk.layout, Layout::Json)
+                && chunk.message_ends.is_none())
+            .then(|| chunk.embedded_columns(&[], &rules.options).into_iter().next())
+            .flatten(),
         })
     }
 
     /// Merges in the inference from later records.
     pub fn merge(&mut self, later: Self) -> Result<()> {
         self.has_records |= later.has_records;
+        self.embedded = self.embedded.take().or(later.embedded);
         self.columns.merge(later.columns, later.has_header);
         if self.columns.count() > MAX_COLUMNS { Err(too_many_columns()) } else { Ok(()) }
     }
@@ -129,7 +137,8 @@ impl Inference {
     /// Returns the inferred schema, with a column at the end for each constant.
     pub fn finish(&self, options: &Options) -> Result<Inferred> {
         let mut choices = TypeChoices::new(self.evidence().day_order(), options);
-        let fields = self.columns.fields("", &mut choices);
+        let fields = Some(self.columns.fields("", &mut choices)).filter(|all| !all.is_empty());
+        let fields = fields.or_else(|| self.embedded.clone()).unwrap_or_default();
         let TypeChoices { unseen, notes, first_ambiguity, .. } = choices;
         let notes = notes.into_iter().map(|(_, note)| note).collect();
         if fields.is_empty() || !self.has_records {

@@ -7,6 +7,7 @@ pub(super) const MAX_DECLARATION_DEPTH: usize = 64;
 #[derive(Clone, Debug, Default)]
 pub struct ProtoFile {
     pub(super) name: String,
+    pub(super) java_package: String,
     pub(super) imports: Vec<String>,
     /// The file's own declarations, under the name of its package.
     pub(super) package: Message,

@@ -70,7 +70,10 @@ fn file(bytes: &[u8]) -> Result<ProtoFile, Fault> {
             4 => file.package.messages.push(message(raw.bytes(), 0)?),
             5 => file.package.enums.push(symbols(raw.bytes())?),
             7 => file.package.extensions.push(field(raw.bytes())?),
-            8 => file.is_implicit |= presence(raw.bytes(), 50)? == Some(false),
+            8 => {
+                file.is_implicit |= presence(raw.bytes(), 50)? == Some(false);
+                file.java_package = name_and_value(raw.bytes())?.0;
+            }
             12 => file.is_implicit |= raw.bytes() == b"proto3",
             _ => {}
         }

@@ -77,9 +77,18 @@ impl ProtoSchema {
             };
         };
         let path = name.trim_start_matches('.').replace('$', ".");
-        let endings =
-            std::iter::successors(Some(path.as_str()), |rest| Some(rest.split_once('.')?.1));
-        for ending in endings {
+        // A Java class has a package of its own, and may be inside a class for the whole file.
+        let classes = self.files[FILES.len()..].iter().flat_map(|file| {
+            let package =
+                if file.java_package.is_empty() { &file.package.name } else { &file.java_package };
+            let class = path
+                .strip_prefix(package)
+                .and_then(|it| it.strip_prefix('.').or(package.is_empty().then_some(it)));
+            let inner = class.and_then(|class| Some(class.split_once('.')?.1));
+            class.into_iter().chain(inner).map(|name| join(&file.package.name, name))
+        });
+        for ending in [path.clone()].into_iter().chain(classes) {
+            let ending = ending.as_str();
             let ends_so =
                 |full: &&&str| full.strip_suffix(ending).is_some_and(|it| it.ends_with('.'));
             match Vec::from_iter(all.iter().filter(ends_so))[..] {
@@ -257,11 +266,14 @@ impl<'a> Linker<'a> {
                     || is_extension
                     || field.oneof.is_some()
                     || field.has_presence.unwrap_or(!is_implicit));
+            let is_taken = is_extension && fields.iter().any(|it: &Field| it.name == field.name);
+            let name =
+                if is_taken { format!("{}_{number}", field.name) } else { field.name.clone() };
             layout.numbers.push((number, fields.len()));
             layout.fields.push(WireField { number, ty, has_presence, oneof: field.oneof });
             fields.push(Field {
                 number: (!self.is_debezium).then_some(number),
-                ..Field::new(&field.name, ty)
+                ..Field::new(name, ty)
             });
         }
         layout.numbers.sort_unstable();

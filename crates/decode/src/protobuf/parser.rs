@@ -34,8 +34,11 @@ impl ProtoFile {
                     file.imports.push(path.collect());
                 }
                 Word("option") => {
-                    file.is_implicit =
-                        presence(&statement(tokens)?).map_or(file.is_implicit, |has| !has);
+                    let option = statement(tokens)?;
+                    file.is_implicit = presence(&option).map_or(file.is_implicit, |has| !has);
+                    if let [Word("java_package"), _, Text(package)] = option[..] {
+                        file.java_package = package.to_owned();
+                    }
                 }
                 Word("service") => drop(statement(tokens)?),
                 _ if declaration(tokens, &mut file.package, 0)? => {}

@@ -5,8 +5,8 @@ use std::sync::{Arc, PoisonError, RwLock};
 use calve_core::{Setting, message};
 use foldhash::HashMap;
 
-use super::columns::{VALUE_COLUMN, column_name, find, is_foreign};
-use super::{Datum, Kind, Record, TypeId, Value};
+use super::columns::{VALUE_COLUMN, branch_column, column_name, first_branch, namesake};
+use super::{Datum, Field, Kind, Record, TypeId, Value, WriterSchema};
 use crate::cell::{Form, Syntax};
 use crate::convert::Rules;
 use crate::fault::Fault;
@@ -30,9 +30,9 @@ pub(crate) enum Target {
 #[derive(Debug)]
 pub(super) struct Binding {
     targets: Vec<Target>,
-    /// See [`is_foreign`].
-    pub is_foreign: bool,
-    /// The column that is named after the record itself.
+    /// For a union, see [`first_branch`].
+    pub first_branch: Option<TypeId>,
+    /// For a record, see [`namesake`].
     pub namesake: Option<usize>,
 }
 
@@ -73,10 +73,19 @@ impl Binding {
         };
         Self {
             targets: names.iter().map(|name| target(name)).collect(),
-            is_foreign: is_foreign(record, existing),
-            namesake: find(existing, record.short_name())
-                .and_then(|it| members.find(&it.name, false)),
+            first_branch: None,
+            namesake: namesake(record, existing).and_then(|it| members.find(&it.name, false)),
         }
+    }
+
+    fn of_union(schema: &WriterSchema, union: &Record, members: &Members) -> Self {
+        let target = |branch: &Field| {
+            let at = branch_column(schema, branch, &members.fields)
+                .and_then(|it| members.find(&it.name, false));
+            at.map_or_else(|| Target::Unknown(branch.name.clone()), Target::Column)
+        };
+        let first_branch = first_branch(schema, union, &members.fields);
+        Self { targets: union.fields.iter().map(target).collect(), first_branch, namesake: None }
     }
 }
 
@@ -112,9 +121,8 @@ impl<'p> Binder<'p> {
             let known = shared.read().unwrap_or_else(PoisonError::into_inner).get(&key).cloned();
             let binding = known.unwrap_or_else(|| {
                 let binding = Arc::new(match value.schema.kind(ty) {
-                    Kind::Record(record) | Kind::Union(record) => {
-                        Binding::new(record, self.members, rules)
-                    }
+                    Kind::Record(record) => Binding::new(record, self.members, rules),
+                    Kind::Union(union) => Binding::of_union(value.schema, union, self.members),
                     _ => Binding::new(&Record::of_one(VALUE_COLUMN, ty), self.members, rules),
                 });
                 shared.write().unwrap_or_else(PoisonError::into_inner).insert(key, binding.clone());
@@ -136,6 +144,18 @@ impl<'p> Binder<'p> {
     ) -> Result<(), Fault> {
         if let Datum::Json(text @ [b'{', ..], Form::Bare) = record.datum {
             return self.for_each_key(text, rules, visit);
+        }
+        if let (Kind::Map(..), false) = (record.kind(), self.parent.is_empty()) {
+            let mut target = Target::Undeclared;
+            return record.walk(&mut |part, value| {
+                if part == 1 {
+                    return visit(&target, value);
+                }
+                let name = String::from_utf8_lossy(&value.render(true)?).into_owned();
+                target =
+                    self.members.find(&name, true).map_or(Target::Unknown(name), Target::Column);
+                Ok(())
+            });
         }
         let targets = &self.binding(record, record.ty, rules).targets;
         match record.record() {

@@ -49,11 +49,47 @@ pub(super) fn find<'a>(columns: &'a [NestedFieldRef], name: &str) -> Option<&'a 
     find_field(columns.iter().map(|column| column.name.as_str()), name).map(|at| &columns[at])
 }
 
-/// Whether none of the `existing` columns is for a field of `record`. A union may have begun as one
-/// record, or the other way round, and the column then keeps its shape.
-pub(super) fn is_foreign(record: &Record, existing: &[NestedFieldRef]) -> bool {
+/// The column for one `branch` of a union, among the `existing` members of a struct.
+pub(super) fn branch_column<'a>(
+    schema: &WriterSchema,
+    branch: &Field,
+    existing: &'a [NestedFieldRef],
+) -> Option<&'a NestedFieldRef> {
+    let is_alike = |column: &NestedField| {
+        column.field_type.is_primitive() != schema.kind(branch.ty).is_nested()
+    };
+    find(existing, &branch.name).filter(|column| column.name == branch.name || is_alike(column))
+}
+
+/// The branch of `union` whose own fields are the `existing` members, since it was once the only one.
+pub(super) fn first_branch(
+    schema: &WriterSchema,
+    union: &Record,
+    existing: &[NestedFieldRef],
+) -> Option<TypeId> {
+    let taken =
+        Vec::from_iter(union.fields.iter().filter_map(|it| branch_column(schema, it, existing)));
+    let has_column =
+        |field: &Field| find(existing, &field.name).is_some_and(|it| !taken.contains(&it));
+    let is_first = |branch: &&Field| match schema.kind(branch.ty) {
+        Kind::Record(record) => {
+            branch_column(schema, branch, existing).is_none()
+                && record.fields.iter().any(has_column)
+        }
+        _ => false,
+    };
+    union.fields.iter().find(is_first).map(|branch| branch.ty)
+}
+
+/// The member for all of `record`, if the `existing` members are the branches of a union that has
+/// come to have this record.
+pub(super) fn namesake<'a>(
+    record: &Record,
+    existing: &'a [NestedFieldRef],
+) -> Option<&'a NestedFieldRef> {
     let has_column = |field| find(existing, &column_name(record, field, existing)).is_some();
-    !existing.is_empty() && !record.fields.iter().any(has_column)
+    find(existing, record.short_name())
+        .filter(|it| it.field_type.is_struct() && !record.fields.iter().any(has_column))
 }
 
 struct Expansion<'a> {
@@ -170,20 +206,15 @@ impl Expansion<'_> {
             Kind::Union(union) if !union.fields.iter().any(|it| schema.kind(it.ty).is_nested()) => {
                 return None;
             }
-            Kind::Union(union) if is_foreign(union, existing) => {
-                let mut merged = Vec::new();
-                for branch in &union.fields {
-                    let Kind::Record(record) = schema.kind(branch.ty) else { continue };
-                    let mut fields = self.fields(record, existing);
-                    fields.retain(|field| find(&merged, &field.name).is_none());
-                    merged.extend(fields);
-                }
-                merged
-            }
-            Kind::Record(record)
-                if is_foreign(record, existing)
-                    && find(existing, record.short_name()).is_some() =>
+            Kind::Union(union)
+                if let Some(first) = first_branch(schema, union, existing)
+                    && let Kind::Record(record) = schema.kind(first) =>
             {
+                let mut others = union.clone();
+                others.fields.retain(|branch| branch.ty != first);
+                [self.fields(record, existing), self.fields(&others, existing)].concat()
+            }
+            Kind::Record(record) if namesake(record, existing).is_some() => {
                 self.fields(&Record::of_one(record.short_name(), ty), existing)
             }
             Kind::Record(record) | Kind::Union(record) => self.fields(record, existing),

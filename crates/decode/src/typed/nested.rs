@@ -8,12 +8,15 @@ use arrow_schema::{ArrowError, DataType};
 use super::binding::twice;
 use super::builder::Values;
 use super::{Binder, Column, Datum, Kind, Place, Target, Value};
-use crate::cell::Form;
+use crate::cell::{Form, Syntax};
 use crate::convert::Rules;
 use crate::decoder::{constant_conflict, no_known_key_fault};
-use crate::fault::{Fault, collect_or_first_fault};
+use crate::fault::{Fault, collect_or_first_fault, excerpt};
 use crate::json::Lexer;
 use crate::plan::{self, Members};
+
+/// The most values that one list may fill.
+const MAX_CELLS: usize = 1 << 25;
 
 /// The members of a struct, or some of the columns of a table.
 pub(crate) struct Columns<'p> {
@@ -130,8 +133,9 @@ impl<'p> Columns<'p> {
     /// Appends a value to a struct. A union fills the member for its branch.
     fn push_struct(&mut self, value: &Value<'_>, place: &Place<'_>) -> Result<bool, Fault> {
         let (members, parent, rules) = (self.binder.members, self.binder.parent, place.rules);
-        if let Some(union) =
-            value.union.filter(|it| !self.binder.binding(value, *it, rules).is_foreign)
+        if let Some(union) = value
+            .union
+            .filter(|it| self.binder.binding(value, *it, rules).first_branch != Some(value.ty))
         {
             match self.binder.branch(value, union, rules) {
                 &Target::Column(at) => {
@@ -143,11 +147,11 @@ impl<'p> Columns<'p> {
             }
             return Ok(true);
         }
-        if !value.is_object() {
+        if !value.is_object() && !matches!(value.kind(), Kind::Map(..)) {
             return Ok(false);
         }
         let binding = value.record().map(|_| self.binder.binding(value, value.ty, rules));
-        match binding.and_then(|binding| binding.namesake.filter(|_| binding.is_foreign)) {
+        match binding.and_then(|binding| binding.namesake) {
             Some(at) => self.push_one(at, &Value { union: None, ..*value }, place)?,
             None => {
                 self.push_record(value, place, |_| false, |_, column, it| column.push(it, place))?
@@ -202,7 +206,20 @@ fn push_items(
 ) -> Result<bool, Fault> {
     match (value.datum, value.kind(), &mut *parts) {
         (Datum::Nested(_), Kind::List(_), [_]) | (Datum::Nested(_), Kind::Map(..), [_, _]) => {
-            value.walk(&mut |part, value| parts[part].push(value, place))?
+            // Items that take a byte each may still have thousands of columns.
+            let limit =
+                parts[0].len + MAX_CELLS / parts.iter().map(|it| it.node.width).sum::<usize>();
+            value.walk(
+                &mut |part, value| match parts[0].len <= limit && parts[0].len < MAX_CELLS {
+                    true => parts[part].push(value, place),
+                    false => Err(Fault::new(
+                        0,
+                        format!(
+                            "a list has more than the limit of {MAX_CELLS} values, counting nulls"
+                        ),
+                    )),
+                },
+            )?
         }
         (Datum::Nested(_), Kind::Record(_), [keys, values]) => {
             value.for_each_named(|name, field| {
@@ -215,7 +232,12 @@ fn push_items(
         (Datum::Json(text @ [first @ (b'{' | b'['), ..], Form::Bare), _, [_, _])
             if *first == b'{' || place.is_debezium =>
         {
+            let mut keys = foldhash::HashSet::default();
             crate::connect::for_each_entry(text, |part, cell| {
+                if part == 0 && !keys.insert(cell.text(text, Syntax::Json)?) {
+                    let why = format!("the map has the key {} twice", excerpt(cell.raw(text)));
+                    return Err(Fault::new(0, why).in_column(&parts[0].node.path));
+                }
                 parts[part].push(&Value::json(text, cell), place)
             })?
         }

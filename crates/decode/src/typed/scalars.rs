@@ -18,10 +18,13 @@ impl Column<'_> {
         let plan::Kind::Leaf(ty) = &self.node.kind else {
             return if value.is_null() { self.push_null() } else { self.push_nested(value, place) };
         };
+        let is_integer = || matches!(value.kind(), Kind::Int | Kind::Long);
         match (value.datum, &mut self.values, ty) {
             (Datum::Null, ..) => return self.push_null(),
-            (Datum::Int(number), Values::Longs(all), T::Long) => all.push(number),
-            (Datum::Int(number), Values::Ints(all), T::Int) if i32::try_from(number).is_ok() => {
+            (Datum::Int(number), Values::Longs(all), T::Long) if is_integer() => all.push(number),
+            (Datum::Int(number), Values::Ints(all), T::Int)
+                if is_integer() && i32::try_from(number).is_ok() =>
+            {
                 all.push(number as i32)
             }
             (Datum::Text(text), Values::Bytes(bytes, offsets), T::String) if is_utf8(text) => {
@@ -61,7 +64,7 @@ impl Column<'_> {
                 return self.push_decimal_record(ty, value, place);
             }
             (Datum::Bytes(bytes), kind, T::String)
-                if value.union.is_none() && !matches!(kind, Kind::Uuid) =>
+                if value.union.is_none() && !matches!(kind, Kind::Uuid | Kind::Fixed(_)) =>
             {
                 return self.push_bytes_as_text(bytes, value);
             }
@@ -71,6 +74,7 @@ impl Column<'_> {
                 Some(Stored::Bytes(symbols[at].1.as_bytes().into()))
             }
             (_, _, T::String) => Some(Stored::Bytes(value.to_text(place.rules)?.into())),
+            (_, Kind::Enum(_), _) if !value.schema.codec.is_number(value.ty) => None,
             (Datum::Text(text), ..) if is_binary && value.schema.is_connect => {
                 Some(Stored::Bytes(super::untyped::connect_binary(text, true, place)?.into()))
             }
@@ -123,7 +127,13 @@ impl Column<'_> {
             (Datum::Bytes(_) | Datum::Nested(_), ..)
             | (_, _, T::Binary | T::Fixed(_) | T::Uuid) => None,
             // Any other number fits a column if the column can hold all its digits.
-            _ => parse_value(&String::from_utf8_lossy(&value.to_text(place.rules)?), ty),
+            _ => {
+                let text = String::from_utf8_lossy(&value.to_text(place.rules)?).into_owned();
+                parse_value(&text, ty).filter(|stored| match (stored, text.parse::<i128>()) {
+                    (Stored::Float(number), Ok(whole)) => *number as i128 == whole,
+                    _ => true,
+                })
+            }
         };
         match stored.is_some_and(|stored| self.push_stored(&stored)) {
             true => Ok(()),

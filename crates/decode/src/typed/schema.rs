@@ -156,6 +156,11 @@ pub(crate) trait Codec: Debug + Send + Sync {
         visit: &mut Visit<'_>,
     ) -> Result<(), Fault>;
 
+    /// Whether the number of an enum's symbol, or the count of a time, is itself a value of type `ty`.
+    fn is_number(&self, _ty: TypeId) -> bool {
+        true
+    }
+
     /// The text of the value that the source gives a column of type `ty` by default, if it is known.
     fn default_text(&self, _ty: TypeId) -> Option<&[u8]> {
         None

@@ -129,7 +129,7 @@ impl Column<'_> {
                 };
             }
             // An integer column keeps the count.
-            (T::Int | T::Long, _) => value.int(),
+            (T::Int | T::Long, _) => value.int().filter(|_| value.schema.codec.is_number(value.ty)),
             (_, None) => return self.push_out_of_range(kind, value, place),
             (T::Time, Some(time)) if is_time_of_day => rules.micros(time),
             _ if is_time_of_day => None,

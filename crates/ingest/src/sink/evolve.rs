@@ -132,7 +132,10 @@ impl TableSink<'_> {
         if needs_columns(batch) {
             let observation = decoder.observe(&batch.raw, request, OnBadRecord::Skip)?;
             for columns in &observation.embedded_columns {
-                evolved = add(&evolved, columns, true)?;
+                // Each schema's columns are named for the table as it is now, so they go in one by one.
+                if evolved.as_struct() == current.as_struct() {
+                    evolved = add(&evolved, columns, true)?;
+                }
             }
             let inference = whole_input.unwrap_or(observation.inference);
             evolved = add(&evolved, &inference.typed_fields(options), false)?;

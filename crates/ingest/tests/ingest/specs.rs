@@ -46,11 +46,11 @@ fn a_format_must_suit_the_source_and_the_mode() {
         job.format = FormatSpec::Parquet;
     };
     assert_eq!(refused_settings(parquet_socket), []);
-    let appended_changes = |job: &mut JobSpec| {
+    let overwriting_changes = |job: &mut JobSpec| {
         job.format = FormatSpec::Debezium(DebeziumOptions::default());
-        table(job).mode = Some(Mode::Append);
+        table(job).mode = Some(Mode::Overwrite);
     };
-    assert_eq!(refused_settings(appended_changes), [Setting::Format, Setting::Mode]);
+    assert_eq!(refused_settings(overwriting_changes), [Setting::Format, Setting::Mode]);
 }
 
 #[test]

@@ -120,6 +120,10 @@ fn parse_registry_options(
             .properties
             .extend(options.take(&key(option)).map(|value| (option.replace('-', "."), value)));
     }
+    // These say how to write.
+    for option in ["subject", "schema"] {
+        options.take(&key(option));
+    }
     let prefix = key("properties.");
     let others = options.take_all(|key| key.starts_with(&prefix)).into_iter();
     registry.properties.extend(others.map(|(key, value)| (key[prefix.len()..].to_owned(), value)));

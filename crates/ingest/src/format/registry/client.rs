@@ -5,18 +5,13 @@ use std::time::Duration;
 
 use calve_core::{Error, ErrorKind, Result, Setting, message};
 use curl::easy::{Easy, List};
-use serde_json::Value as Json;
 
 use crate::RegistrySpec;
+use crate::http::{Reply, request_token, send};
 use crate::source::kafka::REGISTRY_PREFIX;
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// The longest reply that is read.
-const MAX_REPLY_BYTES: usize = 64 << 20;
-
 /// The settings, as Confluent's clients call them. The `credentials.source` ones follow from the rest.
-const SETTINGS: [&str; 15] = [
+const SETTINGS: [&str; 14] = [
     "basic.auth.credentials.source",
     "basic.auth.user.info",
     "bearer.auth.credentials.source",
@@ -31,15 +26,7 @@ const SETTINGS: [&str; 15] = [
     "ssl.certificate.location",
     "ssl.key.location",
     "ssl.key.password",
-    "proxy",
 ];
-
-/// How a request has ended, unless it was refused.
-pub(super) enum Reply {
-    Answer(u32, Json),
-    /// Why there is no answer for now.
-    Outage(String),
-}
 
 pub(super) struct Client {
     /// The servers of the registry. The first is asked, until it is down.
@@ -55,17 +42,22 @@ fn wrong_setting(key: &str, why: &str) -> Error {
     Error::described(ErrorKind::InvalidArgument, message![setting, why.to_owned()])
 }
 
-/// `text` as one segment of a path, or one value of a query.
-pub(super) fn escaped(text: &str) -> String {
-    Easy::new().url_encode(text.as_bytes())
-}
-
 impl Client {
     pub fn new(spec: &RegistrySpec) -> Result<Self> {
         // A password may have a comma.
-        let starts = spec.url.match_indices(",http").map(|(at, _)| at).chain([spec.url.len()]);
+        let starts = spec
+            .url
+            .match_indices(',')
+            .map(|(at, _)| at)
+            .filter(|at| spec.url[at + 1..].trim_start().starts_with("http"))
+            .chain([spec.url.len()]);
         let urls = starts.scan(0, |start, end| {
-            Some(spec.url[std::mem::replace(start, end + 1)..end].trim_end_matches('/').to_owned())
+            Some(
+                spec.url[std::mem::replace(start, end + 1)..end]
+                    .trim()
+                    .trim_end_matches('/')
+                    .to_owned(),
+            )
         });
         let urls = Vec::from_iter(urls);
         if !urls.iter().all(|url| matches!(url.split_once("://"), Some(("http" | "https", _)))) {
@@ -148,34 +140,17 @@ impl Client {
     /// Asks for a token by OAuth's client credentials. Returns the outage, if there is one.
     fn renew_token(&mut self, issuer: &str, now: Duration) -> Result<Option<String>> {
         let setting = |key: &str| self.settings.get(key).map_or("", String::as_str);
-        let scope = Some(setting("bearer.auth.scope")).filter(|scope| !scope.is_empty());
-        let scope = scope.map(|scope| format!("&scope={}", escaped(scope))).unwrap_or_default();
-        let prepare = || {
-            let mut http = connection(&self.settings, "")?;
-            http.username(setting("bearer.auth.client.id"))?;
-            http.password(setting("bearer.auth.client.secret"))?;
-            http.post_fields_copy(format!("grant_type=client_credentials{scope}").as_bytes())
-                .map(|()| http)
-        };
-        let (status, reply) = match send(&mut prepare().map_err(Error::invalid)?, issuer)? {
-            Reply::Answer(status, reply) => (status, reply),
-            Reply::Outage(why) => return Ok(Some(why)),
-        };
-        let token = reply["access_token"]
-            .as_str()
-            .filter(|token| status == 200 && !token.contains(char::is_control));
-        let token =
-            token.ok_or_else(|| Error::io(format!("HTTP status {status}, with no token")))?;
-        let life = Duration::from_secs(reply["expires_in"].as_u64().unwrap_or(60).min(1 << 24));
-        self.token = Some((token.to_owned(), now + life * 4 / 5));
-        Ok(None)
+        let [id, secret, scope] = ["client.id", "client.secret", "scope"]
+            .map(|key| setting(&format!("bearer.auth.{key}")));
+        let mut http = connection(&self.settings, "").map_err(Error::invalid)?;
+        let granted = request_token(&mut http, issuer, [id, secret], scope)?;
+        Ok(granted.map(|(token, life)| self.token = Some((token, now + life * 4 / 5))).err())
     }
 }
 
 /// A connection with the TLS of `settings`, and the login in the setting `login` if there is one.
 fn connection(settings: &BTreeMap<String, String>, login: &str) -> Result<Easy, curl::Error> {
     let mut http = Easy::new();
-    http.timeout(REQUEST_TIMEOUT)?;
     for (key, value) in settings {
         match (key.as_str(), value.split_once(':')) {
             (key, Some((user, password))) if key == login => {
@@ -186,41 +161,8 @@ fn connection(settings: &BTreeMap<String, String>, login: &str) -> Result<Easy, 
             ("ssl.certificate.location", _) => http.ssl_cert(value),
             ("ssl.key.location", _) => http.ssl_key(value),
             ("ssl.key.password", _) => http.key_password(value),
-            ("proxy", _) => http.proxy(value),
             _ => Ok(()),
         }?;
     }
     Ok(http)
-}
-
-fn send(http: &mut Easy, url: &str) -> Result<Reply> {
-    let mut body = Vec::new();
-    let mut perform = || {
-        http.url(url)?;
-        let mut transfer = http.transfer();
-        transfer.write_function(|part| {
-            body.extend_from_slice(part);
-            Ok(if body.len() > MAX_REPLY_BYTES { 0 } else { part.len() })
-        })?;
-        transfer.perform()?;
-        drop(transfer);
-        http.response_code()
-    };
-    match perform() {
-        Ok(status @ (408 | 429 | 500..)) => Ok(Reply::Outage(format!("HTTP status {status}"))),
-        Ok(status) => Ok(Reply::Answer(status, serde_json::from_slice(&body).unwrap_or_default())),
-        Err(error) => {
-            let detail = error.extra_description().filter(|_| !error.is_url_malformed());
-            let why = detail.unwrap_or(error.description()).to_owned();
-            let is_refusal = error.is_url_malformed()
-                || error.is_unsupported_protocol()
-                || error.is_peer_failed_verification()
-                || error.is_ssl_cacert()
-                || error.is_ssl_cacert_badfile()
-                || error.is_ssl_certproblem()
-                || error.is_write_error()
-                || why.contains("alert");
-            if is_refusal { Err(Error::io(why)) } else { Ok(Reply::Outage(why)) }
-        }
-    }
 }

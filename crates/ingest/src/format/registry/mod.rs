@@ -13,12 +13,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use calve_core::{Error, ErrorKind, Result};
 use calve_decode::{MessageType, ProtoFile, ProtoSchema};
-use client::{Client, Reply, escaped};
+use client::Client;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::confluent::{SchemaId, framing, take_id, take_indexes};
 use crate::batch::MessageBatch;
+use crate::http::{Reply, escaped};
 use crate::source::{SourceLink, interrupted, run_on_thread};
 use crate::{RegistrySpec, lock};
 
@@ -26,6 +27,9 @@ use crate::{RegistrySpec, lock};
 const NO_SUCH_SCHEMA: u32 = 40403;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How long an id that the registry lacks is not asked for again.
+const MISSING_TIME: Duration = Duration::from_millis(100);
 
 /// The most schemas that one schema may refer to, directly or not.
 const MAX_REFERENCES: usize = 1000;
@@ -47,8 +51,8 @@ pub(super) struct Registry {
     client: Arc<Mutex<Client>>,
     public_url: String,
     is_debezium: bool,
-    /// There is `None` for an id that the registry lacks.
-    schemas: Mutex<HashMap<SchemaKey, Option<Arc<Schema>>>>,
+    /// Each schema, or else when the registry last said that it lacks the id.
+    schemas: Mutex<HashMap<SchemaKey, Result<Arc<Schema>, Duration>>>,
 }
 
 #[derive(Deserialize)]
@@ -99,9 +103,9 @@ impl Registry {
         let schema = lock(&self.schemas).get(&(topic.into(), is_key, id)).cloned();
         let schema = schema.ok_or_else(|| Error::internal("a schema was not fetched"))?;
         let (file, types) = match schema.as_deref() {
-            None => return Err(Error::bad_input(format!("there is no {}", self.place(id)))),
-            Some(Schema::One(ty)) => return Ok(ty.clone()),
-            Some(Schema::Protobuf(file, types)) => (file, types),
+            Err(_) => return Err(Error::bad_input(format!("there is no {}", self.place(id)))),
+            Ok(Schema::One(ty)) => return Ok(ty.clone()),
+            Ok(Schema::Protobuf(file, types)) => (file, types),
         };
         let (indexes, mut types) = (take_indexes(framing)?, lock(types));
         if let Some(ty) = types.get(&indexes) {
@@ -134,11 +138,16 @@ impl Registry {
                 );
             }
         }
-        wanted.retain(|key| !lock(&self.schemas).contains_key(key));
+        // Junk may name an id before a schema has it.
+        let now = link.input.now();
+        let is_known = |known: &Result<_, Duration>| {
+            known.as_ref().err().is_none_or(|at| now < *at + MISSING_TIME)
+        };
+        wanted.retain(|key| !lock(&self.schemas).get(key).is_some_and(is_known));
         for key in wanted {
             let schema =
                 self.fetch(&key, link).await.map_err(|error| error.at(self.place(key.2)))?;
-            lock(&self.schemas).insert(key, schema.map(Arc::new));
+            lock(&self.schemas).insert(key, schema.map(Arc::new).ok_or(now));
         }
         Ok(())
     }
@@ -168,6 +177,10 @@ impl Registry {
     ) -> Result<Option<Registered>> {
         match self.get(path, id, link).await? {
             (404, body) if body["error_code"] == NO_SUCH_SCHEMA => Ok(None),
+            // A registry from before GUIDs has no such route, but answers for any id.
+            (404, _) if path.starts_with("/schemas/guids/") => {
+                Box::pin(self.get_schema("/schemas/ids/0", id, link)).await.map(|_| None)
+            }
             (200, body) if let Ok(registered) = Registered::deserialize(&body) => {
                 Ok(Some(registered))
             }

@@ -12,6 +12,7 @@ mod horizon;
 mod leader_epochs;
 mod lookup;
 mod member;
+mod oidc;
 mod preview;
 mod resume;
 mod sign_in;
@@ -27,6 +28,7 @@ use async_trait::async_trait;
 use calve_core::Result;
 use calve_core::positions::JobPositions;
 use cluster::Cluster;
+use oidc::Oidc;
 use tokens::Tokens;
 use tokio::sync::watch;
 
@@ -45,6 +47,7 @@ struct Kafka {
     spec: KafkaSpec,
     /// For Amazon MSK's IAM sign-in, the properties that choose the credentials.
     aws: Option<BTreeMap<String, String>>,
+    oidc: Option<Oidc>,
     /// Where the spec's start pointed while the schema was being inferred, before there was a table
     /// to commit those offsets to.
     sampled_start: OnceLock<Offsets>,
@@ -55,8 +58,9 @@ struct Kafka {
 impl KafkaSource {
     pub fn new(mut spec: KafkaSpec) -> Result<Self> {
         let aws = sign_in::take_msk_iam(&mut spec.properties)?;
+        let oidc = Oidc::take(&mut spec.properties)?;
         let acknowledged = watch::Sender::default();
-        Ok(Self(Arc::new(Kafka { spec, aws, sampled_start: OnceLock::new(), acknowledged })))
+        Ok(Self(Arc::new(Kafka { spec, aws, oidc, sampled_start: OnceLock::new(), acknowledged })))
     }
 }
 
@@ -87,9 +91,11 @@ impl Source for KafkaSource {
         let (kafka, context) = (self.0.clone(), &sender.link.input.context);
         let source =
             kafka.aws.clone().map(|aws| context.host().msk_tokens(&kafka.spec.brokers, aws));
-        let tokens = match source.transpose()? {
+        let oidc = kafka.oidc.as_ref();
+        let tokens = match source.transpose()?.or_else(|| oidc.map(|oidc| oidc.tokens(context))) {
             Some(source) => {
-                let tokens = sender.link.stop.run_until_cancelled(Tokens::start(source)).await;
+                let tokens = Tokens::start(source, oidc.map(Oidc::extensions).unwrap_or_default());
+                let tokens = sender.link.stop.run_until_cancelled(tokens).await;
                 Some(tokens.ok_or_else(interrupted)??)
             }
             None => None,

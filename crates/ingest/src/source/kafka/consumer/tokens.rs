@@ -27,6 +27,8 @@ type SharedConsumer = Arc<BaseConsumer<Callbacks>>;
 
 pub(super) struct Tokens {
     source: Box<dyn TokenSource>,
+    /// The names and the values of the SASL extensions, in turn.
+    extensions: Vec<CString>,
     state: Mutex<State>,
 }
 
@@ -46,15 +48,20 @@ impl Drop for Subscription {
 
 impl Tokens {
     /// Fails if `source` gives no first token.
-    pub async fn start(source: Box<dyn TokenSource>) -> Result<Arc<Self>> {
+    pub async fn start(source: Box<dyn TokenSource>, extensions: Vec<String>) -> Result<Arc<Self>> {
         let state = State { token: source.token().await?, clients: Vec::new() };
-        Ok(Arc::new(Self { source, state: Mutex::new(state) }))
+        let extensions = extensions
+            .into_iter()
+            .map(CString::new)
+            .collect::<Result<_, _>>()
+            .map_err(Error::invalid)?;
+        Ok(Arc::new(Self { source, extensions, state: Mutex::new(state) }))
     }
 
     pub fn subscribe(self: &Arc<Self>, client: &SharedConsumer) -> Subscription {
         let mut state = lock(&self.state);
         // A token that has expired in an outage of its source is replaced when the outage ends.
-        let _ = set_token(client, &state.token);
+        let _ = set_token(client, &state.token, &self.extensions);
         state.clients.push(client.clone());
         Subscription(self.clone(), client.clone())
     }
@@ -73,14 +80,18 @@ impl Tokens {
     fn replace(&self, token: Token) -> Result<()> {
         let mut state = lock(&self.state);
         if state.token.value != token.value {
-            state.clients.iter().try_for_each(|client| set_token(client, &token))?;
+            state
+                .clients
+                .iter()
+                .try_for_each(|client| set_token(client, &token, &self.extensions))?;
             state.token = token;
         }
         Ok(())
     }
 }
 
-fn set_token(client: &SharedConsumer, token: &Token) -> Result<()> {
+fn set_token(client: &SharedConsumer, token: &Token, extensions: &[CString]) -> Result<()> {
+    let mut extensions = Vec::from_iter(extensions.iter().map(|text| text.as_ptr()));
     let value = CString::new(token.value.as_str()).map_err(Error::internal)?;
     let mut reason = [0 as c_char; 256];
     // SAFETY: the handle lives as long as `client`, and the call may be made on any thread. It copies
@@ -91,8 +102,8 @@ fn set_token(client: &SharedConsumer, token: &Token) -> Result<()> {
             value.as_ptr(),
             token.expires_at_ms,
             c"calve".as_ptr(),
-            std::ptr::null_mut(),
-            0,
+            extensions.as_mut_ptr(),
+            extensions.len(),
             reason.as_mut_ptr(),
             reason.len(),
         ) {
