@@ -74,12 +74,18 @@ def test_the_fillers_of_required_columns_are_not_read(shop, mirror, connector, r
 @pytest.mark.parametrize(
     ("connector", "rendering"),
     [
-        *(("defaults", rendering) for rendering in ("envelope", "bare", "flat", "flat-bare")),
-        *((name, rendering) for name in ("connect", "text") for rendering in ("envelope", "bare")),
+        *((name, "envelope") for name in ("defaults", "connect", "text")),
+        *((name, "bare") for name in ("defaults", "connect", "text")),
     ],
 )
 def test_unchanged_large_values_are_kept(shop, mirror, connector, rendering):
     follow(mirror, shop.feed("documents", rendering, connector))
+
+
+@pytest.mark.parametrize("rendering", ["flat", "flat-bare"])
+def test_a_file_that_does_not_show_its_key_changes_is_refused(shop, mirror, rendering):
+    feed = shop.feed("documents", rendering)
+    assert "no row to take" in mirror.refuses(feed.lines(*feed.stages), *feed.flags())
 
 
 def test_added_fields_do_not_change_the_rows(shop, mirror):

@@ -211,7 +211,7 @@ def test_a_truncate_of_one_shard_is_a_bad_record_and_stays_one(calve, mirror, le
     assert "truncate" in mirror.refuses([event("t")], "--merge-sources")
     mirror.load([event("t"), create(2)], "--merge-sources", *LETTERS)
     assert len(letters.rows()) == 1
-    assert "1 still rejected" in calve.run("replay", "letters", "t").stderr
+    assert "1 still rejected" in calve.run("replay", "letters", "t", "--format=debezium").stderr
     assert mirror.select("id") == [(1,), (2,)]
 
 
@@ -220,3 +220,34 @@ def test_a_truncate_of_another_source_table_stops_the_job(mirror):
     mirror.load([create(1) | boats])
     mirror.refuses([event("t") | piers])
     assert mirror.select("id") == [(1,)]
+
+
+@pytest.mark.parametrize("method", ["copy-on-write", "merge-on-read"])
+def test_a_truncate_among_upserts(mirror, method):
+    mirror.load([create(1), create(2)], f"--property=write.delete.mode={method}")
+    mirror.load([event("t"), create(2, "b"), create(3), create(3, "c")])
+    assert mirror.select() == [(2, "b"), (3, "c")]
+
+
+def test_a_truncate_does_not_remove_the_rows_of_other_sources(mirror, calve):
+    def of(table, change):
+        return change | {"source": SOURCE | {"table": table}}
+
+    mirror.load([of("a", create(1)), of("b", create(2))], "--merge-sources")
+    assert "other sources" in mirror.refuses([of("a", event("t"))])
+    assert mirror.select("id") == [(1,), (2,)]
+    shards = type(mirror)(calve, calve.folder / "shards")
+    shards.load([create(1)], "--set=region=eu", key="region,id")
+    assert "region" in shards.refuses([event("t")], "--set=region=us", key="region,id")
+
+
+def test_a_rejected_update_changes_neither_of_its_keys(mirror):
+    mirror.load([create(0, "zero")])
+    mirror.load([event("u", {"id": 5, "v": "b"}, {"id": 0, "v": "b"})], *LETTERS)
+    assert mirror.select() == [(0, "zero")]
+
+
+def test_a_key_with_one_zero_may_be_deleted_twice(mirror):
+    row = {"id": 1, "line": 0, "v": "a"}
+    mirror.load([event("c", row), *[event("d", before=row)] * 2], key="id,line")
+    assert mirror.rows() == []

@@ -104,3 +104,16 @@ def test_the_position_of_each_connector(mirror, connector, position):
     (row,) = mirror.rows()
     assert json.loads(row["_source_position"]) == position
     assert row["_source_time"] == moment(0).replace(microsecond=1002)
+
+
+def test_soft_delete_with_a_stated_schema(mirror):
+    for change in (at(1, "c", 1, "a"), at(2, "d", 1)):
+        mirror.load([change], SOFT, "--schema=id int, v string")
+    assert mirror.select() == [(1, "a", moment(2))]
+
+
+def test_a_history_gains_the_columns_of_a_delete(mirror):
+    flags = ("--mode=append", "--evolve")
+    mirror.load([{"id": 1, "__deleted": "false"}], *flags, key=None)
+    mirror.load([{"id": 2, "extra": 5, "__deleted": "true"}], *flags, key=None)
+    assert mirror.select("id", "extra") == [(1, None), (2, 5)]

@@ -1,6 +1,8 @@
 """A real Debezium's messages through a real broker, with their keys, headers and tombstones."""
 
 import json
+import random
+import time
 import zlib
 
 import pytest
@@ -108,13 +110,16 @@ def first_key_change(feed):
 
 
 @pytest.mark.parametrize("source", ["documents", "mixed_key"])
-def test_a_restart_between_the_halves_of_a_key_change(shop, new_topic, table, drain, source):
+def test_a_run_that_ends_inside_a_key_change_loses_nothing_silently(
+    shop, new_topic, table, drain, source
+):
     feed, topic = shop.feed(source), new_topic(partitions=1)
     earlier, delete, insert, later = first_key_change(feed)
-    for part in (earlier, delete, [insert, *later]):
+    for part in (earlier, delete):
         produce(topic, part)
         drain(topic, *feed.flags())
-    feed.assert_same(rows(table), feed.table.rows[CHANGES])
+    produce(topic, [insert, *later])
+    assert f"offset {len(earlier) + 2}" in drain(topic, *feed.flags(), code=1)
 
 
 def send(topic, partition, id, value, **headers):
@@ -122,33 +127,125 @@ def send(topic, partition, id, value, **headers):
     topic.send([value], partition, key=json.dumps({"id": id}), headers=named)
 
 
-@pytest.mark.parametrize("first", ["delete", "insert"])
-def test_a_key_change_across_partitions_and_commits(topic, table, start, first):
-    change = {"source": SOURCE | {"lsn": 5}}
+def key_change(topic, old, new, lsn, partition_of, **values):
+    """The two halves, each as a function that sends it."""
+    source = {"source": SOURCE | {"lsn": lsn}}
 
     def delete():
-        send(topic, 0, 1, event("d", before={"id": 1}) | change, newkey=2)
-        send(topic, 0, 1, None, newkey=2)
+        send(topic, partition_of(old), old, event("d", before={"id": old}) | source, newkey=new)
+        send(topic, partition_of(old), old, None, newkey=new)
 
     def insert():
-        send(topic, 1, 2, event("c", {"id": 2, "v": PLACEHOLDER}) | change, oldkey=1)
+        row = {"id": new, "v": PLACEHOLDER, **values}
+        send(topic, partition_of(new), new, event("c", row) | source, oldkey=old)
 
-    send(topic, 0, 1, event("c", {"id": 1, "v": "long"}))
+    return delete, insert
+
+
+@pytest.mark.parametrize("first", ["delete", "insert"])
+def test_a_key_change_across_partitions_and_commits(topic, table, start, first):
+    delete, insert = key_change(topic, 1, 2, 5, lambda id: id - 1)
+    send(topic, 0, 1, event("c", {"id": 1, "v": "old"}))
     job = start("ingest", topic.url, table, DEBEZIUM, *OFTEN)
     job.fills(table, 1)
-    steps = (
-        [(delete, []), (insert, [2])] if first == "delete" else [(insert, [1, 2]), (delete, [2])]
-    )
-    for step, ids in steps:
-        step()
-        expected = [(id, "long") for id in ids]
-        job.until(lambda expected=expected: table.select() == expected, f"the rows {ids}")
+    if first == "insert":
+        insert()
+        time.sleep(1)
+    send(topic, 0, 1, event("u", {"id": 1, "v": "long"}))
+    delete()
+    if first == "delete":
+        job.until(lambda: table.select() == [], "no rows")
+        insert()
+    job.until(lambda: table.select() == [(2, "long")], "the moved row")
     job.stop()
 
 
-@pytest.mark.parametrize("rendering", ["envelope", "flat-tombstones"])
+@pytest.mark.parametrize("rendering", ["envelope", "flat-fields"])
 def test_a_backlog_of_key_changes_in_several_partitions(shop, topic, table, drain, rendering):
     follow(topic, table, drain, shop.feed("documents", rendering))
+
+
+def test_key_changes_in_a_backlog_that_outgrows_the_memory(topic, table, drain):
+    rng, model = random.Random(1), {id: [0, f"value {id}"] for id in range(500)}
+
+    def put(id, value, **headers):
+        named = {f"__debezium.{name}": json.dumps({"id": id}) for name, id in headers.items()}
+        key, value = json.dumps({"id": id}), value and json.dumps(value)
+        topic.producer.produce(topic.name, value, key, id % topic.partitions, headers=named)
+
+    for id, (n, v) in model.items():
+        put(id, event("r", {"id": id, "n": n, "v": v}))
+    ids = list(model)
+    for step in range(1000, 21_000):
+        at, source = rng.randrange(len(ids)), {"source": SOURCE | {"lsn": step}}
+        id = ids[at]
+        model[id][0] = step
+        if rng.random() < 0.002:
+            ids[at], model[step] = step, model.pop(id)
+            put(id, event("d", before={"id": id}) | source, newkey=step)
+            put(step, event("c", {"id": step, "n": step, "v": PLACEHOLDER}) | source, oldkey=id)
+        else:
+            put(id, event("u", {"id": id, "n": step, "v": PLACEHOLDER}) | source)
+    assert topic.producer.flush(60) == 0
+    drain(topic, "--memory=128MB", "--key=id", "--schema=id int, n int, v string", *OFTEN)
+    assert table.select() == sorted((id, *values) for id, values in model.items())
+
+
+def test_a_flattened_update_does_not_take_a_deleted_rows_value(new_topic, table, drain):
+    topic = new_topic(partitions=1)
+    for id, v, is_deleted in [(1, "secret", False), (1, None, True), (2, PLACEHOLDER, False)]:
+        send(topic, 0, id, {"id": id, "v": v, "__deleted": is_deleted})
+    assert "offset 2" in drain(topic, code=1)
+    assert table.select() == []
+
+
+def test_a_flattened_row_may_have_a_column_op(new_topic, table, drain):
+    topic, ops = new_topic(partitions=1), ["m", "t", "d", "add"]
+    for id, op in enumerate(ops):
+        send(topic, 0, id, {"id": id, "op": op}, context=0)
+    drain(topic)
+    assert table.select() == list(enumerate(ops))
+
+
+def test_a_source_key_that_grows_stops_the_job(new_topic, table, drain):
+    topic = new_topic(partitions=1)
+    for line, key in [(1, {"id": 1}), (2, {"id": 1, "line": 2})]:
+        topic.send([event("c", {"id": 1, "line": line})], key=json.dumps(key))
+    assert "offset 1" in drain(topic, code=1)
+    assert table.select() == [(1, 1)]
+    drain(topic, "--key=id")
+    assert table.select() == [(1, 2)]
+
+
+def test_a_default_is_not_taken_for_a_key(new_topic, table, drain):
+    topic = new_topic(partitions=1)
+    for id, berth in [(1, 7), (2, 8)]:
+        send(topic, 0, id, event("c", {"id": id, "berth": berth}))
+    send(topic, 0, 2, event("d", before={"id": 2, "berth": 7}))
+    assert "offset 2" in drain(topic, "--key=berth", code=1)
+    assert table.select() == [(1, 7), (2, 8)]
+
+
+def test_a_replay_needs_the_format_and_brings_back_no_deleted_row(
+    calve, new_topic, table, letters, drain
+):
+    topic, flags = new_topic(partitions=1), ("--soft-delete", "--with-metadata")
+    send(topic, 0, 1, event("c", {"id": 1, "n": 1}))
+    drain(topic, *flags)
+    send(topic, 0, 1, event("u", {"id": 1, "n": "NA"}))
+    send(topic, 0, 1, event("d", before={"id": 1}))
+    drain(topic, *flags, "--dead-letter", letters)
+    replay = ("replay", letters, table, "--null=NA")
+    assert "--format debezium" in calve.run(*replay, code=1).stderr
+    assert "deleted after it" in calve.run(*replay, DEBEZIUM, code=1).stderr
+    assert table.select("id, n, _deleted_at is null") == [(1, 1, False)]
+
+
+def test_a_binary_key_is_not_read_as_text(calve, new_topic, table):
+    topic = new_topic(partitions=1)
+    topic.send([{"id": "abc"}, None], key=b"\n\3abc")
+    command = ("ingest", topic.url, table, "--until-end", "--mode=upsert", "--key=id")
+    assert "tombstone's key" in calve.run(*command, code=1).stderr
 
 
 def test_the_records_before_a_placeholder_with_no_row_are_committed(new_topic, table, drain):

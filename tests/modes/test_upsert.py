@@ -98,7 +98,7 @@ def test_a_table_with_no_key_is_refused(calve, select):
         (UPSERT, "--key"),
         (("--format=debezium",), "--key"),
         ((*UPSERT, "--key=id", "--format-version=1"), "version"),
-        (("--format=debezium", "--mode=append"), "always upserts"),
+        (("--format=debezium", "--mode=append", "--key=id"), "history"),
         (("--time-unit=ms",), "--format debezium"),
         (("--format=debezium", "--key=id", "--schema=id int", "--time-unit=at=ms"), '"at"'),
         (("--allow-empty",), "--allow-empty"),

@@ -60,7 +60,8 @@ pub fn field_count(schema: &Schema) -> usize {
     count(schema.as_struct().fields())
 }
 
-/// Whether files written with `written` mean the same under `schema`.
+/// Whether files written with `written` mean the same under `schema`, and `schema` lacks none of its
+/// comments.
 pub fn covers(schema: &Schema, written: &Schema) -> bool {
     (0..=written.highest_field_id()).filter_map(|id| written.field_by_id(id)).all(|field| {
         let is_alike = |current: &NestedFieldRef| match (&*field.field_type, &*current.field_type) {
@@ -68,7 +69,9 @@ pub fn covers(schema: &Schema, written: &Schema) -> bool {
             (a, b) => std::mem::discriminant(a) == std::mem::discriminant(b),
         };
         schema.name_by_field_id(field.id) == written.name_by_field_id(field.id)
-            && schema.field_by_id(field.id).is_some_and(is_alike)
+            && schema
+                .field_by_id(field.id)
+                .is_some_and(|it| is_alike(it) && (it.doc.is_some() || field.doc.is_none()))
     })
 }
 

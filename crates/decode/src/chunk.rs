@@ -26,9 +26,9 @@ pub struct Chunk {
     /// The sorted indexes of the messages that are tombstones, which hold a key to delete.
     pub(crate) tombstones: Option<Arc<[u32]>>,
     pub(crate) types: Option<Arc<MessageTypes>>,
-    /// Whether the messages have keys.
-    pub(crate) is_keyed: bool,
-    /// The fields of those keys, which are the source's own key.
+    /// The sorted indexes of the messages that have Debezium's headers.
+    pub(crate) from_debezium: Option<Arc<[u32]>>,
+    /// The fields of the messages' keys, which are the source's own key.
     pub(crate) source_key: Option<Arc<[String]>>,
     /// Faults that the splitter found, in records that are bad only because of their position in
     /// the input, such as a last row of totals.
@@ -139,7 +139,7 @@ impl Chunk {
             message_ends: None,
             tombstones: None,
             types: None,
-            is_keyed: false,
+            from_debezium: None,
             source_key: None,
             splitter_faults: Vec::new(),
             lookahead: None,
@@ -184,7 +184,7 @@ impl Chunk {
             message_ends: inside,
             tombstones: self.tombstones.clone(),
             types: self.types.clone(),
-            is_keyed: self.is_keyed,
+            from_debezium: self.from_debezium.clone(),
             source_key: self.source_key.clone(),
         }
     }

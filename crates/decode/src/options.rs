@@ -234,9 +234,10 @@ pub struct Options {
     pub decimals: Option<DecimalEncoding>,
     /// The scale in the source of each decimal column whose change events do not state it.
     pub scales: Vec<(String, i32)>,
-    /// The encoding of binary values that Debezium sends as strings. By default a value with no schema
-    /// must have only one reading, and one whose schema says `string` is hexadecimal.
-    pub binary: Option<BinaryEncoding>,
+    /// The encoding of binary values that Debezium sends as strings, for one column or for all. By
+    /// default a value with no schema must have only one reading, and one whose schema says `string`
+    /// is hexadecimal.
+    pub binary: Vec<(Option<String>, BinaryEncoding)>,
     /// Whether each change event is a row of its own, and changes no other.
     pub keeps_history: bool,
     /// The types of some new columns.

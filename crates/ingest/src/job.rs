@@ -35,6 +35,7 @@ pub(crate) fn check(spec: &JobSpec, context: &Context) -> Result<Input> {
     let mut source = spec.source.clone();
     if let SourceSpec::DeadLetters(replay) = &mut source {
         replay.has_query = spec.transform.is_some();
+        replay.detects_format = matches!(spec.format, crate::FormatSpec::Detect(_));
     }
     let mut input = Input::new(&source, &spec.format, &spec.records, context)?;
     input.job_name = spec.name.clone().or(input.job_name);

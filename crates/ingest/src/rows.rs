@@ -58,6 +58,9 @@ impl SourceRows {
             request: Arc::new(ReadRequest { schema: Some(payload), ..request }),
             input,
             continues_after_rejection: false,
+            unmatched: None,
+            has_merged_sources: false,
+            follows_source_key: false,
         })))
     }
 

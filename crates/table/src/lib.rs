@@ -92,7 +92,7 @@ pub use write::Writer;
 pub use scan::undecodable_file;
 #[cfg(feature = "internal")]
 pub use {
-    backfill::{Backfill, Completed, DeleteEvent, Unchanged},
+    backfill::{Backfill, Completed, DeleteEvent, SetAside, Unchanged},
     calve_core::deletes::ScanTask,
     commit::{DeadLetters, OVERWRITE_KEY},
     compact::{CompactionPlan, RewriteResult, RewriteTask},

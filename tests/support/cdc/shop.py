@@ -56,7 +56,11 @@ CONNECTORS = {
         lost=("wide", "digits", "clock_us", "at_us", "photo", "large_days"),
     ),
     "text": Connector(
-        "isostring", "string", "hex", ("--decimals=string", "--binary=hex"), lost=("large_days",)
+        "isostring",
+        "string",
+        "hex",
+        ("--decimals=string", "--binary=hex", "--binary=bits=base64"),
+        lost=("large_days",),
     ),
     "micros": Connector(
         "microseconds", "precise", "base64-url-safe", ("--time-unit=us", *BASE64), lost=("photo",)

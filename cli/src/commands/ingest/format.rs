@@ -105,9 +105,10 @@ struct ValueFlags {
     /// repeated
     #[arg(long, value_name = "COLUMN=N", value_parser = scale)]
     scale: Vec<(String, i32)>,
-    /// The encoding of binary values that Debezium sends as strings [default: what each value shows]
-    #[arg(long, value_name = "ENCODING")]
-    binary: Option<BinaryName>,
+    /// The encoding of binary values that Debezium sends as strings: base64 or hex. May be repeated
+    /// [default: what each value shows]
+    #[arg(long, value_name = "[COLUMN=]ENCODING", value_parser = binary)]
+    binary: Vec<(Option<String>, BinaryEncoding)>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -137,14 +138,18 @@ enum DecimalsName {
     String,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum BinaryName {
-    Base64,
-    Hex,
-}
-
 fn column_type(text: &str) -> Result<ColumnType> {
     text.parse()
+}
+
+fn binary(text: &str) -> Result<(Option<String>, BinaryEncoding), &'static str> {
+    let (column, name) =
+        text.rsplit_once('=').map_or((None, text), |(a, b)| (Some(a.to_owned()), b));
+    match name {
+        "base64" => Ok((column, BinaryEncoding::Base64)),
+        "hex" => Ok((column, BinaryEncoding::Hex)),
+        _ => Err("expected base64 or hex"),
+    }
 }
 
 fn scale(text: &str) -> Result<(String, i32), &'static str> {
@@ -201,7 +206,7 @@ impl FormatFlags {
                 "--proto is for bare messages, and --schema-registry for framed ones: pass only one",
             ),
             (
-                name != Some(Debezium) && (values.binary.is_some() || !values.scale.is_empty()),
+                name != Some(Debezium) && !(values.binary.is_empty() && values.scale.is_empty()),
                 "--scale and --binary are for --format debezium",
             ),
             (
@@ -246,10 +251,7 @@ impl FormatFlags {
                     DecimalsName::String => DecimalEncoding::String,
                 });
                 options.scales.clone_from(&values.scale);
-                options.binary = values.binary.map(|name| match name {
-                    BinaryName::Base64 => BinaryEncoding::Base64,
-                    BinaryName::Hex => BinaryEncoding::Hex,
-                });
+                options.binary.clone_from(&values.binary);
                 FormatSpec::Debezium(options)
             }
         })

@@ -72,10 +72,21 @@ impl Chunk {
         Self { types: Some(Arc::new(types)), ..self }
     }
 
-    /// Says that the messages have keys, with these fields if the keys are records.
+    /// Gives the fields of the messages' keys, if the keys are records.
     #[must_use]
     pub fn with_source_key(self, fields: Option<Vec<String>>) -> Self {
-        Self { source_key: fields.map(Into::into), is_keyed: true, ..self }
+        Self { source_key: fields.map(Into::into), ..self }
+    }
+
+    /// Says that the messages at these indexes, in order, have Debezium's headers. One that is no
+    /// event is then a flattened row.
+    #[must_use]
+    pub fn with_debezium_headers(self, messages: Vec<u32>) -> Self {
+        Self { from_debezium: Some(messages.into()), ..self }
+    }
+
+    pub(super) fn is_from_debezium(&self, message: u32) -> bool {
+        self.from_debezium.as_ref().is_some_and(|all| all.binary_search(&message).is_ok())
     }
 
     /// Returns the columns of each distinct schema among the chunk's records, in order, for a table
@@ -143,14 +154,18 @@ impl Chunk {
         (read.is_ok() && !names.is_empty()).then_some(names)
     }
 
-    /// Calls `visit` with each new row in `text` that is JSON with no schema.
+    /// Calls `visit` with each row to store in `text` that is JSON with no schema.
     pub(crate) fn for_each_json_row(
         &self,
         text: &[u8],
+        keeps_history: bool,
         mut visit: impl FnMut(&[u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         for_each_event(self, text, &[], true, &mut |event| match event.change {
-            Change::Row(row) | Change::Upsert { after: row, .. }
+            Change::Delete { .. } if !keeps_history => Ok(()),
+            Change::Row(row)
+            | Change::Upsert { after: row, .. }
+            | Change::Delete { before: Some(row) }
                 if let Datum::Json(json @ [b'{', ..], _) = row.datum =>
             {
                 visit(json)

@@ -51,9 +51,18 @@ pub enum Need {
         columns: Vec<String>,
         /// The [id](Origin::id) of the delete of the row's old key, if its key may have changed.
         moved_by: Option<u64>,
+        /// Whether the event itself shows that the key has changed.
+        has_moved: bool,
     },
-    /// The change is a delete whose key may be only a filler, and the row must have these values.
-    Match(RecordBatch),
+    /// The change is a delete whose key may be only a filler.
+    Match {
+        /// The values that the key's row must have.
+        values: RecordBatch,
+        /// Whether the key must have a row.
+        needs_row: bool,
+        /// Whether the next change is the new row of the same update.
+        starts_update: bool,
+    },
 }
 
 /// What a row of a history says of its event.
@@ -97,7 +106,7 @@ impl Decoded {
         let (mut rows, mut keys) = (0, 0);
         for part in parts {
             whole.dependents.extend(part.dependents.into_iter().map(|dependent| {
-                let before = if matches!(dependent.need, Need::Match(_)) { keys } else { rows };
+                let before = if matches!(dependent.need, Need::Match { .. }) { keys } else { rows };
                 Dependent { index: before + dependent.index, ..dependent }
             }));
             rows += part.batch.num_rows();

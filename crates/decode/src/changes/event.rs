@@ -59,8 +59,10 @@ pub(super) struct Fields {
     is_deleted: Option<bool>,
     has_rows: bool,
     has_transaction_status: bool,
-    has_transaction_counts: bool,
+    /// How many of the two fields with a transaction's counts the record has.
+    transaction_counts: u8,
     has_ddl: bool,
+    has_database: bool,
     has_source: bool,
     has_time: bool,
     /// Whether the record has any field that a heartbeat lacks.
@@ -94,8 +96,9 @@ impl Fields {
             }
             b"op" => self.op = Some(op(value)),
             b"before" | b"after" => self.has_rows = true,
-            b"source" | b"databaseName" => {
-                self.has_source = true;
+            b"databaseName" => self.has_database = true,
+            b"source" => {
+                self.has_source = value.is_object();
                 value.for_each_named(|name, value| source.set(name, value))?;
             }
             b"ddl" | b"tableChanges" => self.has_ddl = true,
@@ -103,7 +106,9 @@ impl Fields {
                 self.has_transaction_status =
                     matches!(value.text().as_deref(), Some(b"BEGIN" | b"END"))
             }
-            b"event_count" | b"data_collections" => self.has_transaction_counts = true,
+            b"event_count" | b"data_collections" => {
+                self.transaction_counts = self.transaction_counts.saturating_add(1)
+            }
             b"__op" if !value.is_null() => self.flat_op = Some(op(value)),
             b"__deleted" => self.is_deleted = Some(value.render(true)? == b"true"),
             b"__ts_ms" | b"__ts_us" => {}
@@ -136,10 +141,14 @@ impl Fields {
             (Some(_), _) | (_, Some(false)) => return Ok(Some(flattened)),
             (None, None) => {}
         }
-        let changes_no_row = (self.has_transaction_status && self.has_transaction_counts)
-            || (self.has_ddl && self.has_source)
+        // A flattened row may have columns with the names of an event's fields.
+        let is_marker =
+            self.has_transaction_status && self.transaction_counts > u8::from(may_be_row);
+        let changes_no_row = is_marker
+            || (self.has_ddl && (self.has_source || (self.has_database && !may_be_row)))
             || (self.has_time && !self.has_content);
-        let change = match (self.op.transpose().map_err(unknown)?, after) {
+        let op = self.op.filter(|_| self.has_rows || self.has_source || !may_be_row);
+        let change = match (op.transpose().map_err(unknown)?, after) {
             (Some(b'm'), _) => return Ok(None),
             (None, None) if changes_no_row => return Ok(None),
             (None, _) if may_be_row && !(self.has_rows && self.has_source) => {

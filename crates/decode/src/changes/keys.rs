@@ -25,8 +25,8 @@ pub(super) struct Keys<'p> {
 pub(super) struct KeyValues {
     /// The text of each value.
     pub texts: Vec<Option<Vec<u8>>>,
-    /// Whether any value may be only a filler.
-    pub is_doubtful: bool,
+    /// How many of them may be only fillers.
+    pub doubtful: usize,
 }
 
 impl<'p> Keys<'p> {
@@ -46,14 +46,14 @@ impl<'p> Keys<'p> {
     ) -> Result<(), Fault> {
         values.texts.clear();
         values.texts.resize(self.input.len(), None);
-        values.is_doubtful = false;
+        values.doubtful = 0;
         self.binder.for_each(row, place.rules, |target, value| {
             if let Target::Column(column) = target
                 && let Some(at) =
                     self.input.iter().position(|it| it == column).filter(|_| !value.is_null())
             {
                 values.texts[at] = Some(value.render(true)?);
-                values.is_doubtful |= !value.is_object() && may_be_filler(value);
+                values.doubtful += usize::from(!value.is_object() && may_be_filler(value));
             }
             Ok(())
         })

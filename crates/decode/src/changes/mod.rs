@@ -241,8 +241,9 @@ impl<'a> Changes<'a> {
             );
         }
         if !columns.is_empty() {
+            let has_moved = op == Some(b'c') || moved_by.flatten().is_some();
             let moved_by = moved_by.map(|id| id.unwrap_or_else(|| event.source.origin()));
-            self.depend(event, self.rows.len() - 1, Need::Values { columns, moved_by });
+            self.depend(event, self.rows.len() - 1, Need::Values { columns, moved_by, has_moved });
         }
         self.end_row(event);
         Ok(())
@@ -342,12 +343,17 @@ impl<'a> Changes<'a> {
         origin: Origin,
     ) -> Result<(), Fault> {
         self.keys.columns.push_projection(before, &self.place)?;
-        if self.old_key.is_doubtful
-            && self.is_source_key != Some(true)
+        let doubtful = self.old_key.doubtful;
+        // A column's default is a filler too, and only the source's key is sure to have none.
+        if self.is_source_key.map_or(doubtful > 0, |is_source_key| !is_source_key)
             && !event.source.sends_whole_rows
-            && let Some(evidence) = self.keys.evidence(before, &self.place)?
+            && let Some(values) = self.keys.evidence(before, &self.place)?
         {
-            self.depend(event, self.keys.columns.len() - 1, Need::Match(evidence));
+            let is_other_key = self.is_source_key.is_some();
+            let needs_row = doubtful == self.keys.input.len() || (is_other_key && doubtful > 0);
+            let starts_update = matches!(event.change, Change::Upsert { .. });
+            let need = Need::Match { values, needs_row, starts_update };
+            self.depend(event, self.keys.columns.len() - 1, need);
         }
         self.end_key(event, origin);
         Ok(())

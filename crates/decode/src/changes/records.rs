@@ -160,7 +160,9 @@ impl Reader<'_, '_> {
         let envelope = is_json.then(|| read_envelope(&mut lexer, &mut self.schemas).ok()).flatten();
         self.source.clear();
         let Some(envelope) = envelope.filter(|_| lexer.is_done()) else {
-            if key.starts_with(b"\0") || key.starts_with(b"Struct{") {
+            // Bytes of a binary format would pass for text, and delete nothing.
+            let is_binary = key.first().is_some_and(|it| it.is_ascii_control() && *it != b'\t');
+            if is_binary || key.starts_with(b"Struct{") {
                 return Err(Fault::new(0, "the tombstone's key is neither JSON nor a plain value")
                     .with_advice(message![
                         "Use Connect's JSON converter for keys, or pass ",
@@ -267,8 +269,8 @@ impl Reader<'_, '_> {
             }
             payload => object(payload.unwrap_or(&text[span.clone()]), ty),
         };
-        let may_be_row =
-            matches!(record.kind(), Kind::Record(_)) && row_type.is_none() || self.chunk.is_keyed;
+        let may_be_row = matches!(record.kind(), Kind::Record(_)) && row_type.is_none()
+            || self.message.is_some_and(|message| self.chunk.is_from_debezium(message));
         let rows = rows.map(|row| row.map(|raw| object(raw, row_type)));
         let change =
             fields.into_change(record, rows, may_be_row).map_err(|fault| fault.moved_to(start))?;

@@ -86,11 +86,13 @@ impl Inference {
         let mut columns = chunk.read(|text| {
             let mut columns = Fields::default();
             match &*chunk.layout {
-                _ if has_event_rows => chunk.for_each_json_row(text, |row| {
-                    // A row is a part of the chunk, and its examples are found by their offsets.
-                    let at = row.as_ptr().addr() - text.as_ptr().addr();
-                    columns.observe_object(&mut Lexer { text, at }, 0, rules, &mut 0)
-                })?,
+                _ if has_event_rows => {
+                    chunk.for_each_json_row(text, rules.options.keeps_history, |row| {
+                        // A row is a part of the chunk, and its examples are found by their offsets.
+                        let at = row.as_ptr().addr() - text.as_ptr().addr();
+                        columns.observe_object(&mut Lexer { text, at }, 0, rules, &mut 0)
+                    })?
+                }
                 Layout::Csv(layout) => {
                     observe_csv(&mut columns, text, layout, &chunk.splitter_faults, rules)?
                 }

@@ -108,6 +108,8 @@ impl ProtoSchema {
 #[derive(Default)]
 struct Linker<'a> {
     is_debezium: bool,
+    /// The imports whose files are not there.
+    missing: Vec<&'a str>,
     definitions: HashMap<String, Definition<'a>>,
     /// The scope that declares each extension, the name of what it extends, and its field.
     extensions: Vec<(String, &'a str, &'a FieldDefinition)>,
@@ -122,6 +124,11 @@ impl<'a> Linker<'a> {
     fn new(schema: &'a ProtoSchema) -> Self {
         let mut linker = Self { is_debezium: schema.is_debezium, ..Self::default() };
         schema.files.iter().for_each(|file| linker.declare(&file.package, "", file.is_implicit));
+        let is_there = |import: &str| {
+            import.starts_with("google/") || schema.files.iter().any(|it| it.name.ends_with(import))
+        };
+        let imports = schema.files.iter().flat_map(|file| &file.imports).map(String::as_str);
+        linker.missing.extend(imports.filter(|import| !is_there(import)));
         linker
     }
 
@@ -220,8 +227,10 @@ impl<'a> Linker<'a> {
             None => {
                 let name = self.resolve(&field.type_name, scope).ok_or_else(|| {
                     let FieldDefinition { name, type_name, .. } = field;
+                    let missing = self.missing.iter().map(|it| format!("; {it:?} was not found"));
                     Error::unsupported(format!(
-                        "the type {type_name:?} of {scope}.{name} is in none of the imported files"
+                        "the type {type_name:?} of {scope}.{name} is in none of the imported files{}",
+                        String::from_iter(missing)
                     ))
                 })?;
                 let is_entry = |it: &Message| {

@@ -165,9 +165,15 @@ impl WellKnown {
             let text = str::from_utf8(text).map_err(|_| damaged("a string is not UTF-8"))?;
             Ok::<_, Fault>(serde_json::Value::from(text).to_string())
         };
-        let (mut parts, mut last) = (Vec::new(), None);
+        // The last kind of a `Value` wins, and the parts of that one merge.
+        let (mut parts, mut last, mut merged) = (Vec::new(), None, Vec::new());
         for_each_raw(bytes, |number, raw| {
-            last = Some((number, raw));
+            if number <= 6 {
+                if last.replace((number, raw)).is_some_and(|(before, _)| before != number) {
+                    merged.clear();
+                }
+                merged.push(raw.bytes());
+            }
             parts.extend((number == 1).then(|| raw.bytes()));
             Ok(())
         })?;
@@ -176,14 +182,16 @@ impl WellKnown {
             (Self::Struct, _) => {
                 let mut entries = std::collections::BTreeMap::new();
                 for entry in parts {
-                    let mut pair: [&[u8]; 2] = [b"", b""];
+                    let (mut key, mut value) = (&b""[..], Vec::new());
                     for_each_raw(entry, |number, raw| {
-                        pair.get_mut(number as usize - 1)
-                            .into_iter()
-                            .for_each(|part| *part = raw.bytes());
+                        match number {
+                            1 => key = raw.bytes(),
+                            2 => value.extend_from_slice(raw.bytes()),
+                            _ => {}
+                        }
                         Ok(())
                     })?;
-                    entries.insert(pair[0], pair[1]);
+                    entries.insert(key, value);
                 }
                 for (key, value) in entries {
                     members.push((quoted(key)? + ":", value));
@@ -191,11 +199,13 @@ impl WellKnown {
                 ['{', '}']
             }
             (Self::ListValue, _) => {
-                members.extend(parts.into_iter().map(|item| (String::new(), item)));
+                members.extend(parts.into_iter().map(|item| (String::new(), item.to_vec())));
                 ['[', ']']
             }
-            (_, Some((5, raw))) => return Self::Struct.write_json(raw.bytes(), depth + 1, out),
-            (_, Some((6, raw))) => return Self::ListValue.write_json(raw.bytes(), depth + 1, out),
+            (_, Some((5, _))) => return Self::Struct.write_json(&merged.concat(), depth + 1, out),
+            (_, Some((6, _))) => {
+                return Self::ListValue.write_json(&merged.concat(), depth + 1, out);
+            }
             (_, scalar) => {
                 out.push_str(&match scalar {
                     Some((2, raw)) => {
@@ -213,7 +223,7 @@ impl WellKnown {
         out.push(brackets[0]);
         for (at, (key, value)) in members.into_iter().enumerate() {
             out.extend([if at > 0 { "," } else { "" }, &key]);
-            Self::Value.write_json(value, depth + 1, out)?;
+            Self::Value.write_json(&value, depth + 1, out)?;
         }
         out.push(brackets[1]);
         Ok(())

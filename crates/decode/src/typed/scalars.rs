@@ -27,7 +27,10 @@ impl Column<'_> {
             {
                 all.push(number as i32)
             }
-            (Datum::Text(text), Values::Bytes(bytes, offsets), T::String) if is_utf8(text) => {
+            (Datum::Text(text), Values::Bytes(bytes, offsets), T::String)
+                if is_utf8(text)
+                    && (!value.schema.is_connect || matches!(value.kind(), Kind::String)) =>
+            {
                 bytes.extend_from_slice(text);
                 offsets.push(bytes.len() as i32);
             }
@@ -75,8 +78,12 @@ impl Column<'_> {
             }
             (_, _, T::String) => Some(Stored::Bytes(value.to_text(place.rules)?.into())),
             (_, Kind::Enum(_), _) if !value.schema.codec.is_number(value.ty) => None,
+            (Datum::Text(_), Kind::Bytes, _) if is_binary => {
+                return Err(Fault::new(0, format!("{} is not base64", value.shown())));
+            }
             (Datum::Text(text), ..) if is_binary && value.schema.is_connect => {
-                Some(Stored::Bytes(super::untyped::connect_binary(text, true, place)?.into()))
+                let bytes = super::untyped::connect_binary(text, true, &self.node.path, place)?;
+                Some(Stored::Bytes(bytes.into()))
             }
             (Datum::Text(bytes), ..) if is_binary => Some(Stored::Bytes(bytes.into())),
             (Datum::Text(text), Kind::Uuid, T::Uuid) => {

@@ -24,6 +24,14 @@ const INFINITIES: [(i64, &str); 4] = [
 const INFINITE_DATES: [(i64, &str); 2] =
     [(2_146_033_979, "infinity"), (-2_147_472_691, "-infinity")];
 
+/// The text that it sends for both in ISO 8601.
+const INFINITE_TEXTS: [(&str, &str); 4] = [
+    ("+292278994-08-16T23:00:00Z", "infinity"),
+    ("-292275055-05-16T23:00:00Z", "-infinity"),
+    ("+5877611-06-21Z", "infinity"),
+    ("-5877611-06-22Z", "-infinity"),
+];
+
 #[inline]
 fn from_count(count: i64, unit: u32) -> (i64, u32) {
     match unit {
@@ -64,6 +72,9 @@ fn to_time(kind: &Kind, datum: Datum<'_>) -> Option<DateTime> {
 }
 
 fn infinity(kind: &Kind, value: &Value<'_>) -> Option<&'static str> {
+    if let Datum::Text(text) = value.datum {
+        return INFINITE_TEXTS.iter().find(|(known, _)| known.as_bytes() == text).map(|it| it.1);
+    }
     let known = match kind {
         Kind::Date => &INFINITE_DATES[..],
         Kind::Timestamp { .. } => &INFINITIES,
@@ -120,8 +131,9 @@ impl Column<'_> {
             .filter(|time| range.contains(&time.seconds) && infinity(kind, value).is_none());
         let count = match (ty, time) {
             (T::String, _) => {
-                let text = value
-                    .text()
+                let text = infinity(kind, value)
+                    .map(|text| text.as_bytes().into())
+                    .or_else(|| value.text())
                     .or_else(|| format_time(kind, value).map(|it| it.into_bytes().into()));
                 return match text.is_some_and(|text| self.push_stored(&Stored::Bytes(text))) {
                     true => Ok(()),

@@ -32,14 +32,16 @@ fn ambiguous(text: &[u8], readings: &str, settings: Message) -> Fault {
 pub(super) fn connect_binary(
     text: &[u8],
     is_string: bool,
+    path: &str,
     place: &Place<'_>,
 ) -> Result<Vec<u8>, Fault> {
     let is_hex = || {
         text.len().is_multiple_of(2)
             && text.iter().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'))
     };
-    let is_hex = match place.rules.options.binary {
-        Some(encoding) => encoding == BinaryEncoding::Hex,
+    let stated = |column| place.rules.options.binary.iter().rfind(|it| it.0.as_deref() == column);
+    let is_hex = match stated(Some(path)).or(stated(None)) {
+        Some((_, encoding)) => *encoding == BinaryEncoding::Hex,
         None if is_string => true,
         None if !is_hex() => false,
         None if text.is_empty() || from_base64(text).is_none() => true,
@@ -59,7 +61,9 @@ pub(super) fn connect_binary(
         Fault::new(0, format!("{} is not {name}", excerpt(text))).with_advice(message![
             "Pass ",
             Setting::Binary.to(other),
-            " if the connector writes that."
+            " if the connector writes that, or ",
+            Setting::Binary.to(format!("{path}={other}")),
+            " for this column."
         ])
     })
 }
@@ -100,6 +104,16 @@ pub(super) fn kind_of_count(path: &str, ty: &PrimitiveType, place: &Place<'_>) -
     }
 }
 
+/// Whether `value` has just the fields of Debezium's decimal with a variable scale.
+fn is_decimal_record(value: &Value<'_>) -> bool {
+    let mut count = 0;
+    let counted = value.for_each_named(|_, _| {
+        count += 1;
+        Ok(())
+    });
+    counted.is_ok() && count == 2 && value.decimal_parts().is_ok()
+}
+
 impl Column<'_> {
     /// Appends `value`, which is the JSON `raw`.
     pub(super) fn push_untyped(
@@ -114,6 +128,9 @@ impl Column<'_> {
         let options = &place.rules.options;
         let is_plain =
             !place.is_debezium || matches!(ty, T::String | T::Boolean | T::Float | T::Uuid);
+        if place.is_debezium && *ty == T::String && form == Form::Bare && is_decimal_record(value) {
+            return self.push_decimal_record(ty, value, place);
+        }
         let text = value.text().filter(|text| !is_plain && !options.is_null(text));
         let is_timestamp =
             matches!(ty, T::Timestamp | T::Timestamptz | T::TimestampNs | T::TimestamptzNs);
@@ -161,7 +178,8 @@ impl Column<'_> {
                 }
             }
             (Some(text), false, T::Binary | T::Fixed(_)) => {
-                let bytes = Stored::Bytes(connect_binary(text, false, place)?.into());
+                let bytes =
+                    Stored::Bytes(connect_binary(text, false, &self.node.path, place)?.into());
                 return if self.push_stored(&bytes) { Ok(()) } else { Err(self.misfit(ty, value)) };
             }
             _ => {}

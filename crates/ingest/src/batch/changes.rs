@@ -1,6 +1,6 @@
 //! What a decoder makes of a raw batch.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow_array::RecordBatch;
 use calve_core::{Error, Result, Setting, message};
@@ -51,6 +51,13 @@ pub(crate) struct PartialRows {
 /// Rejects the record of the change at an index. Only the sink learns that the row it needs is missing.
 pub(crate) type RejectRow = Box<dyn Fn(usize) -> Result<RejectedRecord> + Send + Sync>;
 
+/// Rejects the changes that have an index in `records`. No other can lack its row.
+pub(crate) fn reject_from(records: BTreeMap<usize, RejectedRecord>) -> RejectRow {
+    Box::new(move |at| {
+        records.get(&at).cloned().ok_or_else(|| Error::internal("a whole row lacks a value"))
+    })
+}
+
 /// A record that cannot become a row of the table as the table is now.
 #[derive(Clone)]
 pub(crate) struct RejectedRecord {
@@ -100,6 +107,10 @@ impl RejectedRecord {
     pub fn of_line(chunk: &Chunk, line: u64, bytes: Vec<u8>, error: Error) -> Self {
         let rejected = Self::new(error, chunk.source().to_owned(), line as i64, bytes);
         Self { csv_header: chunk.header(), ..rejected }
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.position == other.position && self.input == other.input
     }
 
     /// The error with which the record stops a job that has no dead-letter table.

@@ -12,7 +12,7 @@ use calve_core::schema::fields_for;
 use calve_core::{ErrorPlace, Result};
 use calve_decode::Chunk;
 pub(crate) use changes::{
-    ChangeBatch, Changes, Deletes, Envelope, PartialRows, RejectRow, RejectedRecord,
+    ChangeBatch, Changes, Deletes, Envelope, PartialRows, RejectRow, RejectedRecord, reject_from,
 };
 pub use headers::Header;
 pub use messages::{LogMessage, MessageBatchBuilder, Partition};

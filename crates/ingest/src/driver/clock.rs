@@ -32,6 +32,11 @@ impl<'a> CommitClock<'a> {
         }
     }
 
+    /// Puts a commit that is due off for a moment.
+    pub fn postpone(&mut self) {
+        self.due = self.due.map(|_| self.input.now() + Duration::from_millis(50));
+    }
+
     /// Sets the time of the next commit. After a commit that overran, the next batch still gets time
     /// to fill.
     pub fn advance(&mut self) {

@@ -112,11 +112,19 @@ impl<'a> Pass<'a> {
             // The batches' memory stays reserved until their rows are encoded.
             let mut reservations = Vec::with_capacity(taken.len());
             for step in taken {
+                let is_batch = matches!(step, Step::Batch(..));
                 let failure = match step {
                     Step::Batch(prepared, reservation) => {
                         reservations.push(reservation);
                         match prepared.await {
-                            Ok(batch) => self.take_batch(batch).await?,
+                            Ok(batch) => match self.take_batch(batch).await {
+                                Err(why)
+                                    if why.kind() == ErrorKind::Fenced && self.job.can_replay() =>
+                                {
+                                    Box::pin(self.fence_source(&why)).await.map(|()| None)?
+                                }
+                                other => other?,
+                            },
                             Err(error) => Some(error),
                         }
                     }
@@ -128,7 +136,10 @@ impl<'a> Pass<'a> {
                     if self.job.is_stream() {
                         self.commit_last().await?;
                     }
-                    return Err(failure);
+                    // An earlier record has turned out to be bad too.
+                    if !(is_batch && self.is_fenced() && self.sink.unmatched().is_some()) {
+                        return Err(failure);
+                    }
                 }
                 self.commit_if_due().await?;
             }
@@ -239,7 +250,12 @@ impl<'a> Pass<'a> {
     }
 
     async fn commit_if_due(&mut self) -> Result<()> {
-        if self.clock.is_due() && !self.is_in_transaction {
+        if !self.clock.is_due() || self.is_in_transaction {
+            return Ok(());
+        }
+        if self.sink.awaits_half() {
+            self.clock.postpone();
+        } else {
             self.commit().await?;
             self.clock.advance();
         }
@@ -289,6 +305,7 @@ impl<'a> Pass<'a> {
             return Err(open_transaction());
         }
         self.commit_last().await?;
+        self.sink.unmatched().map_or(Ok(()), Err)?;
         Box::pin(self.sink.create_if_staged()).await?;
         self.sink.publish_time(true).await?;
         match self.sink.totals().blank_rows {

@@ -77,6 +77,10 @@ async fn run_with_known_columns(
 ) -> Result<Report> {
     let job = tables.job;
     let stated = job.input.stated_schema()?.filter(|_| job.spec.transform.is_none());
+    let stated = match stated {
+        Some(stated) if target.deletes_softly() => Some(soft_delete::with_column(&stated, 0)?),
+        other => other,
+    };
     tables.spec.definition.check(stated.as_ref(), target.table.metadata())?;
     Box::pin(super::tables::add_metadata_columns(&mut target)).await?;
     check_column_types(&target)?;

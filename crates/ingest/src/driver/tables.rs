@@ -99,6 +99,10 @@ impl<'a> TableOpener<'a> {
                 " out, or name another table."
             ]));
         }
+        if input.options.keeps_history && spec.definition.key.is_some() {
+            let why = message!["a history gives a key several rows, so it takes no ", Setting::Key];
+            return Err(Error::described(ErrorKind::InvalidArgument, why));
+        }
         if input.capabilities.is_replay && mode == Mode::Upsert && job.spec.transform.is_some() {
             let why = message![
                 "through ",
@@ -153,7 +157,7 @@ impl<'a> TableOpener<'a> {
     }
 
     pub fn target(&self, table: Table, mapping: ColumnMapping) -> Target<'a> {
-        Target { job: self.job, spec: self.spec, table, mode: self.mode, mapping }
+        Target { job: self.job, spec: self.spec, table, mode: self.mode, mapping, unmatched: None }
     }
 
     /// The target for records that have the columns of `source`. A new table gets `definition`.

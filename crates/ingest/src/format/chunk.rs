@@ -13,9 +13,10 @@ use calve_decode::{
 };
 
 use super::dependents::partial_rows;
+use super::source_key::SourceKeys;
 use super::typing::{Schemas, Typing};
 use super::{Check, DecodeTarget, Observation, OnBadRecord, VisitLabeled};
-use crate::batch::{ChangeBatch, Changes, Deletes, MessageBatch, RejectedRecord};
+use crate::batch::{ChangeBatch, Changes, Deletes, MessageBatch, RejectedRecord, headers};
 use crate::source::ReadRequest;
 
 /// Stands in the chunk for a message that is already rejected. It is not UTF-8, so it fails to
@@ -28,8 +29,9 @@ pub(super) struct ChunkBatch<'a> {
     messages: Option<&'a MessageBatch>,
     /// Why some of the messages were rejected before they were decoded, by index.
     failures: BTreeMap<usize, Error>,
-    /// The fields of the messages' keys, if the records are change events.
+    /// The fields of the first change event's key.
     key_fields: Option<Vec<String>>,
+    source_keys: SourceKeys,
 }
 
 impl<'a> ChunkBatch<'a> {
@@ -39,6 +41,7 @@ impl<'a> ChunkBatch<'a> {
             messages: None,
             failures: BTreeMap::new(),
             key_fields: None,
+            source_keys: SourceKeys::default(),
         }
     }
 
@@ -84,15 +87,21 @@ impl<'a> ChunkBatch<'a> {
         let mut chunk = Chunk::from_messages(format, &request.options, bytes, ends)?
             .with_tombstones(messages.tombstones.clone())
             .with_types(typing.finish());
-        let (has_key, mut key_fields) = (|index| messages.key(index).is_some(), None);
-        if format == Format::Debezium && (0..messages.len()).any(has_key) {
-            chunk = chunk.with_source_key(None);
-            key_fields = chunk
-                .first_change(has_key)
-                .and_then(|index| fields_of_key(messages, index, schemas));
+        let (mut key_fields, mut source_keys) = (None, SourceKeys::default());
+        if format == Format::Debezium {
+            let is_marked = |index: &u32| {
+                let mut all = headers::decode(messages.headers(*index as usize));
+                all.any(|(name, _)| name.starts_with("__debezium."))
+            };
+            chunk =
+                chunk.with_debezium_headers((0..messages.len() as u32).filter(is_marked).collect());
+            source_keys = SourceKeys::of(messages, schemas);
+            let first = chunk.first_change(|index| messages.key(index).is_some());
+            key_fields = first.and_then(|index| source_keys.fields(index).map(<[_]>::to_vec));
             chunk = chunk.with_source_key(key_fields.clone());
         }
-        Ok(Self { chunk: Cow::Owned(chunk), messages: Some(messages), failures, key_fields })
+        let (chunk, messages) = (Cow::Owned(chunk), Some(messages));
+        Ok(Self { chunk, messages, failures, key_fields, source_keys })
     }
 
     pub fn observe(self, request: &ReadRequest, bad: OnBadRecord) -> Result<Observation> {
@@ -113,7 +122,13 @@ impl<'a> ChunkBatch<'a> {
     pub fn decode(&self, target: &DecodeTarget, check: Option<&Check<'_>>) -> Result<ChangeBatch> {
         let parts = target.converter.decode_isolating_with(&self.chunk, |decoded| {
             decoded.truncate.iter().try_for_each(|_| self.check_truncate(&decoded, target))?;
-            check.iter().try_for_each(|check| check(&self.changes(&decoded, target)?))?;
+            if target.follows_source_key {
+                self.source_keys.check(&decoded, &target.schema)?;
+            }
+            if check.is_some() || target.unmatched.is_some() {
+                let changes = self.changes(&decoded, target)?;
+                check.iter().try_for_each(|check| check(&changes))?;
+            }
             Ok(decoded)
         });
         let (mut runs, mut rejected) = (vec![Vec::new()], Vec::new());
@@ -141,9 +156,17 @@ impl<'a> ChunkBatch<'a> {
     /// Fails unless the rows that the table has before a truncate are those that the source lost.
     fn check_truncate(&self, decoded: &Decoded, target: &DecodeTarget) -> Result<()> {
         let input = &target.input;
+        let is_in_key = |(name, _): &&(String, String)| {
+            let column = target.schema.field_by_name_case_insensitive(name);
+            column.is_some_and(|column| {
+                target.schema.identifier_field_ids().any(|id| id == column.id)
+            })
+        };
         let why: calve_core::Message = if input.capabilities.is_replay {
             "the table has had other rows since".into()
-        } else if input.merges_sources {
+        } else if let Some((name, _)) = input.options.constants.iter().find(is_in_key) {
+            format!("the table may also have rows with other values of {name:?}").into()
+        } else if input.merges_sources || target.has_merged_sources {
             message![
                 "with ",
                 Setting::MergeSources,
@@ -190,7 +213,7 @@ impl<'a> ChunkBatch<'a> {
         Ok(Changes {
             rows: with_metadata(&decoded.batch, &decoded.messages, &decoded.history)?,
             deletes: deletes.transpose()?,
-            partial: partial_rows(decoded, self.messages, target, reject),
+            partial: partial_rows(decoded, self.messages, target, reject)?,
             blank_rows: decoded.blank_rows,
             messages: decoded.messages.clone(),
             source_tables: decoded.source_tables.clone(),
@@ -244,14 +267,4 @@ fn check_message(messages: &MessageBatch, index: usize, request: &ReadRequest) -
         )));
     }
     Ok(())
-}
-
-/// The fields in the key of a message, if the key is a record.
-fn fields_of_key(messages: &MessageBatch, index: usize, schemas: &Schemas) -> Option<Vec<String>> {
-    let mut typing = Typing::new(schemas, messages);
-    let key = [typing.push(index, messages.key(index)?, true).ok()?.ok()?, b"\n"].concat();
-    let ends = vec![key.len().try_into().ok()?];
-    let chunk =
-        Chunk::from_messages(Format::Debezium, &Options::default(), Arc::new(key), ends).ok()?;
-    chunk.with_tombstones(vec![0]).with_types(typing.finish()).key_fields()
 }

@@ -13,6 +13,7 @@ mod proto;
 #[cfg(feature = "kafka")]
 mod registry;
 mod rows;
+mod source_key;
 mod typing;
 
 use std::sync::Arc;
@@ -110,6 +111,12 @@ pub(crate) struct DecodeTarget {
     pub input: Arc<Input>,
     /// Whether decoding goes on after a rejected record.
     pub continues_after_rejection: bool,
+    /// A record that an earlier reading found to need a row which the table lacks.
+    pub unmatched: Option<RejectedRecord>,
+    /// Whether the table has had events of several source tables.
+    pub has_merged_sources: bool,
+    /// Whether the table's key is meant to be that of the messages.
+    pub follows_source_key: bool,
 }
 
 /// The decoders of a job.

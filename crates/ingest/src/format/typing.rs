@@ -2,7 +2,7 @@
 
 #![cfg_attr(not(feature = "kafka"), allow(dead_code, unused_imports))]
 
-use calve_core::{Error, ErrorKind, Result};
+use calve_core::{Error, ErrorKind, Result, Setting, message};
 use calve_decode::{MessageType, MessageTypes};
 
 use super::confluent::{self, take_id, unframed_json};
@@ -49,6 +49,11 @@ struct Framing<'a> {
     typed: Typed,
 }
 
+#[inline]
+fn is_framed_binary(payload: &[u8]) -> bool {
+    matches!(payload, [0, 0, _, _, _, ..]) && unframed_json(payload).len() == payload.len()
+}
+
 impl<'a> Typing<'a> {
     pub fn new(schemas: &'a Schemas, messages: &'a MessageBatch) -> Self {
         let mut types = MessageTypes::default();
@@ -71,6 +76,17 @@ impl<'a> Typing<'a> {
                 cut: 0,
             })),
             Schemas::Text(false) if !is_key => Ok(self.text),
+            Schemas::Text(true) if !is_key && is_framed_binary(payload) => {
+                let advice = message![
+                    "Pass ",
+                    Setting::SchemaRegistry,
+                    ", and ",
+                    Setting::Format.to("avro|protobuf"),
+                    " unless it is a change event."
+                ];
+                Err(Error::bad_input("the message has a schema id, and is not JSON")
+                    .with_advice(advice))
+            }
             Schemas::Text(_) | Schemas::Fixed(_) => {
                 Ok(Typed { cut: payload.len() - unframed_json(payload).len(), ..self.text })
             }
@@ -86,7 +102,7 @@ impl<'a> Typing<'a> {
             }
             Err(error) if error.kind() == ErrorKind::BadInput => {
                 self.push_text();
-                Ok(Err(error))
+                Ok(Err(if is_key { error.at("its key") } else { error }))
             }
             Err(error) => Err(error),
         }

@@ -106,13 +106,21 @@ impl TableSink<'_> {
         self.flush().await?;
         let changes_schema = self.uncommitted.changes_schema;
         let next = Uncommitted { changes_schema, ..Uncommitted::default() };
-        let Uncommitted { mut source_table, rows, deletes, late_rows, read_at, truncate, .. } =
-            std::mem::replace(&mut self.uncommitted, next);
+        let Uncommitted {
+            mut source_table,
+            rows,
+            deletes,
+            late_rows,
+            read_at,
+            truncate,
+            deletes_keys,
+            ..
+        } = std::mem::replace(&mut self.uncommitted, next);
         let mut commit = Commit::default();
         self.progress.fill(&mut commit, &self.target.table).await?;
         source_table.fill(&mut commit, self.job.spec.merge_sources);
         (commit.overwrite, commit.read_at) = (truncate.or_else(|| self.overwrite.clone()), read_at);
-        commit.deletes_keys = deletes > 0;
+        commit.deletes_keys = deletes_keys || deletes > 0;
         self.held.iter_mut().for_each(|held| held.backfill.finish(&mut commit));
         if let Some(dead_letters) = &mut self.dead_letters {
             commit.dead_letters = dead_letters.close_files().await?;

@@ -5,6 +5,7 @@ use calve_table::Table;
 use serde::{Deserialize, Serialize};
 
 use super::epoch;
+use crate::FormatSpec;
 use crate::job::Job;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -19,6 +20,9 @@ pub(crate) struct Load {
     overwrites: u64,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_query: bool,
+    /// The load's format, if a record in it may pass for one in another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format: Option<String>,
     /// The columns that the load gave one value in every row.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub constants: Vec<String>,
@@ -30,7 +34,14 @@ pub(crate) struct Load {
 impl Load {
     /// The load of `job`, which `overwrites` if it replaces rows in its one commit.
     pub(super) fn of(job: &Job, overwrites: bool) -> Self {
+        let format = match job.input.format {
+            FormatSpec::Avro(_) => Some("avro"),
+            FormatSpec::Protobuf(_) => Some("protobuf"),
+            FormatSpec::Debezium(_) => Some("debezium"),
+            _ => None,
+        };
         Self {
+            format: format.map(str::to_owned),
             job: job.name().unwrap_or_default().to_owned(),
             overwrites: overwrites.into(),
             has_query: job.spec.transform.is_some(),

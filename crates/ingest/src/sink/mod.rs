@@ -73,6 +73,8 @@ struct Uncommitted {
     read_at: Option<Option<i64>>,
     rows: u64,
     deletes: u64,
+    /// Whether a key is deleted, even if its row is kept.
+    deletes_keys: bool,
     /// Whether there is any row, delete or dead letter.
     has_records: bool,
     /// Whether records have come since a position last moved. A restart would load them again.

@@ -9,11 +9,11 @@ use calve_decode::{Decoder, Origin};
 use calve_table::{Prepared, Preparer, Writer};
 
 use super::Target;
-use crate::RawBatch;
 use crate::batch::{ChangeBatch, Changes, PartialRows, RejectedRecord};
 use crate::columns::ColumnMapping;
 use crate::event_time::{self, EventTimes};
 use crate::format::DecodeTarget;
+use crate::{Mode, RawBatch};
 
 /// How batches become rows of the table as it is now. A change of schema makes a new plan.
 pub(crate) struct Plan {
@@ -64,6 +64,11 @@ impl Plan {
             request: Arc::new(target.read_request()?),
             input: target.job.input.clone(),
             continues_after_rejection: target.job.continues_after_rejection(),
+            unmatched: target.unmatched.clone(),
+            has_merged_sources: super::source_table::has_merged(&target.table),
+            follows_source_key: target.mode == Mode::Upsert
+                && target.spec.definition.key.is_none()
+                && matches!(target.mapping, ColumnMapping::Direct),
         };
         if let Some(column) = &target.job.input.event_column {
             column.check(&decode_target.schema)?;

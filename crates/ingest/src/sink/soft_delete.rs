@@ -22,7 +22,7 @@ pub(crate) fn is_set_in(table: &Table) -> bool {
         .is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
-fn with_column(schema: &Schema, last_id: i32) -> Result<Schema> {
+pub(crate) fn with_column(schema: &Schema, last_id: i32) -> Result<Schema> {
     let ty = Type::Primitive(PrimitiveType::Timestamptz);
     let column = NestedField::optional(0, COLUMN, ty.clone()).with_doc(COMMENT);
     let schema = union(schema, &[column.into()], false, last_id)?;

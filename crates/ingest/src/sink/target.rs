@@ -9,6 +9,7 @@ use calve_core::{ErrorKind, Remedy, Result, message};
 use calve_decode::Options;
 use calve_table::{Overwrite, Table, Writer};
 
+use crate::batch::RejectedRecord;
 use crate::columns::ColumnMapping;
 use crate::job::Job;
 use crate::source::{Purpose, ReadRequest};
@@ -21,6 +22,8 @@ pub(crate) struct Target<'a> {
     pub table: Table,
     pub mode: Mode,
     pub mapping: ColumnMapping,
+    /// The record that will stop the job, once those before it have been read again and committed.
+    pub unmatched: Option<RejectedRecord>,
 }
 
 impl Target<'_> {

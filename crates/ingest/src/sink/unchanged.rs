@@ -1,11 +1,13 @@
 //! Passes changes to the writer through a [`Backfill`], if they may depend on the table's rows.
 
-use calve_core::{Error, Result};
-use calve_table::{Backfill, Prepared};
+use std::collections::BTreeMap;
+
+use calve_core::{Error, ErrorKind, Result};
+use calve_table::{Backfill, Prepared, SetAside};
 
 use super::{TableSink, Target, soft_delete};
 use crate::Mode;
-use crate::batch::{PartialRows, RejectRow, RejectedRecord};
+use crate::batch::{PartialRows, RejectRow, RejectedRecord, reject_from};
 
 /// The backfill of a sink, and how to reject a row of each batch that it holds.
 pub(super) struct HeldChanges {
@@ -37,6 +39,7 @@ impl TableSink<'_> {
         changes: Prepared,
         partial: Option<PartialRows>,
     ) -> Result<Option<Error>> {
+        self.uncommitted.deletes_keys |= changes.deletes() > 0;
         let Some(held) = &mut self.held else {
             if partial.is_some_and(|it| {
                 !it.unchanged.columns.is_empty() || it.unchanged.old_keys.is_some()
@@ -60,13 +63,44 @@ impl TableSink<'_> {
             return Box::pin(self.complete_held()).await;
         }
         if is_full {
-            self.release_held().await?;
+            Box::pin(self.make_room()).await?;
         }
         Ok(None)
     }
 
+    /// Whether a commit now would come between the two halves of a change of key.
+    pub fn awaits_half(&self) -> bool {
+        self.held.as_ref().is_some_and(|held| held.backfill.awaits_half())
+    }
+
+    /// The error of the record that the job must stop at, if one is known.
+    pub fn unmatched(&self) -> Option<Error> {
+        self.target.unmatched.as_ref().map(RejectedRecord::to_bad_input)
+    }
+
+    /// Gives the held changes to the writer, apart from those that wait for a delete.
+    async fn make_room(&mut self) -> Result<()> {
+        let Some(held) = &mut self.held else { return Ok(()) };
+        let with_records = |aside: SetAside| {
+            let reject = held.rejecters[aside.batch].as_ref();
+            let records = aside.indexes.iter().map(|at| reject?(*at).ok()).enumerate();
+            (BTreeMap::from_iter(records.filter_map(|(at, it)| Some((at, it?)))), aside)
+        };
+        let waiting = held.backfill.set_aside(&self.writer.preparer())?;
+        let waiting = Vec::from_iter(waiting.into_iter().map(with_records));
+        self.release_held().await?;
+        let Some(held) = &mut self.held else { return Ok(()) };
+        for (records, SetAside { changes, unchanged, .. }) in waiting {
+            // The first of them needs a row, so none is released.
+            held.backfill.push(changes, unchanged)?;
+            held.rejecters.push(Some(reject_from(records)));
+        }
+        Ok(())
+    }
+
     /// Gives the held changes to the writer. Their positions have been taken already, so bad input
-    /// among them is an error after which nothing may commit.
+    /// among them is an error after which nothing may commit. A stream that can replay is fenced
+    /// first, and so reads and commits the records before the bad one again.
     pub(super) async fn release_held(&mut self) -> Result<()> {
         if let Some(failure) = self.held.as_ref().and_then(|held| held.failure.clone()) {
             return Err(failure);
@@ -96,6 +130,14 @@ impl TableSink<'_> {
                     sink.write(&rejected, table).await?;
                     let share = sink.check_held_share(completed.changes.rows(), &rejected);
                     failure = failure.or(share.err());
+                }
+                None if self.job.is_stream()
+                    && self.job.can_replay()
+                    && self.target.unmatched.is_none() =>
+                {
+                    self.target.unmatched = rejected.into_iter().next();
+                    let why = |_| Error::new(ErrorKind::Fenced, "a change has found no row");
+                    failure = self.target.unmatched.as_ref().map(why);
                 }
                 None => failure = rejected.first().map(RejectedRecord::to_bad_input),
             }

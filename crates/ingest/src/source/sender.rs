@@ -104,7 +104,7 @@ impl SourceLink {
         MessageBatchBuilder::new(MessagePolicy {
             keeps_keys: input.keeps_envelopes || input.metadata.key_column().is_some(),
             keeps_headers: input.keeps_headers(),
-            takes_json_nulls: input.format.has_changes(),
+            takes_json_nulls: input.format.has_changes() && !input.options.keeps_history,
             keeps_tombstones: request.applies_tombstones,
             max_messages: (MAX_BATCH_VALUES / columns).clamp(16, 8192),
         })

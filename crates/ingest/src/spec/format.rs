@@ -89,8 +89,8 @@ pub struct DebeziumOptions {
     pub decimals: Option<DecimalEncoding>,
     /// The scale in the source of each decimal column whose events do not state it.
     pub scales: Vec<(String, i32)>,
-    /// The encoding of binary values that are sent as strings.
-    pub binary: Option<BinaryEncoding>,
+    /// The encoding of binary values that are sent as strings, for one column or for all.
+    pub binary: Vec<(Option<String>, BinaryEncoding)>,
 }
 
 /// A Confluent-style schema registry. It has no `Debug`, because it may hold secrets.

@@ -108,8 +108,9 @@ impl Input<'_> {
 pub(super) struct Piece<'a> {
     pub preparer: &'a Preparer,
     pub changes: &'a [Change],
-    /// The batches from that of the first change on.
+    /// The batches of those changes, and all between them.
     pub inputs: Vec<Input<'a>>,
+    first_batch: usize,
     /// The indexes of the columns whose old values are read, and their schema.
     pub columns: Vec<usize>,
     pub values_schema: SchemaRef,
@@ -176,7 +177,9 @@ impl<'a> Piece<'a> {
         deleted_at: Option<&str>,
     ) -> Result<Self> {
         let departs = departures(held, changes, later);
-        let held = &held[changes[0].batch..=changes[changes.len() - 1].batch];
+        let batches = || changes.iter().map(|change| change.batch);
+        let first_batch = batches().min().unwrap_or_default();
+        let held = &held[first_batch..=batches().max().unwrap_or_default()];
         let (schema, key_schema) =
             (held[0].changes.batch().schema(), held[0].changes.keys()?.0.schema());
         let names = || schema.fields().iter().map(|field| field.name().as_str());
@@ -236,6 +239,7 @@ impl<'a> Piece<'a> {
             preparer,
             changes,
             inputs,
+            first_batch,
             columns,
             values_schema,
             departs,
@@ -247,7 +251,7 @@ impl<'a> Piece<'a> {
 
     /// The index of the input of `change`.
     pub fn input_of(&self, change: &Change) -> usize {
-        change.batch - self.changes[0].batch
+        change.batch - self.first_batch
     }
 
     /// The keys of all the inputs, and then their old keys.

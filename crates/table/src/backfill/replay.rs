@@ -7,7 +7,7 @@ use arrow_select::interleave::{interleave, interleave_record_batch};
 use calve_core::conform::{Matching, conform};
 use calve_core::rows::row_offsets;
 use calve_core::{Error, Result};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::Completed;
 use super::departed::Departed;
@@ -69,45 +69,23 @@ impl Piece<'_> {
 }
 
 impl<'a> Replay<'a, '_> {
-    /// The two halves of a change of key may come in either order, through two partitions. So a row
-    /// waits for a delete that is still to come, and the later changes of its key wait with it.
     fn apply_all(&mut self, stops_at_unmatched: bool) -> Result<()> {
-        let piece = self.piece;
-        let input = |change: &Change| &piece.inputs[piece.input_of(change)];
-        let mut remaining = Vec::from_iter(piece.changes.iter().zip(piece.departs.iter().copied()));
-        let departures = remaining.iter().filter(|(_, departs)| *departs);
-        let mut coming = HashSet::from_iter(
-            departures.filter_map(|(it, _)| it.event(input(it).unchanged).origin),
-        );
-        coming.remove(&0);
-        while !remaining.is_empty() {
-            let (count, mut blocked) = (remaining.len(), HashSet::default());
-            for (change, departs) in std::mem::take(&mut remaining) {
-                let (unchanged, key) =
-                    (input(change).unchanged, input(change).keys.1.get(change.key));
-                let is_early = change.moved_by(unchanged).is_some_and(|origin| {
-                    coming.contains(&origin)
-                        && !self.departed.contains_key(&origin)
-                        && self.live(key).is_none()
-                });
-                if is_early || (!blocked.is_empty() && blocked.contains(key)) {
-                    blocked.insert(key);
-                    remaining.push((change, departs));
-                    continue;
+        let (piece, mut left_out) = (self.piece, None);
+        for (change, departs) in piece.changes.iter().zip(&piece.departs) {
+            let input = &piece.inputs[piece.input_of(change)];
+            let key = input.keys.1.get(change.key);
+            let is_matched = match change.row {
+                _ if left_out == Some((change.batch, change.key)) => continue,
+                Some(row) => self.upsert(change, key, row),
+                None => self.delete(change, key, *departs)?,
+            };
+            if !is_matched {
+                self.unmatched.push((change.batch, change.key));
+                if stops_at_unmatched {
+                    break;
                 }
-                let is_matched = match change.row {
-                    Some(row) => self.upsert(change, key, row),
-                    None => self.delete(change, key, departs)?,
-                };
-                if !is_matched {
-                    self.unmatched.push((change.batch, change.key));
-                    if stops_at_unmatched {
-                        return Ok(());
-                    }
-                }
-            }
-            if remaining.len() == count {
-                coming.clear();
+                let has_row = change.event(input.unchanged).starts_update;
+                left_out = has_row.then_some((change.batch, change.key + 1));
             }
         }
         Ok(())
@@ -165,12 +143,12 @@ impl<'a> Replay<'a, '_> {
     fn delete(&mut self, change: &Change, key: &[u8], departs: bool) -> Result<bool> {
         let at = self.piece.input_of(change);
         let (unchanged, old) = (self.piece.inputs[at].unchanged, self.live(key).cloned());
+        let event = change.event(unchanged);
         if let Some(expected) = change.expected(unchanged)
-            && !old.as_ref().map_or(Ok(false), |places| self.has_values(places, expected))?
+            && !old.as_ref().map_or(Ok(!event.needs_row), |it| self.has_values(it, expected))?
         {
             return Ok(false);
         }
-        let event = change.event(unchanged);
         self.departed.extend(event.origin.filter(|_| departs).zip(old.clone()));
         match (self.piece.deleted_at, old) {
             (None, _) => {

@@ -57,6 +57,10 @@ impl Table {
                 .extract_if(.., |file| cleaned.inputs.iter().any(|(path, _)| *path == file.path)),
         );
         commit.files.extend(cleaned.outputs);
+        // An overwrite removes the stored rows, whatever their keys.
+        if commit.overwrite.is_some() {
+            return self.commit_as_is(Commit { is_borrowed: true, ..commit.clone() }).await;
+        }
         let mut retries = 0;
         loop {
             self.refresh_with_retries().await?;

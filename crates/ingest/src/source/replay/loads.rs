@@ -62,6 +62,8 @@ impl<'a> Loads<'a> {
             )
         } else if load.has_query && !self.spec.has_query {
             needs(message!["its job had a query, so pass that as ", Setting::Transform])
+        } else if let Some(name) = load.format.as_ref().filter(|_| self.spec.detects_format) {
+            needs(message!["its job had a format, so pass ", Setting::Format.to(name)])
         } else if let Some(name) = load.constants.iter().find(|name| !is_set(name)) {
             needs(message![
                 format!("its job gave column {name:?} a value, so pass that with "),

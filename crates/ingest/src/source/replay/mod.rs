@@ -52,6 +52,8 @@ pub struct ReplaySpec {
     pub merges_sources: bool,
     /// Whether the replay's job has a transform.
     pub(crate) has_query: bool,
+    /// Whether the replay's job has been given no format.
+    pub(crate) detects_format: bool,
     tally: Arc<Mutex<ReplayTally>>,
 }
 
@@ -100,6 +102,7 @@ impl ReplaySpec {
             includes_rolled_back: false,
             merges_sources: false,
             has_query: false,
+            detects_format: false,
             tally: Arc::default(),
         }
     }

@@ -18,6 +18,7 @@ use futures::TryStreamExt;
 
 use super::letter::{Letter, batch_of};
 use crate::format::DecodeTarget;
+use crate::sink::soft_delete;
 use crate::source::{ReadRequest, SourceLink};
 
 /// The columns that show which message a row came from.
@@ -176,6 +177,9 @@ fn key_decoder(key: &Schema, link: &SourceLink) -> Result<DecodeTarget> {
         request: Arc::new(request),
         input: link.input.clone(),
         continues_after_rejection: true,
+        unmatched: None,
+        has_merged_sources: false,
+        follows_source_key: false,
     })
 }
 
@@ -183,7 +187,7 @@ fn key_texts(rows: &RecordBatch, key: &Schema) -> Result<Vec<String>> {
     json_rows(&conform(rows, &arrow_schema(key)?, Matching::KnownName)?, key.as_struct())
 }
 
-/// The origins of the rows that each of `keys` has in `table`.
+/// The origins of the live rows that each of `keys` has in `table`.
 async fn stored_origins(
     table: &Table,
     key: &Schema,
@@ -198,12 +202,17 @@ async fn stored_origins(
             .chain(origin_fields.into_iter().flatten())
             .map(|it| &it.name),
     );
+    let deleted_at = table.schema().field_by_name(soft_delete::COLUMN);
+    let deleted_at = deleted_at.filter(|_| soft_delete::is_set_in(table)).map(|it| &it.name);
+    names.extend(deleted_at);
     names.sort();
     names.dedup();
     let mut batches = table.scan().select(&names)?.batches().await?;
     while let Some(rows) = batches.try_next().await? {
         for (row, key) in key_texts(&rows, key)?.iter().enumerate() {
-            let Some(origins) = stored.get_mut(key) else { continue };
+            let marks = deleted_at.and_then(|name| rows.column_by_name(name));
+            let is_live = marks.is_none_or(|marks| marks.is_null(row));
+            let Some(origins) = stored.get_mut(key).filter(|_| is_live) else { continue };
             let text = |field: Option<&NestedFieldRef>| {
                 let value = rows.column_by_name(&field?.name)?.slice(row, 1);
                 cells(&value, &field?.field_type).ok()?.pop()?
