@@ -60,6 +60,7 @@ pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {
     }
     a.len() == b.len()
         && match a.len() {
+            0 => true,
             4..8 => ends::<4>(a, b),
             8..16 => ends::<8>(a, b),
             16..=32 => ends::<16>(a, b),

@@ -13,7 +13,8 @@ pub fn parse_bool(text: &[u8]) -> Option<bool> {
 
 /// Reads a whole number. `12.0` is accepted, and `12.5` is not.
 pub fn parse_long(text: &[u8]) -> Option<i64> {
-    parse_decimal(text, 19, 0)?.try_into().ok()
+    let plain = || str::from_utf8(text).ok()?.parse().ok();
+    plain().or_else(|| parse_decimal(text, 19, 0)?.try_into().ok())
 }
 
 /// Reads a double, `NaN` or `Infinity`. A number too large for a double is refused.

@@ -9,6 +9,7 @@ const MAX_EMPTY_ITEMS: usize = 1024;
 
 /// How the values of a type are encoded.
 #[derive(Clone, Debug)]
+#[repr(u8)]
 pub(super) enum Wire {
     Null,
     Boolean,

@@ -163,7 +163,7 @@ impl Chunk {
     ) -> Result<(), Fault> {
         for_each_event(self, text, &[], true, &mut |event| match event.change {
             Change::Delete { .. } if !keeps_history => Ok(()),
-            Change::Row(row)
+            Change::Row(&row)
             | Change::Upsert { after: row, .. }
             | Change::Delete { before: Some(row) }
                 if let Datum::Json(json @ [b'{', ..], _) = row.datum =>

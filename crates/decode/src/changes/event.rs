@@ -25,7 +25,7 @@ pub(crate) struct Event<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Change<'a> {
     /// A record that is not a change event.
-    Row(Value<'a>),
+    Row(&'a Value<'a>),
     /// The `op` is not known of a flattened row that lacks `__op`.
     Upsert {
         op: Option<u8>,
@@ -44,7 +44,8 @@ impl<'a> Change<'a> {
     /// The row that shows the table's columns, or the key of a tombstone.
     pub fn row(&self) -> Option<Value<'a>> {
         match *self {
-            Self::Row(row) | Self::Upsert { after: row, .. } | Self::Tombstone(row) => Some(row),
+            Self::Row(row) => Some(*row),
+            Self::Upsert { after: row, .. } | Self::Tombstone(row) => Some(row),
             Self::Delete { before } => before,
             Self::Truncate => None,
         }

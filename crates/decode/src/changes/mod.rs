@@ -14,6 +14,7 @@ mod source;
 use std::collections::BTreeSet;
 
 use calve_core::evolve::union;
+use calve_core::text::same_bytes;
 use calve_core::{Setting, message};
 pub use chunks::MessageTypes;
 pub use decoded::{Deletes, Dependent, HistoryEntry, Need, Origin};
@@ -141,7 +142,8 @@ impl<'a> Changes<'a> {
 
     fn add_change(&mut self, event: &Event<'_>) -> Result<(), Fault> {
         let names = &event.source.names;
-        if !event.source.table().is_empty() && *names != self.last_source {
+        let is_last = || names.iter().zip(&self.last_source).all(|(a, b)| same_bytes(a, b));
+        if !event.source.table().is_empty() && !is_last() {
             let parts = Vec::from_iter(names.iter().filter(|it| !it.is_empty()).map(Vec::as_slice));
             self.source_tables.insert(String::from_utf8_lossy(&parts.join(&b'.')).into_owned());
             self.last_source.clone_from(names);

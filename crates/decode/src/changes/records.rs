@@ -99,7 +99,7 @@ fn read_cell(
 }
 
 impl Reader<'_, '_> {
-    #[inline]
+    #[inline(always)]
     fn emit(&mut self, span: &Range<usize>, change: Change<'_>) -> Result<(), Fault> {
         let (start, end, message) = (span.start, span.end, self.message);
         (self.visit)(&Event { start, end, message, source: &self.source, change })
@@ -117,7 +117,7 @@ impl Reader<'_, '_> {
         ty.read(&text[span.clone()], &mut |_, value| match (is_key, self.is_debezium) {
             (false, true) if value.is_null() => Ok(()),
             _ if value.is_null() => Err(Fault::new(0, "the message holds only a null")),
-            (false, false) => self.emit(&span, Change::Row(*value)),
+            (false, false) => self.emit(&span, Change::Row(value)),
             (false, true) => self.read_typed_event(value, &span),
             (true, _) => {
                 self.source.clear();
@@ -217,7 +217,7 @@ impl Reader<'_, '_> {
             _ => None,
         };
         let row = row.filter(|row| row.record().is_some() && !is_for_envelopes(row));
-        self.emit(&span, Change::Row(row.unwrap_or_else(|| object(&text[span.clone()], None))))
+        self.emit(&span, Change::Row(&row.unwrap_or_else(|| object(&text[span.clone()], None))))
     }
 
     fn read_json_event(
@@ -231,7 +231,7 @@ impl Reader<'_, '_> {
         let Self { schemas, source, .. } = self;
         source.clear();
         lexer.items(b'}', |lexer| {
-            match (lexer.key()?.raw(text), lexer.peek()) {
+            match (lexer.key_inline()?.raw(text), lexer.peek()) {
                 (b"schema", b'{') if !has_others => schema = Some(schemas.read(lexer)?),
                 (b"schema", b'n') if !has_others => drop(lexer.value(0)?),
                 (b"payload", b'n') if !has_others => {
@@ -240,7 +240,7 @@ impl Reader<'_, '_> {
                 (b"payload", b'{') if !has_others => {
                     let start = lexer.at;
                     lexer.items(b'}', |lexer| {
-                        let name = lexer.key()?.raw(text);
+                        let name = lexer.key_inline()?.raw(text);
                         read_member(lexer, name, &mut fields, &mut rows, source)
                     })?;
                     payload = Some(&text[start..lexer.at]);
@@ -291,7 +291,7 @@ fn read_member<'t>(
     if name == b"source" && first == b'{' {
         fields.set_source();
         return lexer.items(b'}', |lexer| {
-            let (name, cell) = (lexer.key()?.raw(text), lexer.value_inline(1)?);
+            let (name, cell) = (lexer.key_inline()?.raw(text), lexer.value_inline(1)?);
             source.set(name, &Value::json(text, cell)).map_err(|fault| fault.moved_to(start))
         });
     }

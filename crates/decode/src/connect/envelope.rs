@@ -71,6 +71,21 @@ impl SchemaCache {
     }
 }
 
+impl MessageType {
+    /// If the change event `message` starts with its envelope's schema, returns all up to the comma
+    /// after that, and the type of the payload.
+    pub fn of_envelope(message: &[u8]) -> Option<(&[u8], Self)> {
+        let start = b"{\"schema\":";
+        message.strip_prefix(start)?.strip_prefix(b"{")?;
+        let mut lexer = Lexer { text: message, at: start.len() };
+        let ty = SchemaCache::new(true).read(&mut lexer).ok()?.1.clone();
+        let start = message
+            .get(..=lexer.at)
+            .filter(|it| it.ends_with(b",") && str::from_utf8(it).is_ok())?;
+        Some((start, Self { json_title: Some("".into()), ..ty }))
+    }
+}
+
 /// Whether some record in `text` may be in an envelope.
 pub(crate) fn has_envelope(text: &[u8]) -> bool {
     [&b"\"struct\""[..], b"\"payload\"", b"\"schema\""]

@@ -135,7 +135,11 @@ impl ConnectJson {
     ) -> Result<(), Fault> {
         let mut likely = 0;
         Lexer { text, at: 0 }.items(b'}', |lexer| {
-            let name = lexer.key()?.text(text, Syntax::Json)?;
+            let key = lexer.key_inline()?;
+            let name = match key.form() {
+                Form::Quoted => key.raw(text).into(),
+                _ => key.text(text, Syntax::Json)?,
+            };
             let cell = lexer.value_inline(0)?;
             let is_named = |at: &usize| same_bytes(record.fields[*at].name.as_bytes(), &name);
             let Some(at) = (likely..record.fields.len()).chain(0..likely).find(is_named) else {

@@ -133,6 +133,19 @@ impl Lexer<'_> {
         if self.eat(b':') { Ok(key) } else { Err(self.unexpected("`:`")) }
     }
 
+    /// As [`key`](Self::key), where [`value_inline`](Self::value_inline) is worth its size.
+    #[inline(always)]
+    pub fn key_inline(&mut self) -> Result<Cell, Fault> {
+        if self.byte() == b'"' {
+            let (start, end) = (self.at + 1, plain_run_end(self.text, self.at + 1));
+            if self.text[end..].starts_with(b"\":") {
+                self.at = end + 2;
+                return Ok(Cell::new(start, end, Form::Quoted));
+            }
+        }
+        self.key()
+    }
+
     /// Reads any value. An object or an array is validated, and returned whole as a bare cell.
     #[inline]
     pub fn value(&mut self, depth: usize) -> Result<Cell, Fault> {
@@ -161,7 +174,24 @@ impl Lexer<'_> {
                 return Ok(Cell::new(start + 1, end, Form::Quoted));
             }
         } else if first.is_ascii_digit() {
+            // Two words hold most whole numbers.
+            if let Some((low, high)) = self.text[start..]
+                .split_first_chunk()
+                .and_then(|(low, rest)| Some((low, rest.first_chunk()?)))
+            {
+                let run = |word: &[u8; 8]| crate::convert::non_digits(u64::from_le_bytes(*word));
+                let end = start
+                    + (u128::from(run(low)) | u128::from(run(high)) << 64).trailing_zeros()
+                        as usize
+                        / 8;
+                if first != b'0' && matches!(self.text.get(end), Some(b',' | b'}')) {
+                    self.at = end;
+                    return Ok(Cell::new(start, end, Form::Bare));
+                }
+            }
             return self.number().map(|()| Cell::new(start, self.at, Form::Bare));
+        } else if self.word(b"null") {
+            return Ok(Cell::null(start));
         }
         self.value(depth)
     }
@@ -169,9 +199,9 @@ impl Lexer<'_> {
     fn rare_value(&mut self, depth: usize) -> Result<(), Fault> {
         match self.byte() {
             b'{' | b'[' if depth >= MAX_NESTING => Err(self.too_deep()),
-            b'{' => {
-                self.items(b'}', |lexer| lexer.key().and_then(|_| lexer.value(depth + 1)).map(drop))
-            }
+            b'{' => self.items(b'}', |lexer| {
+                lexer.key_inline().and_then(|_| lexer.value_inline(depth + 1)).map(drop)
+            }),
             b'[' => self.items(b']', |lexer| lexer.value(depth + 1).map(drop)),
             _ if self.word(b"NaN") || self.word(b"Infinity") || self.word(b"-Infinity") => Ok(()),
             b'-' => {

@@ -95,6 +95,7 @@ impl WellKnown {
     }
 
     /// Calls `visit` with the value that the message `bytes` stands for.
+    #[inline]
     pub fn read(
         self,
         bytes: &[u8],

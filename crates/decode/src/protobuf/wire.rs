@@ -10,9 +10,6 @@ use crate::typed::{
 };
 use crate::varint::read_varint;
 
-/// A message with at most this many fields is scanned without allocating.
-const FEW_FIELDS: usize = 16;
-
 /// A value, as far as its wire type shows it.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Raw<'a> {
@@ -45,6 +42,7 @@ pub(super) enum Scalar {
 
 /// How the values of a type are encoded.
 #[derive(Clone, Debug)]
+#[repr(u8)]
 pub(super) enum Wire {
     Scalar(Scalar),
     WellKnown(WellKnown),
@@ -278,11 +276,23 @@ impl Protobuf {
         message: &[u8],
         visit: &mut Visit<'_>,
     ) -> Result<(), Fault> {
-        let (mut few, mut many) = ([EMPTY; FEW_FIELDS], Vec::new());
-        let slots = few.get_mut(..layout.fields.len()).unwrap_or_else(|| {
-            many.resize(layout.fields.len(), EMPTY);
-            &mut many
-        });
+        // Clearing the slots of a small message would cost more than reading it.
+        match layout.fields.len() {
+            0..=4 => self.walk_slots(schema, layout, message, &mut [EMPTY; 4], visit),
+            5..=12 => self.walk_slots(schema, layout, message, &mut [EMPTY; 12], visit),
+            13..=32 => self.walk_slots(schema, layout, message, &mut [EMPTY; 32], visit),
+            len => self.walk_slots(schema, layout, message, &mut vec![EMPTY; len], visit),
+        }
+    }
+
+    fn walk_slots<'a>(
+        &self,
+        schema: &WriterSchema,
+        layout: &Layout,
+        message: &'a [u8],
+        slots: &mut [Slot<'a>],
+        visit: &mut Visit<'_>,
+    ) -> Result<(), Fault> {
         let (mut rest, mut likely) = (message, 0);
         while !rest.is_empty() {
             let start = (message.len() - rest.len()) as u32;
@@ -317,6 +327,7 @@ impl Protobuf {
                 (Wire::Repeated(..), _) => Datum::Nested(all()),
                 (_, None) if field.has_presence => Datum::Null,
                 (Wire::Scalar(scalar), None) => scalar.default(),
+                (Wire::Message(_), Some(raw)) if !slot.is_repeated => Datum::Nested(raw.message()?),
                 (_, raw) => {
                     // The parts of a message that comes several times merge, as if they were joined.
                     let mut joined = Vec::new();

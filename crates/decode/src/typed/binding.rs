@@ -181,7 +181,7 @@ impl<'p> Binder<'p> {
     ) -> Result<(), Fault> {
         let (members, mut likely) = (self.members, 0);
         Lexer { text, at: 0 }.items(b'}', |lexer| {
-            let name = lexer.key()?.text(text, Syntax::Json)?;
+            let name = lexer.key_inline()?.text(text, Syntax::Json)?;
             let value = Value::json(text, lexer.value_inline(0)?);
             let target = match members.fields.get(likely) {
                 Some(field) if field.name.as_bytes() == &*name => Target::Column(likely),

@@ -40,6 +40,7 @@ pub(crate) struct Column<'p> {
     texts: Option<Box<Texts>>,
 }
 
+#[repr(u8)]
 pub(super) enum Values<'p> {
     Booleans(Vec<bool>),
     Ints(Vec<i32>),

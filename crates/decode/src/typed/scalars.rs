@@ -12,7 +12,7 @@ use crate::plan;
 
 impl Column<'_> {
     /// Appends `value`. The first arms are those of a column that was made for the value's type.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, value: &Value<'_>, place: &Place<'_>) -> Result<(), Fault> {
         use PrimitiveType as T;
         let plan::Kind::Leaf(ty) = &self.node.kind else {
@@ -33,6 +33,13 @@ impl Column<'_> {
             {
                 bytes.extend_from_slice(text);
                 offsets.push(bytes.len() as i32);
+            }
+            (
+                Datum::Int(_) | Datum::Instant(..),
+                Values::Longs(all),
+                T::Timestamp | T::Timestamptz,
+            ) if let Some(micros) = super::times::exact_micros(value, *ty == T::Timestamptz) => {
+                all.push(micros)
             }
             (Datum::Double(number), Values::Doubles(all), _) => all.push(number),
             (Datum::Float(number), Values::Floats(all), _) => all.push(number),

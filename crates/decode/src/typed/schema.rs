@@ -25,6 +25,7 @@ pub(crate) fn too_deep() -> Fault {
 
 /// What a type's values mean. A unit `n` stands for `10^n` nanoseconds.
 #[derive(Clone, Debug)]
+#[repr(u8)]
 pub(crate) enum Kind {
     /// JSON that has no schema, or a type that is only ever null.
     Untyped,

@@ -71,6 +71,22 @@ fn to_time(kind: &Kind, datum: Datum<'_>) -> Option<DateTime> {
     Some(DateTime { seconds, nanos, offset })
 }
 
+/// The microseconds of a timestamp that needs no more than them, in a column that `has_zone` as it does.
+#[inline(always)]
+pub(super) fn exact_micros(value: &Value<'_>, has_zone: bool) -> Option<i64> {
+    let micros = match (value.kind(), value.datum) {
+        (Kind::Timestamp { has_zone: own, .. }, _) if *own != has_zone => return None,
+        (Kind::Timestamp { unit: 3, .. }, Datum::Int(micros)) => micros,
+        (Kind::Timestamp { unit: 6, .. }, Datum::Int(millis)) => millis.checked_mul(1000)?,
+        (Kind::Timestamp { .. }, Datum::Instant(seconds, nanos)) if nanos % 1000 == 0 => {
+            seconds.checked_mul(1_000_000)?.checked_add((nanos / 1000).into())?
+        }
+        _ => return None,
+    };
+    let std::ops::Range { start, end } = FOUR_DIGIT_YEAR_SECONDS;
+    (start * 1_000_000..end * 1_000_000).contains(&micros).then_some(micros)
+}
+
 fn infinity(kind: &Kind, value: &Value<'_>) -> Option<&'static str> {
     if let Datum::Text(text) = value.datum {
         return INFINITE_TEXTS.iter().find(|(known, _)| known.as_bytes() == text).map(|it| it.1);

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use calve_core::positions::JobPositions;
 use calve_core::{Error, ErrorPlace, Result};
 
+use super::envelopes::EnvelopeSchemas;
 use super::headers::{self, Header};
 use super::{CHUNK_BYTES, Envelope, Payload, Position, RawBatch, RejectedRecord};
 
@@ -115,6 +116,8 @@ pub(crate) struct MessageBatch {
     pub ends: Vec<u32>,
     /// The indexes of the tombstones, in order.
     pub tombstones: Vec<u32>,
+    /// The schemas that `bytes` lacks.
+    pub schemas: EnvelopeSchemas,
     pub origins: Vec<Origin>,
     /// The same offsets as in `origins`, in a form that the driver's thread can check quickly.
     runs: Vec<Run>,
@@ -159,8 +162,11 @@ impl MessageBatch {
     }
 
     pub fn rejected(&self, message: usize, error: Error) -> RejectedRecord {
-        let rejected =
+        let mut rejected =
             self.get(message).rejected(self.partition(message), self.headers(message), error);
+        if let Some((start, _)) = self.schemas.get(message) {
+            rejected.bytes = [start, &rejected.bytes[1..]].concat();
+        }
         RejectedRecord { message, ..rejected }
     }
 
@@ -210,6 +216,8 @@ pub(crate) struct MessagePolicy {
     pub keeps_tombstones: bool,
     /// Whether a value that is JSON's null is a tombstone, as Debezium's flattened deletes are.
     pub takes_json_nulls: bool,
+    /// Whether to keep the schemas of change events apart. Such messages cannot be routed.
+    pub shares_schemas: bool,
     /// It is smaller for a wide table, whose nulls take memory once they are decoded.
     pub max_messages: usize,
 }
@@ -269,7 +277,14 @@ impl MessageBatchBuilder {
         if message.value.is_none() {
             batch.tombstones.push(batch.ends.len() as u32);
         }
-        self.bytes.extend_from_slice(payload);
+        match (self.policy.shares_schemas, message.value) {
+            (false, _) => self.bytes.extend_from_slice(payload),
+            (true, Some(value)) => batch.schemas.push(batch.ends.len(), value, &mut self.bytes),
+            (true, None) => {
+                batch.schemas.set(batch.ends.len(), false);
+                self.bytes.extend_from_slice(payload);
+            }
+        }
         self.bytes.push(b'\n');
         batch.ends.push(self.bytes.len() as u32);
         let key = message.key.filter(|_| self.policy.keeps_keys).map(|key| {
@@ -338,6 +353,7 @@ impl MessageBatchBuilder {
         batch.bytes = Arc::new(std::mem::replace(&mut self.bytes, next_bytes));
         self.batch.origins.reserve(with_margin(batch.len()));
         self.batch.ends.reserve(with_margin(batch.len()));
+        self.batch.schemas = batch.schemas.next();
         self.indexes.clear();
         Payload::Messages(batch).into()
     }

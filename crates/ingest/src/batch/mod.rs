@@ -1,6 +1,7 @@
 //! The batches that pass through a job: raw from the source, and then decoded into changes.
 
 mod changes;
+mod envelopes;
 pub(crate) mod headers;
 pub(crate) mod history;
 mod messages;

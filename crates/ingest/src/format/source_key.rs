@@ -20,11 +20,17 @@ pub(super) struct SourceKeys {
 
 /// What keys with different numbers of fields cannot have in common: the id of their schema, or the
 /// number of their JSON members.
-fn shape(key: &[u8]) -> (&[u8], usize) {
+fn shape(key: &[u8]) -> (Option<&[u8]>, u32) {
     match key {
-        [0, ..] => (&key[..key.len().min(5)], 0),
-        [1, ..] => (&key[..key.len().min(17)], 0),
-        _ => (&[], key.windows(2).filter(|pair| pair == b"\":").count()),
+        [0, ..] => (key.get(..5), 0),
+        [1, ..] => (key.get(..17), 0),
+        _ => (
+            None,
+            key.iter()
+                .zip(key.iter().skip(1))
+                .map(|(a, b)| u32::from((*a == b'"') & (*b == b':')))
+                .sum(),
+        ),
     }
 }
 

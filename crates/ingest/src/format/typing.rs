@@ -36,6 +36,8 @@ pub(super) struct Typing<'a> {
     types: MessageTypes,
     text: Typed,
     fixed: Option<Typed>,
+    /// The last schema that was in an envelope, and its index among the types.
+    enveloped: Option<(&'a MessageType, u32)>,
     /// The framings that were seen, the last one first.
     seen: Vec<Framing<'a>>,
 }
@@ -58,7 +60,7 @@ impl<'a> Typing<'a> {
     pub fn new(schemas: &'a Schemas, messages: &'a MessageBatch) -> Self {
         let mut types = MessageTypes::default();
         let text = Typed { index: types.add(None, 0, false), cut: 0 };
-        Self { schemas, messages, types, text, fixed: None, seen: Vec::new() }
+        Self { schemas, messages, types, text, fixed: None, enveloped: None, seen: Vec::new() }
     }
 
     /// Takes the next message's `payload`, and returns what of it is to be decoded. The inner error is
@@ -71,6 +73,13 @@ impl<'a> Typing<'a> {
         is_key: bool,
     ) -> Result<Result<&'a [u8]>> {
         let typed: Result<Typed> = match self.schemas {
+            _ if !is_key && let Some((_, ty)) = self.messages.schemas.get(index) => {
+                let known = self.enveloped.filter(|(last, _)| std::ptr::eq(*last, ty));
+                let index =
+                    known.map_or_else(|| self.types.add(Some(ty.clone()), 0, false), |it| it.1);
+                self.enveloped = Some((ty, index));
+                Ok(Typed { index, cut: 0 })
+            }
             Schemas::Fixed(ty) if !is_key => Ok(*self.fixed.get_or_insert_with(|| Typed {
                 index: self.types.add(Some(ty.clone()), 0, false),
                 cut: 0,

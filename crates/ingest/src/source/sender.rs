@@ -105,6 +105,7 @@ impl SourceLink {
             keeps_keys: input.keeps_envelopes || input.metadata.key_column().is_some(),
             keeps_headers: input.keeps_headers(),
             takes_json_nulls: input.format.has_changes() && !input.options.keeps_history,
+            shares_schemas: input.format.has_changes() && input.routing.is_none(),
             keeps_tombstones: request.applies_tombstones,
             max_messages: (MAX_BATCH_VALUES / columns).clamp(16, 8192),
         })
@@ -189,7 +190,7 @@ impl SourceSender {
 
     pub(crate) async fn send_event(&self, event: SourceEvent) -> Result<()> {
         if let SourceEvent::Batch(RawBatch { payload: Payload::Messages(messages), .. }) = &event {
-            let size = messages.bytes.len() - messages.len();
+            let size = messages.bytes.len() + messages.schemas.bytes - messages.len();
             self.link.bytes_read.fetch_add(size as u64, Ordering::Relaxed);
         }
         self.events.send(Ok(event)).await.map_err(|_| interrupted())

@@ -43,6 +43,9 @@ const DEFAULTS: [(&str, &str); 9] = [
     ("queued.min.messages", "50000"),
 ];
 
+/// Change events may compress twentyfold, and librdkafka unpacks all of a fetch at once.
+const CHANGE_DEFAULTS: [(&str, &str); 1] = [("max.partition.fetch.bytes", "262144")];
+
 const MIN_WARNING_INTERVAL: Duration = Duration::from_secs(3);
 
 /// A change of this process's share of the partitions, which the consumer must answer.
@@ -189,7 +192,8 @@ fn create(
     let mut config = ClientConfig::new();
     let queue_kib = (input.context.memory() / 16 / 1024).min(1 << 20);
     config.set("queued.max.messages.kbytes", queue_kib.to_string());
-    for (key, value) in DEFAULTS.into_iter().chain(FIXED) {
+    let for_changes = CHANGE_DEFAULTS.into_iter().filter(|_| input.format.has_changes());
+    for (key, value) in DEFAULTS.into_iter().chain(for_changes).chain(FIXED) {
         config.set(key, value);
     }
     for (key, value) in spec.properties.iter().filter(|(key, _)| !key.starts_with(REGISTRY_PREFIX))
