@@ -13,7 +13,9 @@ pub fn parse_bool(text: &[u8]) -> Option<bool> {
 
 /// Reads a whole number. `12.0` is accepted, and `12.5` is not.
 pub fn parse_long(text: &[u8]) -> Option<i64> {
-    let plain = || str::from_utf8(text).ok()?.parse().ok();
+    let add =
+        |sum: i64, byte: &u8| byte.is_ascii_digit().then(|| sum * 10 + i64::from(byte - b'0'));
+    let plain = || (1..19).contains(&text.len()).then(|| text.iter().try_fold(0, add))?;
     plain().or_else(|| parse_decimal(text, 19, 0)?.try_into().ok())
 }
 

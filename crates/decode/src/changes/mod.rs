@@ -10,6 +10,7 @@ mod keys;
 mod placeholder;
 mod records;
 mod source;
+mod source_json;
 
 use std::collections::BTreeSet;
 

@@ -6,6 +6,7 @@ use calve_core::iceberg::spec::NestedFieldRef;
 use calve_core::{Setting, message};
 
 use super::event::Fields;
+use super::source_json::SourcePattern;
 use super::{Change, Event, Source};
 use crate::Chunk;
 use crate::cell::{Cell, Form};
@@ -24,6 +25,7 @@ struct Reader<'a, 'v> {
     is_debezium: bool,
     schemas: SchemaCache,
     source: Source,
+    pattern: SourcePattern,
     /// Copies of the `before` and the `after` of a typed event.
     rows: [Vec<u8>; 2],
     message: Option<u32>,
@@ -42,8 +44,17 @@ pub(crate) fn for_each_event(
     let is_debezium = matches!(*chunk.layout, Layout::Debezium);
     let (schemas, source, rows) =
         (SchemaCache::new(is_debezium), Source::default(), Default::default());
-    let mut reader =
-        Reader { chunk, columns, is_debezium, schemas, source, rows, message: None, visit };
+    let mut reader = Reader {
+        chunk,
+        columns,
+        is_debezium,
+        schemas,
+        source,
+        pattern: SourcePattern::default(),
+        rows,
+        message: None,
+        visit,
+    };
     if chunk.message_ends.is_none() {
         return reader.read_json(text, 0, None);
     }
@@ -228,7 +239,7 @@ impl Reader<'_, '_> {
         let (text, start) = (lexer.text, lexer.at);
         let (mut fields, mut rows) = (Fields::default(), [None; 2]);
         let (mut schema, mut payload, mut has_others) = (None, None, false);
-        let Self { schemas, source, .. } = self;
+        let Self { schemas, source, pattern, .. } = self;
         source.clear();
         lexer.items(b'}', |lexer| {
             match (lexer.key_inline()?.raw(text), lexer.peek()) {
@@ -241,13 +252,13 @@ impl Reader<'_, '_> {
                     let start = lexer.at;
                     lexer.items(b'}', |lexer| {
                         let name = lexer.key_inline()?.raw(text);
-                        read_member(lexer, name, &mut fields, &mut rows, source)
+                        read_member(lexer, name, &mut fields, &mut rows, (source, pattern))
                     })?;
                     payload = Some(&text[start..lexer.at]);
                 }
                 (name, _) => {
-                    has_others =
-                        read_member(lexer, name, &mut fields, &mut rows, source).map(|()| true)?
+                    has_others = read_member(lexer, name, &mut fields, &mut rows, (source, pattern))
+                        .map(|()| true)?
                 }
             }
             Ok(())
@@ -285,18 +296,18 @@ fn read_member<'t>(
     name: &[u8],
     fields: &mut Fields,
     rows: &mut [Option<&'t [u8]>; 2],
-    source: &mut Source,
+    (source, pattern): (&mut Source, &mut SourcePattern),
 ) -> Result<(), Fault> {
     let (first, text, start) = (lexer.peek(), lexer.text, lexer.at);
     if name == b"source" && first == b'{' {
         fields.set_source();
-        return lexer.items(b'}', |lexer| {
-            let (name, cell) = (lexer.key_inline()?.raw(text), lexer.value_inline(1)?);
-            source.set(name, &Value::json(text, cell)).map_err(|fault| fault.moved_to(start))
-        });
+        return pattern.read(lexer, source);
     }
-    let value = Value::json(text, lexer.value_inline(1)?);
-    if let b"before" | b"after" = name {
+    let is_row = matches!(name, b"before" | b"after");
+    // A row is checked when its fields are read.
+    let cell = (is_row && first == b'{').then(|| lexer.flat_object()).flatten();
+    let value = Value::json(text, cell.map_or_else(|| lexer.value_inline(1), Ok)?);
+    if is_row {
         rows[usize::from(name == b"after")] = (!value.is_null()).then(|| &text[start..lexer.at]);
     }
     fields.set(name, &value, source).map_err(|fault| fault.moved_to(start))

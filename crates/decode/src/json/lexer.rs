@@ -196,6 +196,19 @@ impl Lexer<'_> {
         self.value(depth)
     }
 
+    /// Passes the object that the lexer is at, if it has no other object and no escape in it. What it
+    /// holds is not validated.
+    #[inline]
+    pub fn flat_object(&mut self) -> Option<Cell> {
+        let (start, rest) = (self.at, &self.text[self.at + 1..]);
+        let len = memchr::memchr3(b'}', b'{', b'\\', rest).filter(|at| rest[*at] == b'}')?;
+        if !memchr::memchr_iter(b'"', &rest[..len]).count().is_multiple_of(2) {
+            return None;
+        }
+        self.at += len + 2;
+        Some(Cell::new(start, self.at, Form::Bare))
+    }
+
     fn rare_value(&mut self, depth: usize) -> Result<(), Fault> {
         match self.byte() {
             b'{' | b'[' if depth >= MAX_NESTING => Err(self.too_deep()),

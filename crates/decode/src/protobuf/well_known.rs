@@ -8,6 +8,7 @@ use calve_core::text::format_value;
 use super::wire::{Raw, Scalar, damaged, for_each_raw};
 use crate::fault::Fault;
 use crate::typed::{Datum, Kind, MAX_DEPTH, too_deep};
+use crate::varint::read_varint;
 
 /// The fields of the types that are read as any message is. The others need only their names.
 pub(super) const FILES: [&str; 3] = [
@@ -76,6 +77,18 @@ pub(super) enum WellKnown {
     ListValue,
 }
 
+/// Reads a `Timestamp` that has its seconds and then any nanoseconds, as encoders write it.
+#[inline(always)]
+fn usual_timestamp(bytes: &[u8]) -> Option<Datum<'static>> {
+    let rest = &mut bytes.strip_prefix(&[1 << 3])?;
+    let seconds = read_varint(rest)?;
+    let nanos = match rest.split_off_first() {
+        Some(tag) => read_varint(rest).filter(|it| *tag == 2 << 3 && *it < 1_000_000_000)?,
+        None => 0,
+    };
+    rest.is_empty().then_some(Datum::Instant(seconds as i64, nanos as u32))
+}
+
 impl WellKnown {
     pub fn named(full_name: &str) -> Option<(Self, Kind)> {
         let scalar = match full_name.strip_prefix("google.")? {
@@ -106,6 +119,9 @@ impl WellKnown {
             return self
                 .write_json(bytes, 0, &mut json)
                 .and_then(|()| visit(Datum::Text(json.as_bytes())));
+        }
+        if let (Self::Timestamp, Some(time)) = (self, usual_timestamp(bytes)) {
+            return visit(time);
         }
         let mut fields = [None; 4];
         for_each_raw(bytes, |number, raw| {
