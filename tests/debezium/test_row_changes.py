@@ -251,3 +251,15 @@ def test_a_key_with_one_zero_may_be_deleted_twice(mirror):
     row = {"id": 1, "line": 0, "v": "a"}
     mirror.load([event("c", row), *[event("d", before=row)] * 2], key="id,line")
     assert mirror.rows() == []
+
+
+def test_a_row_ends_at_its_own_brace(mirror):
+    values = ["}", 'a"}', "{", "\\", '"},"op":"d"}']
+    mirror.load([create(id, v) for id, v in enumerate(values)])
+    assert mirror.select() == list(enumerate(values))
+    assert "line 1" in mirror.refuses(lines(create(9)).replace('"id":9,', '"id":9 ').encode())
+
+
+def test_a_source_that_differs_in_one_digit_is_another_table(mirror):
+    events = [create(n) | {"source": SOURCE | {"table": f"t{n // 3}", "lsn": n}} for n in range(4)]
+    assert "public.t1" in mirror.refuses(events)

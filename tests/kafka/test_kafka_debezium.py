@@ -9,7 +9,7 @@ import pytest
 from kafka_jobs import OFTEN
 from support import engines
 from support.cdc.shop import CHANGES, CONNECTORS, SNAPSHOT, STAGES, TRUNCATE
-from support.debezium import PLACEHOLDER, SOURCE, event
+from support.debezium import PLACEHOLDER, SOURCE, event, lines, typed
 from support.registry import Registry
 
 DEBEZIUM = "--format=debezium"
@@ -239,6 +239,24 @@ def test_a_replay_needs_the_format_and_brings_back_no_deleted_row(
     assert "--format debezium" in calve.run(*replay, code=1).stderr
     assert "deleted after it" in calve.run(*replay, DEBEZIUM, code=1).stderr
     assert table.select("id, n, _deleted_at is null") == [(1, 1, False)]
+
+
+def test_events_with_and_without_schemas_mix_and_a_dead_letter_is_whole(
+    new_topic, table, letters, drain
+):
+    topic, days = new_topic(partitions=1), {"id": "int32", "day": typed("int32", "time.Date")}
+    events = [
+        event("c", {"id": 1, "day": 1}, fields=days),
+        event("c", {"id": 2, "day": "1970-01-03"}),
+        event("c", {"id": "three", "day": 3}, fields=days),
+        event("c", {"id": 4, "day": "1970-01-05"}, fields={"id": "int32", "day": "string"}),
+        event("c", {"id": 5, "day": 5}, fields=days),
+    ]
+    texts = lines(*events).splitlines()
+    topic.send(texts)
+    drain(topic, "--key=id", "--dead-letter", letters, "--max-bad-percent=100")
+    assert table.select("id, day - date '1970-01-01'") == [(1, 1), (2, 2), (4, 4), (5, 5)]
+    assert letters.select("record_text") == [(texts[2],)]
 
 
 def test_a_binary_key_is_not_read_as_text(calve, new_topic, table):

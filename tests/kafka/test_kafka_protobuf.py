@@ -389,6 +389,17 @@ def test_a_renamed_field_keeps_its_column(loader, send, runs):
     assert "shop.Event" in comment and "3" in comment
 
 
+@pytest.mark.parametrize("runs", [1, 2])
+def test_a_stated_column_follows_a_rename_once_the_table_evolves(loader, send, runs):
+    flags = ("--schema=id int, name string", "--evolve")
+    send(event("string name = 2;"), {"id": 1, "name": "ada"})
+    if runs == 2:
+        loader.run(*flags)
+    send(event("string full = 2;"), {"id": 2, "full": "bo"})
+    loader.run(*flags)
+    assert loader.table.select() == [(1, "ada"), (2, "bo")]
+
+
 def test_a_new_field_with_a_taken_name_gets_its_number(loader, send):
     send(event("string code = 2;"), {"id": 1, "code": "a"})
     loader.run()

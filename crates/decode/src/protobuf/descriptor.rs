@@ -22,7 +22,7 @@ fn malformed(fault: Fault) -> Error {
 }
 
 impl ProtoFile {
-    /// Reads a `FileDescriptorSet`, as `protoc --descriptor_set_out` writes it.
+    /// Reads a `FileDescriptorSet`, as `protoc` writes it.
     pub fn from_descriptor_set(bytes: &[u8]) -> Result<Vec<Self>> {
         let mut files = Vec::new();
         each(bytes, 1, |bytes| file(bytes).map(|file| files.push(file))).map_err(malformed)?;
