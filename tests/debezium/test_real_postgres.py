@@ -184,8 +184,8 @@ def test_infinity_is_refused_or_kept_as_text(shop, mirror, connector):
     mirror.load(events, *flags.values())
     assert mirror.select(*names) == [("-infinity",) * len(names), ("infinity",) * len(names)]
     # As a string, Debezium itself sends the end of the day as its start.
-    closes = "00:00:00" if connector == "text" else "24:00:00"
-    assert mirror.select("id", "closes") == [(1, closes), (2, "00:00:00")]
+    closes = ["00:00:00Z"] * 2 if connector == "text" else ["24:00:00", "00:00:00"]
+    assert mirror.select("id", "closes") == list(enumerate(closes, 1))
 
 
 @pytest.mark.parametrize("rendering", ["envelope", "bare", "flat"])

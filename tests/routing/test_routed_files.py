@@ -97,7 +97,7 @@ def test_a_field_of_ids_is_stopped(calve, tables):
 def test_doubled_braces_are_braces(calve, tables):
     calve.run("ingest", "-", "w/{{a}}", stdin=typed("b"))
     assert [row["id"] for row in calve.rows("w/{a}")] == [1]
-    assert "{{" in calve.fails("ingest", "-", "w/{type}", stdin=typed("b"), code=2)
+    assert "{{" in calve.fails("ingest", "-", "w/{kind}", stdin=typed("b"), code=2)
     assert "{topic}" in calve.fails("ingest", "-", "w/{topic}", stdin=typed("b"), code=2)
 
 

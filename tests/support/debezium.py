@@ -57,3 +57,8 @@ def key(values, fields=None):
 
 def lines(*records):
     return "".join(json.dumps(record, separators=(",", ":")) + "\n" for record in records)
+
+
+def whole_row_event(op, row):
+    """An event of a connector whose `before` has no fillers, so a delete trusts any key in it."""
+    return {"op": op, "before" if op == "d" else "after": row, "source": {"connector": "mysql"}}

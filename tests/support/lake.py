@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from support.calve import Calve
+from support.debezium import whole_row_event
 from support.engines import newest_metadata, spark_name
 
 SCHEMA = "id long not null, loc string, age int"
@@ -68,7 +69,7 @@ class Lake:
 
     def change(self, changes):
         """Applies (`u` or `d`, row) pairs in one commit."""
-        events = ({"op": op, "before" if op == "d" else "after": row} for op, row in changes)
+        events = (whole_row_event(op, row) for op, row in changes)
         self.ingest(events, "--mode", "upsert", format="debezium")
 
     def delete(self, ids):

@@ -1,5 +1,6 @@
 """A table as a plain list of rows, and what changes by key do to that list."""
 
+from support.debezium import whole_row_event
 from support.upserts import Counts
 
 
@@ -18,4 +19,4 @@ def apply(rows, changes, key=("id",)):
 
 def events(changes):
     """The same pairs as Debezium's events."""
-    return [{"op": op, "before" if op == "d" else "after": row} for op, row in changes]
+    return [whole_row_event(op, row) for op, row in changes]

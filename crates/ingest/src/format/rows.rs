@@ -88,6 +88,11 @@ fn marked_changes(
     if lengths.any(|len| len != all.num_rows()) {
         return Err(Error::invalid("the marks do not fit their rows").located(batch.place()));
     }
+    if let Some(record) = target.unmatched.as_ref().filter(|it| it.input == batch.input)
+        && (0..all.num_rows()).any(|row| batch.number(row) as i64 == record.position)
+    {
+        return Err(record.to_bad_input());
+    }
     let is_delete = match &marks.deletes {
         Some(deletes) => deletes.iter().map(|is_delete| is_delete == Some(true)).collect(),
         None => vec![false; all.num_rows()],

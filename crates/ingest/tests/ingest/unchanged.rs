@@ -212,8 +212,8 @@ fn with_no_row_to_replace_the_job_stops_at_that_record() {
                 error.to_string().contains("row 3") && error.to_string().contains("unchanged"),
                 "{error}"
             );
-            // What cannot be read again is kept.
-            let kept = Vec::from_iter((!can_replay).then(|| json!({"id": 1, "a": "c", "b": "b"})));
+            // A batch has one position, and what cannot be read again is kept.
+            let kept = [json!({"id": 1, "a": if can_replay { "a" } else { "c" }, "b": "b"})];
             assert_eq!(process.rows(TABLE).await.unwrap(), kept);
         });
     }
