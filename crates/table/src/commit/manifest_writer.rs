@@ -6,7 +6,7 @@ use bytes::Bytes;
 use calve_core::manifest::{Content, ManifestEntry, ManifestFile, Status, write_manifest};
 use calve_core::snapshot::{PlannedManifest, carry_over, plan_merges};
 use calve_core::{Result, TableMetadata};
-use futures::future::try_join_all;
+use futures::future::join_all;
 use uuid::Uuid;
 
 use super::edit::{Edit, Removal};
@@ -180,7 +180,8 @@ impl ManifestWriter {
         self.written.extend(list.iter().map(|(path, _)| path.clone()));
         let put =
             |(path, bytes): (String, Bytes)| async move { table.files().put(&path, bytes).await };
-        let stored = try_join_all(self.uploads.drain(..).chain(list).map(put)).await;
-        stored.map(drop).inspect_err(|_| self.added = None)
+        // Every put runs to its end, or one could land after a failed commit has deleted its files.
+        let stored = join_all(self.uploads.drain(..).chain(list).map(put)).await;
+        Result::from_iter(stored).inspect_err(|_| self.added = None)
     }
 }

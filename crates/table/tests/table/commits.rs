@@ -1,13 +1,16 @@
 //! The commit loop: each batch lands once, and files are deleted only when nothing can refer to
 //! them.
 
+use std::task::Poll;
+
 use calve_core::ErrorKind;
 use calve_core::syntax::parse_schema;
 use futures::FutureExt;
+use futures::channel::oneshot;
 use futures::executor::block_on;
 use futures::future::BoxFuture;
 
-use crate::faulty::{COMMIT, Fault, LIST, Reply};
+use crate::faulty::{COMMIT, Fault, LIST, MANIFEST, Reply};
 use crate::fixture::{Folder, add, definition, write_ids};
 
 const FAILURES: [Reply; 3] = [Reply::Unavailable, Reply::Timeout, Reply::Exists];
@@ -16,6 +19,16 @@ const FAILURES: [Reply; 3] = [Reply::Unavailable, Reply::Timeout, Reply::Exists]
 fn rival(folder: &Folder, ids: std::ops::Range<i128>) -> BoxFuture<'static, ()> {
     let folder = folder.clone();
     async move { folder.add_each(ids).await }.boxed()
+}
+
+/// Lets the other futures of the task run once.
+async fn yield_now() {
+    let mut has_yielded = false;
+    futures::future::poll_fn(|context| {
+        context.waker().wake_by_ref();
+        if std::mem::replace(&mut has_yielded, true) { Poll::Ready(()) } else { Poll::Pending }
+    })
+    .await;
 }
 
 /// Checks that the table holds ids `0..count`, one per snapshot, and that the folder holds no
@@ -125,6 +138,26 @@ fn a_commit_that_fails_for_certain_deletes_its_files() {
             let before = folder.files().await;
             let faulty = folder.with_faults([(at, Fault::Fails(reply))]);
             assert_eq!(add(&mut faulty.load().await, 1).await.unwrap_err().kind(), kind);
+            assert_eq!(folder.files().await, before);
+        }
+    });
+}
+
+/// A disk finishes a write that nobody waits for, so the file would appear after its deletion.
+#[test]
+fn a_failed_commit_waits_for_its_other_writes_before_it_deletes_them() {
+    block_on(async {
+        for (slow, failing) in [(MANIFEST, LIST), (LIST, MANIFEST)] {
+            let folder = Folder::with_ids(&[]).await;
+            let before = folder.files().await;
+            let (end, mut has_ended) = oneshot::channel();
+            let stall = yield_now().map(|()| end.send(()).unwrap()).boxed();
+            let mut faults =
+                [(slow, Fault::Stalls(stall)), (failing, Fault::Fails(Reply::Unavailable))];
+            // The script follows the order of the puts, and the list's is last.
+            faults.sort_by_key(|(name, _)| *name == LIST);
+            add(&mut folder.with_faults(faults).load().await, 1).await.unwrap_err();
+            assert_eq!(has_ended.try_recv(), Ok(Some(())), "{slow}");
             assert_eq!(folder.files().await, before);
         }
     });

@@ -16,9 +16,10 @@ use object_store::{
 
 use crate::fixture::Folder;
 
-/// What is in the names of metadata files, and in those of manifest lists.
+/// What is in the names of metadata files, of manifest lists, and of a commit's first manifest.
 pub const COMMIT: &str = ".metadata.json";
 pub const LIST: &str = "/snap-";
+pub const MANIFEST: &str = "-m0.avro";
 
 pub enum Fault {
     /// The put fails, and changes nothing.
