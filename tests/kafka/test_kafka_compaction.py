@@ -4,12 +4,14 @@ import json
 import time
 
 import pytest
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 from kafka_jobs import IDS, OFTEN, PATIENCE, Table, follow_advice, until
 from kafka_topics import results
 
 UPSERT = (*IDS, "--mode=upsert", "--key=id")
+# A running job may be this many seconds behind, however soon tombstones go.
+ALLOWED_LAG = 10
 
 
 def keep_tombstones(topic, seconds):
@@ -83,6 +85,44 @@ def test_a_delete_that_was_removed_unread_is_a_gap(calve, duck, topic, table, st
     if is_routed:
         table = Table(calve, duck, calve.folder / "w" / topic.name.replace("-", "_"))
     table.assert_holds([1, 2, 3, 4, 5])
+
+
+def test_a_running_job_that_falls_behind_finds_the_gap(calve, topic, table, start):
+    keep_tombstones(topic, 0.2)
+    # It keeps its partition through the pause, so it does not resume from the table.
+    command = ("ingest", topic.url, table, *UPSERT, "-Xsession.timeout.ms=120000")
+    job = start(*command, *OFTEN)
+    job.fills(table, 3)
+    job.pause()
+    # The fetch that was under way is answered before the tombstone is written.
+    time.sleep(ALLOWED_LAG + 0.5)
+    lose_a_delete(topic)
+    job.resume()
+
+    log = job.ends(1)
+    assert f"deletes may be missing: offsets 3 to 3 of topic {topic.name} partition 0" in log
+    assert log.count("consuming") == 1
+    follow_advice(calve, table, log)
+    start("ingest", topic.url, table, *UPSERT, "--until-end").ends()
+    table.assert_holds([1, 2, 3, 4, 5])
+
+
+def test_a_running_job_that_keeps_up_passes_an_empty_offset(topic, table, start):
+    keep_tombstones(topic, 0.2)
+    producer = Producer(topic.settings | {"transactional.id": topic.name})
+    producer.init_transactions(PATIENCE)
+    job = start("ingest", topic.url, table, *UPSERT, *OFTEN)
+    job.fills(table, 3)
+    time.sleep(ALLOWED_LAG + 0.5)
+
+    producer.begin_transaction()
+    producer.produce(topic.name, None, key=json.dumps({"id": 2}))
+    assert producer.flush(PATIENCE) == 0
+    put(topic, 4)
+    producer.abort_transaction(PATIENCE)
+    job.fills(table, 4)
+    job.stop()
+    table.assert_holds([1, 2, 3, 4])
 
 
 def test_a_new_job_and_an_append_miss_nothing(calve, duck, topic, table, start):

@@ -28,9 +28,8 @@ struct Watched {
     /// Until the first message comes, the leader's epoch when the offset was checked. From then on
     /// librdkafka itself notices a log that is cut.
     checked_epoch: Option<i32>,
-    /// Whether the partition has a [`Fact::CaughtUp`], or gets one with its first message.
-    minds_tombstones: bool,
     caught_up_ms: Option<i64>,
+    /// A partition with this has a [`Fact::CaughtUp`], or gets one with its first message.
     backlog: Option<Backlog>,
 }
 
@@ -73,16 +72,14 @@ impl<'a> Continuity<'a> {
         let watch = |partition: &Partition| {
             let retention_ms = retentions.get(&*partition.topic).copied();
             let caught_up_ms = times.get(partition).copied();
-            let backlog = retention_ms.zip(caught_up_ms).map(|(retention_ms, time_ms)| Backlog {
-                end: ends.offsets[partition],
-                retention_ms,
-                since_ms: time_ms.max(complete_ms.unwrap_or(time_ms)),
+            let since_ms = caught_up_ms.map(|time_ms| time_ms.max(complete_ms.unwrap_or(time_ms)));
+            let backlog = retention_ms.map(|retention_ms| {
+                Backlog::new(retention_ms, since_ms, ends.offsets[partition], self.resumed_at_ms)
             });
             Watched {
                 partition: partition.clone(),
                 epoch: epochs.get(partition).copied().unwrap_or(NO_EPOCH),
                 checked_epoch: Some(ends.epochs.get(partition).copied().unwrap_or(NO_EPOCH)),
-                minds_tombstones: retention_ms.is_some(),
                 caught_up_ms,
                 backlog,
             }
@@ -123,7 +120,7 @@ impl<'a> Continuity<'a> {
             }
         }
         // A tombstone that was removed before the job began deleted a record that the job never reads.
-        if watched.minds_tombstones && watched.caught_up_ms.is_none() {
+        if watched.backlog.is_some() && watched.caught_up_ms.is_none() {
             watched.caught_up_ms = Some(self.resumed_at_ms);
             facts = facts.with_position(Fact::CaughtUp.key(&key), self.resumed_at_ms);
         }
@@ -138,10 +135,8 @@ impl<'a> Continuity<'a> {
         batcher: &mut Batcher<'_>,
     ) -> Result<()> {
         let now_ms = self.now_ms();
-        let backlog = &mut self.watched[index].backlog;
-        backlog.take_if(|backlog| next >= backlog.end);
-        let Some(backlog) = backlog else { return Ok(()) };
-        if message.offset() == next || !backlog.has_expired(now_ms) {
+        let Some(backlog) = &mut self.watched[index].backlog else { return Ok(()) };
+        if message.offset() == next || !backlog.has_expired(next, now_ms) {
             backlog.pass(message.timestamp().to_millis(), now_ms);
             return Ok(());
         }
@@ -164,8 +159,7 @@ impl<'a> Continuity<'a> {
     fn accept_expired(&self, offsets: &Offsets, now_ms: i64) -> Remedy {
         let expired = self.watched.iter().filter_map(|Watched { partition, backlog, .. }| {
             let (backlog, next) = (backlog.as_ref()?, offsets.get(partition)?);
-            (*next < backlog.end && backlog.has_expired(now_ms))
-                .then(|| (partition.position_key(), next.to_string()))
+            backlog.has_expired(*next, now_ms).then(|| (partition.position_key(), next.to_string()))
         });
         let job = self.cluster.sender.job_name().to_owned();
         Remedy::SetPositions { job, positions: expired.collect() }
@@ -173,7 +167,7 @@ impl<'a> Continuity<'a> {
 
     /// Whether [`send_times`](Self::send_times) could have anything to send.
     pub fn keeps_times(&self) -> bool {
-        self.watched.iter().any(|watched| watched.minds_tombstones)
+        self.watched.iter().any(|watched| watched.backlog.is_some())
     }
 
     /// Sends how far in time each partition has been `sent`, if it has moved from what is `stored`.
@@ -183,15 +177,16 @@ impl<'a> Continuity<'a> {
         stored: &Offsets,
         horizon: &Horizon,
     ) -> Result<()> {
-        let mut facts = RawBatch::default();
-        for watched in self.watched.iter_mut().filter(|watched| watched.minds_tombstones) {
-            let partition = &watched.partition;
-            let moved = sent.get(partition).filter(|next| stored.get(partition) != Some(next));
-            let time_ms = moved.and_then(|next| horizon.time_at(partition, *next));
-            if let Some((old, new)) = watched.caught_up_ms.zip(time_ms)
+        let (mut facts, now_ms) = (RawBatch::default(), self.now_ms());
+        for Watched { partition, caught_up_ms, backlog, .. } in &mut self.watched {
+            let Some((backlog, next)) = backlog.as_mut().zip(sent.get(partition)) else { continue };
+            let time_ms = horizon.time_at(partition, *next);
+            backlog.pass(time_ms, now_ms);
+            if let Some((old, new)) = caught_up_ms.zip(time_ms)
                 && old < new
+                && stored.get(partition) != Some(next)
             {
-                watched.caught_up_ms = Some(new);
+                *caught_up_ms = Some(new);
                 facts = facts.with_position(Fact::CaughtUp.key(&partition.position_key()), new);
             }
         }

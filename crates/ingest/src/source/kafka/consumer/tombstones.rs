@@ -40,24 +40,71 @@ pub(super) fn retentions(
         .collect())
 }
 
-/// The records of a compacted partition that came while the job was not reading it.
+/// A running job learns only every few seconds that it has caught up, so a shorter lag means nothing.
+const MIN_RUNNING_LAG_MS: i64 = 10_000;
+
+/// The records of a compacted partition that the job has yet to read.
 pub(super) struct Backlog {
-    pub end: i64,
     pub retention_ms: i64,
+    /// The records before this offset came while the job was stopped.
+    stopped_until: i64,
+    resumed_at_ms: i64,
     /// The tombstones that the table lacks were written after this time.
-    pub since_ms: i64,
+    since_ms: i64,
 }
 
 impl Backlog {
-    /// Whether a tombstone that the table lacks may be gone by `now_ms`.
-    pub fn has_expired(&self, now_ms: i64) -> bool {
-        now_ms.saturating_sub(self.since_ms) > self.retention_ms
+    /// The backlog of a job that resumes at `now_ms`, when the partition ends at `end`. A job that has
+    /// read none of the partition has no `caught_up_ms`, and needs no earlier tombstone.
+    pub fn new(retention_ms: i64, caught_up_ms: Option<i64>, end: i64, now_ms: i64) -> Self {
+        let (stopped_until, since_ms) = caught_up_ms.map_or((0, now_ms), |time_ms| (end, time_ms));
+        Self { retention_ms, stopped_until, resumed_at_ms: now_ms, since_ms }
     }
 
-    /// Passes a record that has the time `timestamp_ms`. All that follows it was written later.
-    pub fn pass(&mut self, timestamp_ms: Option<i64>, now_ms: i64) {
-        if let Some(time_ms) = timestamp_ms.filter(|time_ms| *time_ms <= now_ms) {
+    /// Whether a tombstone at offset `next` may be gone by `now_ms`.
+    pub fn has_expired(&self, next: i64, now_ms: i64) -> bool {
+        if next < self.stopped_until {
+            return now_ms.saturating_sub(self.since_ms) > self.retention_ms;
+        }
+        let lag_ms = now_ms.saturating_sub(self.since_ms.max(self.resumed_at_ms));
+        lag_ms > self.retention_ms.max(MIN_RUNNING_LAG_MS)
+    }
+
+    /// Notes that all that is unread was written after `time_ms`.
+    pub fn pass(&mut self, time_ms: Option<i64>, now_ms: i64) {
+        if let Some(time_ms) = time_ms.filter(|time_ms| *time_ms <= now_ms) {
             self.since_ms = self.since_ms.max(time_ms);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Backlog;
+
+    const HOUR: i64 = 3_600_000;
+
+    #[test]
+    fn a_stop_counts_only_for_the_records_that_came_during_it() {
+        let backlog = Backlog::new(HOUR, Some(0), 100, 2 * HOUR);
+        assert!(backlog.has_expired(99, 2 * HOUR));
+        assert!(!backlog.has_expired(100, 3 * HOUR));
+        assert!(backlog.has_expired(100, 3 * HOUR + 1));
+    }
+
+    #[test]
+    fn a_first_load_has_as_long_as_tombstones_last() {
+        let backlog = Backlog::new(HOUR, None, 100, 5 * HOUR);
+        assert!(!backlog.has_expired(50, 6 * HOUR));
+        assert!(backlog.has_expired(50, 6 * HOUR + 1));
+    }
+
+    #[test]
+    fn progress_renews_the_time_unless_it_is_dated_in_the_future() {
+        let mut backlog = Backlog::new(HOUR, None, 0, 0);
+        backlog.pass(Some(HOUR), HOUR);
+        backlog.pass(Some(9 * HOUR), HOUR);
+        assert!(!backlog.has_expired(7, 2 * HOUR));
+        assert!(backlog.has_expired(7, 2 * HOUR + 1));
     }
 }
