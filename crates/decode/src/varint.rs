@@ -17,3 +17,9 @@ pub(crate) fn read_varint(bytes: &mut &[u8]) -> Option<u64> {
     }
     None
 }
+
+/// The signed integer that `number` stands for, in the order 0, -1, 1, -2 and so on.
+#[inline(always)]
+pub(crate) fn unzigzag(number: u64) -> i64 {
+    (number >> 1) as i64 ^ -((number & 1) as i64)
+}

@@ -2,7 +2,7 @@
 
 use crate::fault::Fault;
 use crate::typed::{Codec, Datum, MAX_DEPTH, TypeId, Value, Visit, WriterSchema, too_deep};
-use crate::varint::read_varint;
+use crate::varint::{read_varint, unzigzag};
 
 /// The most items of one array that may take no bytes, such as nulls.
 const MAX_EMPTY_ITEMS: usize = 1024;
@@ -44,8 +44,7 @@ fn damaged(why: &str) -> Fault {
 
 #[inline]
 fn long(bytes: &mut &[u8]) -> Result<i64, Fault> {
-    let zigzag = read_varint(bytes).ok_or_else(|| damaged("a number is cut short or too long"))?;
-    Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+    read_varint(bytes).map(unzigzag).ok_or_else(|| damaged("a number is cut short or too long"))
 }
 
 /// Takes `len` bytes, or else as many as the number before them says.

@@ -8,7 +8,7 @@ use crate::fault::Fault;
 use crate::typed::{
     Codec, Datum, Kind, MAX_DEPTH, TypeId, UNDECLARED, Visit, WriterSchema, too_deep,
 };
-use crate::varint::read_varint;
+use crate::varint::{read_varint, unzigzag};
 
 /// A value, as far as its wire type shows it.
 #[derive(Clone, Copy, Debug)]
@@ -210,7 +210,6 @@ impl Scalar {
 
     #[inline(always)]
     pub fn read(self, raw: Raw<'_>) -> Result<Datum<'_>, Fault> {
-        let unzigzag = |number: u64| (number >> 1) as i64 ^ -((number & 1) as i64);
         Ok(match (self, raw) {
             (Self::Int64, Raw::Varint(number)) | (Self::SFixed64, Raw::Fixed64(number)) => {
                 Datum::Int(number as i64)

@@ -130,6 +130,11 @@ pub(super) fn format_time(kind: &Kind, value: &Value<'_>) -> Option<String> {
     })
 }
 
+/// A date or a time for an error message.
+fn shown_time(kind: &Kind, value: &Value<'_>) -> String {
+    format_time(kind, value).map_or_else(|| value.shown(), |text| format!("{text:?}"))
+}
+
 impl Column<'_> {
     /// Appends `value`, which is a date or a time of this `kind`.
     #[inline]
@@ -193,8 +198,7 @@ impl Column<'_> {
         has_nanos: bool,
     ) -> Fault {
         use PrimitiveType as T;
-        let shown =
-            format_time(kind, value).map_or_else(|| value.shown(), |text| format!("{text:?}"));
+        let shown = shown_time(kind, value);
         if !has_nanos || !matches!(ty, T::Time | T::Timestamp | T::Timestamptz) {
             let name = calve_core::syntax::format_type(&ty.clone().into());
             let fault = Fault::new(0, format!("{shown} does not fit a column of type {name}"));
@@ -224,8 +228,7 @@ impl Column<'_> {
         if raw.as_ref().is_some_and(|raw| place.rules.options.is_null(raw)) {
             return self.push_null();
         }
-        let shown =
-            format_time(kind, value).map_or_else(|| value.shown(), |text| format!("{text:?}"));
+        let shown = shown_time(kind, value);
         let wanted = match kind {
             Kind::Time(_) => "a time of day",
             Kind::Date => "a date in the years 0 to 9999",

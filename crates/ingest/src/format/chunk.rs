@@ -131,13 +131,15 @@ impl<'a> ChunkBatch<'a> {
             }
             Ok(decoded)
         });
-        let (mut runs, mut rejected) = (vec![Vec::new()], Vec::new());
+        let (mut runs, mut run, mut rejected) = (Vec::new(), Vec::new(), Vec::new());
         for part in parts {
             match part {
                 Ok(decoded) => {
                     let is_last = decoded.truncate.is_some();
-                    runs.last_mut().into_iter().zip([decoded]).for_each(|(run, it)| run.push(it));
-                    runs.extend(is_last.then(Vec::new));
+                    run.push(decoded);
+                    if is_last {
+                        runs.push(std::mem::take(&mut run));
+                    }
                 }
                 Err(bad) if bad.is_whole_input() => return Err(bad.error),
                 Err(bad) => {
@@ -148,6 +150,7 @@ impl<'a> ChunkBatch<'a> {
                 }
             }
         }
+        runs.push(run);
         let runs = runs.into_iter().filter_map(|run| Decoded::concat(run).transpose());
         let changes = runs.map(|run| self.changes(&run?, target)).collect::<Result<_>>()?;
         Ok(ChangeBatch { changes, rejected })
